@@ -1,0 +1,1 @@
+"""The addiction model and the audit's statistics."""

@@ -1,0 +1,1 @@
+"""How close simulators come to held-out sessions."""

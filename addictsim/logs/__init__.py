@@ -1,0 +1,1 @@
+"""From any file to one table of views, its sessions and its split."""

@@ -1,0 +1,1 @@
+"""The verbs: presets, choice of engine and what a rerun skips."""

@@ -1,0 +1,1 @@
+"""User simulators behind one interface: baselines, the fast model and the LLM."""

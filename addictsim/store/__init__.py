@@ -1,0 +1,1 @@
+"""The run folder: format version, atomic writes and provenance."""

@@ -1,0 +1,1 @@
+"""What-if studies: feed policies and their simulated outcomes."""

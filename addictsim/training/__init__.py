@@ -1,0 +1,1 @@
+"""Rewards, objectives and the loop that trains the LLM simulator."""
