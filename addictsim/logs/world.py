@@ -1,0 +1,189 @@
+"""A made-up platform whose truth is known: its settings, its users and videos, and how a user answers a video."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from pydantic import Field
+
+from addictsim.basics import Array, InputError, Settings
+
+_TYPICAL_C = 1.0
+_SKIP_SHARE_OF_MEAN = 0.35
+_MAX_C = 3.0  # 17 minutes, so that no view is long enough to split its session
+_STOCK_KEPT = 0.9
+
+
+class World(Settings):
+    """Spreads and effects on watching are in C = log10(1 + seconds); those on leaving are in log odds."""
+
+    users: int = Field(300, ge=1)
+    videos: int = Field(600, ge=1)
+    """Many more videos than views gives a catalogue in which most are seen once."""
+    categories: int = Field(8, ge=1)
+    sessions_per_user: float = Field(6.0, ge=1)
+    """On average: some users come far more often than others."""
+    session_views: float = Field(14.0, gt=1)
+    """The mean length of a session before anything below shortens or lengthens it."""
+    carryover: float = Field(0.1, gt=-0.9, lt=0.9)
+    """The share of a view's C, beyond what is usual for that user at that moment, that is added to the next view's."""
+    minor_carryover: float | None = Field(None, gt=-0.9, lt=0.9)
+    """The same for users under 18, where it differs."""
+    user_spread: float = Field(0.12, ge=0)
+    """How much users differ in watch time and in patience. At 0.3 they are very different."""
+    video_spread: float = Field(0.12, ge=0)
+    """How much videos of one duration differ in quality."""
+    taste_spread: float = Field(0.06, ge=0)
+    """How much one user's liking differs between categories."""
+    mood_spread: float = Field(0.05, ge=0)
+    """How much one user's sessions differ."""
+    mood_persistence: float = Field(1.0, ge=0, le=1)
+    """Below 1 the mood wanders within a session, which only randomised exposure can tell from carry-over."""
+    drift: float = -0.02
+    """The change in C for each unit of ln(1 + position), on average. Each user has their own slope."""
+    clumping: float = Field(0.0, ge=0, lt=1)
+    """The correlation in quality between neighbours in the feed."""
+    repeat_share: float = Field(0.35, ge=0, le=0.5)
+    """How often the feed stays in a category on purpose. Sessions range from never to twice this."""
+    repeat_watch: float = 0.1
+    """The change in C when a video has the category of the one before."""
+    repeat_stay: float = 0.6
+    """How much such a repeat lowers the odds of leaving."""
+    leave_after_skip: float = 0.3
+    """How much a skip raises the odds of leaving."""
+    stock_stay: float = 0.0
+    """How much each unit of recent unusual watching, fading by a tenth a view, lowers the odds of leaving."""
+    randomised_share: float = Field(0.0, ge=0, le=1)
+    """The share of views whose video is drawn at random from the catalogue."""
+    views_per_timestamp: int = Field(1, ge=1)
+    """Neighbouring views are logged in batches of this many, with one timestamp."""
+    shuffled: bool = False
+    """Shuffle the rows, which loses the order within a batch."""
+    seed: int = Field(0, ge=0)
+
+
+class Population(NamedTuple):
+    """The hidden traits of users and videos. An id is an index into these arrays."""
+
+    age: Array
+    level: Array
+    slope: Array
+    carryover: Array
+    leave_log_odds: Array
+    taste_uc: Array
+    category: Array
+    duration_seconds: Array
+    quality: Array
+    appeal: Array
+    """What a video adds to C through its quality and its duration."""
+
+
+class Rules(NamedTuple):
+    """The settings that `step` reads, in a form that Numba takes."""
+
+    mood_spread: float
+    mood_persistence: float
+    repeat_watch: float
+    repeat_stay: float
+    leave_after_skip: float
+    stock_stay: float
+
+
+def rules_of(world: World) -> Rules:
+    return Rules(*(float(getattr(world, name)) for name in Rules._fields))
+
+
+@lru_cache(maxsize=1)
+def population_of(world: World) -> Population:
+    rng, users, videos = np.random.default_rng([world.seed, 0]), world.users, world.videos
+    age = np.where(rng.random(users) < 0.15, rng.integers(13, 18, users), 18 + rng.gamma(2.0, 8.0, users).astype(int))
+    minor_carryover = world.carryover if world.minor_carryover is None else world.minor_carryover
+    level = world.user_spread * rng.standard_normal(users).clip(-2, 2.5)
+    duration_seconds = rng.lognormal(math.log(22), 0.7, videos).clip(4, 300).round(1)
+    quality = world.video_spread * rng.standard_normal(videos).clip(-2.5, 2.5)
+    return Population(
+        age=age.clip(max=85),
+        level=_TYPICAL_C + level,
+        slope=world.drift * rng.normal(1, 0.5, users),
+        carryover=np.where(age < 18, minor_carryover, world.carryover),
+        leave_log_odds=-math.log(world.session_views - 1) - level + rng.normal(0, 1.5 * world.user_spread, users),
+        taste_uc=rng.normal(0, world.taste_spread, (users, world.categories)),
+        category=rng.permutation(videos) % world.categories,
+        duration_seconds=duration_seconds,
+        quality=quality,
+        appeal=quality + 0.4 * np.log10(duration_seconds / 22),
+    )
+
+
+@numba.njit(cache=True, inline="always")
+def step(
+    rng: np.random.Generator, rules: Rules, traits: Population, state: Array, user: int, video: int, position: int
+) -> tuple[float, bool]:
+    """One view: the seconds watched, and whether the user then leaves. `state` is four numbers kept between views.
+
+    Every call takes the same random draws, so two feeds played from one seed differ only through their videos.
+    """
+    mood, surprise, stock, last_category = state[0], state[1], state[2], state[3]
+    kept = rules.mood_persistence
+    if position == 0:
+        kept, surprise, stock, last_category = 0.0, 0.0, 0.0, -1.0
+    mood = kept * mood + math.sqrt(1 - kept * kept) * rules.mood_spread * rng.standard_normal()
+    category = traits.category[video]
+    repeat = category == last_category
+    usual = traits.level[user] + mood + traits.slope[user] * math.log1p(position)
+    liking = traits.appeal[video] + traits.taste_uc[user, category] + rules.repeat_watch * repeat
+    mean = max(usual + liking + traits.carryover[user] * surprise, 0.05)
+
+    # A skip or a proper watch, mixed so that the mean is exactly `mean` and the planted effects are the true ones.
+    skip_chance = 0.5 / (1 + math.exp(3 * (mean - _TYPICAL_C)))
+    skipped = rng.random() < skip_chance
+    watched = (1 - _SKIP_SHARE_OF_MEAN * skip_chance) / (1 - skip_chance)
+    centre = mean * (_SKIP_SHARE_OF_MEAN if skipped else watched)
+    consumption = min(max(centre + min(0.2, centre / 3) * rng.standard_normal(), 0.0), _MAX_C)
+
+    surprise = consumption - usual
+    stock = _STOCK_KEPT * stock + surprise
+    state[0], state[1], state[2], state[3] = mood, surprise, stock, category
+    pull = rules.leave_after_skip * skipped - rules.repeat_stay * repeat - rules.stock_stay * stock
+    return 10.0**consumption - 1, rng.random() < 1 / (1 + math.exp(-traits.leave_log_odds[user] - pull))
+
+
+@dataclass(frozen=True)
+class Played:
+    watch_seconds_sk: Array
+    """By session and place in the feed; zero after the user left."""
+    views: Array
+    """How many videos of each feed were watched."""
+    left: Array
+    """False where the feed ran out first."""
+
+
+def play_feeds(world: World, user_ids: Array, video_ids_sk: Array, seed: int = 0) -> Played:
+    """What truly happens when each user is shown one row of videos, in order. Ids are the log's, as numbers or text.
+
+    Pad a shorter feed with -1. Calls with one seed and one shape share their random draws.
+    """
+    users, videos_sk = np.asarray(user_ids).astype(np.int64), np.asarray(video_ids_sk).astype(np.int64)
+    if videos_sk.ndim != 2 or users.shape != videos_sk.shape[:1]:
+        raise InputError("Give one user and one row of videos for each feed.")
+    if ((users < 0) | (users >= world.users)).any() or ((videos_sk < -1) | (videos_sk >= world.videos)).any():
+        raise InputError("A feed names a user or a video that this world lacks: use the ids of its own log.")
+    rng = np.random.default_rng([world.seed, 2, seed])
+    return Played(*_play(rng, rules_of(world), population_of(world), users, videos_sk))
+
+
+@numba.njit(cache=True)
+def _play(
+    rng: np.random.Generator, rules: Rules, traits: Population, users: Array, videos_sk: Array
+) -> tuple[Array, Array, Array]:
+    watch_seconds_sk, state = np.zeros(videos_sk.shape), np.zeros(4)
+    views, left = np.zeros(len(users), np.int64), np.zeros(len(users), np.bool_)
+    for s in range(len(users)):
+        for k in range(videos_sk.shape[1]):
+            seconds, leaves = step(rng, rules, traits, state, users[s], max(videos_sk[s, k], 0), k)
+            if not left[s] and views[s] == k and videos_sk[s, k] >= 0:
+                watch_seconds_sk[s, k], views[s], left[s] = seconds, k + 1, leaves
+    return watch_seconds_sk, views, left
