@@ -12,32 +12,53 @@ COEFFICIENTS = ("a", "b", "w")
 MIN_EIGENVALUE = 1e-10
 """Below this eigenvalue of X'WX, scaled to a unit diagonal, the data cannot tell a, b and w apart."""
 
-_MOMENTS = [f"m{row}{column}" for row in range(4) for column in range(4)]
+_TERMS = np.array([[0, 1, 2, 6], [1, 3, 4, 7], [2, 4, 5, 8], [6, 7, 8, 9]])
+"""Where each cell of the symmetric (X, y)'W(X, y) is kept among its ten distinct terms."""
+_PAIRS = np.zeros((9, 9), dtype=int)
+_PAIRS[np.triu_indices(9)] = _PAIRS.T[np.triu_indices(9)] = np.arange(45)
+
+_MOMENTS = [f"m{term}" for term in range(10)]
 _TOTALS = ["views", "sessions", "squared_weights"]
+_PRODUCTS = [f"p{pair}" for pair in range(45)]
 
 
 def user_sums(views: pl.DataFrame) -> pl.DataFrame:
-    """One row of sums for each user in scored views that are grouped by `user`."""
+    """One row of sums for each user in scored views that are in session order."""
     user = views["user"].to_numpy()
     starts = np.flatnonzero(np.diff(user, prepend=-1))
     columns = (views[name].to_numpy() for name in ("consumption", "stock", "preference", "session_length"))
     sums = _accumulate(np.append(starts, len(user)), *columns)
-    return pl.DataFrame(sums, schema=_MOMENTS + _TOTALS, orient="row").with_columns(user=user[starts])
+    return pl.DataFrame(sums, schema=_MOMENTS + _TOTALS + _PRODUCTS, orient="row").with_columns(user=user[starts])
 
 
 @numba.njit(cache=True, nogil=True)
 def _accumulate(bounds: Array, consumption: Array, stock: Array, preference: Array, session_length: Array) -> Array:
-    sums = np.zeros((len(bounds) - 1, 19))
+    sums, block = np.zeros((len(bounds) - 1, 58)), np.zeros(10)
     for user in range(len(sums)):
-        for i in range(bounds[user], bounds[user + 1]):
-            c, weight = consumption[i], 1.0 / session_length[i]
-            z = (c, -c * c / 2, c * stock[i], preference[i])
-            for row in range(4):
-                for column in range(4):
-                    sums[user, 4 * row + column] += weight * z[row] * z[column]
-            sums[user, 16] += 1.0
-            sums[user, 17] += weight
-            sums[user, 18] += weight * weight
+        out, start, end = sums[user], bounds[user], bounds[user + 1]
+        one_session = session_length[start] >= end - start
+        while start < end:
+            weight = 1.0 / session_length[start]
+            stop = min(start + (1 if one_session else session_length[start]), end)
+            block[:] = 0.0
+            for i in range(start, stop):
+                c, y = consumption[i], preference[i]
+                q, t = -c * c / 2, c * stock[i]
+                terms = (c * c, c * q, c * t, q * q, q * t, t * t, c * y, q * y, t * y, y * y)
+                for term in range(10):
+                    block[term] += terms[term]
+            for term in range(10):
+                block[term] *= weight
+                out[term] += block[term]
+            out[10] += stop - start
+            out[11] += (stop - start) * weight
+            out[12] += (stop - start) * weight * weight
+            cell = 13
+            for row in range(9):
+                for column in range(row, 9):
+                    out[cell] += block[row] * block[column]
+                    cell += 1
+            start = stop
     return sums
 
 
@@ -50,13 +71,18 @@ class Sums:
     views: Array
     sessions: Array
     squared_weights: Array
+    block_products: Array
+    """Products of pairs of a block's terms, summed over the user's blocks. A block is a session, or a view where the
+    user has one session only. They tell how much of a user's fit is noise, whatever the errors' variance."""
 
     @classmethod
     def merge(cls, parts: pl.DataFrame) -> "Sums":
         """Join the rows that `user_sums` gave for any number of partitions."""
         merged = parts.group_by("user").sum().sort("user")
-        moments = merged.select(_MOMENTS).to_numpy(order="c").reshape(-1, 4, 4)
-        return cls(merged["user"].to_numpy(), moments, *(merged[name].to_numpy() for name in _TOTALS))
+        moments = merged.select(_MOMENTS).to_numpy(order="c")[:, _TERMS]
+        views, sessions, squared_weights = (merged[name].to_numpy() for name in _TOTALS)
+        products = merged.select(_PRODUCTS).to_numpy(order="c")
+        return cls(merged["user"].to_numpy(), moments, views, sessions, squared_weights, products)
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Sums":
@@ -83,6 +109,15 @@ class Sums:
     def squared_error(self, coefficients: Array) -> Array:
         """Each user's weighted sum of squared residuals (Eq. 8 before averaging)."""
         return self.moments_u44[:, 3, 3] - ((self.xy + self.scores(coefficients)) * coefficients).sum(-1)
+
+    def block_moments(self, user_weights: Array) -> Array:
+        """Σ over users and their blocks of weight × X'W(X, y) ⊗ X'W(X, y), with shape (3, 4, 3, 4)."""
+        return (user_weights @ self.block_products)[_PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]]
+
+    def block_total(self, form_3434: Array) -> Array:
+        """Each user's `block_moments`, contracted with one array of that shape."""
+        cells = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
+        return self.block_products @ np.bincount(cells.ravel(), form_3434.ravel(), 45)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,89 @@
+"""Empirical Bayes: each user's a, b and w, pulled towards the pooled fit by as much as the user's own fit is noise.
+
+A user's score at the pooled fit is s = X'WX·δ + noise, where δ is how the user truly differs. Noise is independent
+between sessions, so products of scores from *different* sessions of one user estimate the spread of δ without bias,
+however the errors' variance changes with the watch time and however they are correlated within a session. Products
+within a session, less that spread, give the noise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from addictsim.addiction.regression import PooledFit, Sums
+from addictsim.basics import Array
+
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class ShrunkFits:
+    coefficients: Array
+    """Posterior means of a, b and w, a row per user. Finite whenever the pooled fit is."""
+    standard_errors: Array
+    """Posterior standard deviations, with the pooled fit's own uncertainty."""
+    prior: Array
+    """The covariance of users' true a, b and w."""
+
+
+def shrink(sums: Sums, pooled: PooledFit) -> ShrunkFits:
+    users = len(sums)
+    if not pooled.identified or users < 2:
+        return ShrunkFits(np.tile(pooled.coefficients, (users, 1)), np.full((users, 3), np.nan), np.zeros((3, 3)))
+    # In this basis an average session has X'WX = I, so that nothing below depends on units or on collinearity.
+    basis = np.linalg.inv(np.linalg.cholesky(sums.xx.sum(0) / sums.sessions.sum()))
+    xx, scores = basis @ sums.xx @ basis.T, sums.scores(pooled.coefficients) @ basis.T
+    prior, noise_shape, noise_level = _components(sums, pooled.coefficients, basis, xx, scores)
+
+    # Along the eigenvectors of a user's X'WX, s/√λ = √λ·δ + noise. A direction with λ = 0 says nothing.
+    values, vectors = np.linalg.eigh(xx)
+    seen = values > _TINY * values[:, -1:]
+    root = np.sqrt(np.where(seen, values, 0.0))
+    observed = np.einsum("uij,ui->uj", vectors, scores) / np.where(seen, root, np.inf)
+    design = root[:, :, None] * vectors.mT
+    noise = noise_level[:, None, None] * (vectors.mT @ noise_shape @ vectors)
+    noise = np.where(seen[:, :, None] & seen[:, None, :], noise, np.eye(3))
+    gain = basis.T @ np.linalg.solve(design @ prior @ design.mT + noise, design @ prior).mT
+
+    kept = basis.T - gain @ design
+    pooled_share = kept @ np.linalg.inv(basis.T)
+    variance = ((kept @ prior) * basis.T).sum(-1) + ((pooled_share @ pooled.covariance) * pooled_share).sum(-1)
+    coefficients = pooled.coefficients + (gain @ observed[..., None])[..., 0]
+    return ShrunkFits(coefficients, np.sqrt(np.maximum(variance, 0.0)), basis.T @ prior @ basis)
+
+
+def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Array) -> tuple[Array, Array, Array]:
+    """The covariance of δ, the shape of the noise, and each user's level of noise, by the method of moments."""
+    residual = np.append(-pooled, 1.0)
+    size = np.trace(xx, axis1=1, axis2=2) / 3
+    mean_weight = sums.squared_weights / sums.sessions
+    prior, level = np.zeros((3, 3)), mean_weight
+    for _ in range(3):
+        # Weights near the inverse variance, so that a few heavy users do not decide the prior.
+        weights = 1.0 / (level + size * np.trace(prior) / 3) ** 2
+        blocks = np.einsum("ai,ijkl,bk->ajbl", basis, sums.block_moments(weights), basis)
+        within = np.einsum("ajbl,j,l->ab", blocks, residual, residual)
+        within_xx = np.einsum("ajbl,cj,dl->abcd", blocks[:, :3, :, :3], basis, basis)
+        flat = xx.reshape(-1, 9)
+        all_xx = ((flat.T * weights) @ flat).reshape(3, 3, 3, 3).transpose(0, 2, 1, 3)
+        between = (scores.T * weights) @ scores - within
+        spread = np.linalg.lstsq((all_xx - within_xx).reshape(9, 9), between.ravel(), rcond=1e-6)[0].reshape(3, 3)
+        prior = _floor_eigenvalues(spread, 0.0)
+
+        # The floor keeps a prior that was overestimated by chance from explaining all of the noise away.
+        shape = _floor_eigenvalues(within - np.tensordot(within_xx, prior), 0.01 * np.trace(within) / 3 + _TINY)
+        shape /= np.trace(shape) / 3
+        form = np.outer(residual, residual) - np.pad(basis.T @ prior @ basis, (0, 1))
+        energy = sums.block_total(np.einsum("ik,jl->ijkl", basis.T @ basis, form)) / 3
+        # Noise of single views averages out in a long session; noise that a session shares does not.
+        parts = np.column_stack([mean_weight, np.ones(len(sums))])
+        precision = np.sqrt(np.maximum(sums.sessions, 1.0)) / level
+        fitted = nnls(parts * (precision * size / sums.sessions)[:, None], precision * energy / sums.sessions)[0]
+        level = np.maximum(parts @ fitted, _TINY * mean_weight)
+    return prior, shape, level
+
+
+def _floor_eigenvalues(matrix: Array, floor: float) -> Array:
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    return (vectors * np.maximum(values, floor)) @ vectors.T
