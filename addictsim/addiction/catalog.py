@@ -1,0 +1,107 @@
+"""What is known of users and videos without looking at any watch time, and the codes that models use for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from addictsim.basics import Array, Rows
+from addictsim.logs.table import DURATION_SECONDS
+
+UNKNOWN = -1
+"""The code of a user, video, category or surface that the log does not have. Model tables keep their last row for it."""
+
+DURATION_BANDS = 20
+
+
+@dataclass(frozen=True)
+class Showing(Rows):
+    """Videos put in front of users, as codes."""
+
+    user: Array
+    video: Array
+    category: Array
+    surface: Array
+    duration_seconds: Array
+
+    @property
+    def duration_band(self) -> Array:
+        """Half-octaves from 2 seconds to about half an hour."""
+        return np.clip(2 * np.log2(self.duration_seconds) - 2, 0, DURATION_BANDS - 1).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    users: pl.DataFrame
+    """By `user` code: `user_id`, and the `surface` that the user is on most."""
+    videos: pl.DataFrame
+    """By `video` code: `video_id`, `duration_seconds`, `category` and `title`."""
+    categories: list[str]
+    surfaces: list[str]
+
+    @classmethod
+    def of(cls, views: pl.DataFrame) -> "Catalog":
+        views = _with_labels(views)
+        usual = views.group_by("user", "surface").agg(pl.col.user_id.first(), pl.len())
+        users = usual.sort("user", "len", "surface").unique("user", keep="last", maintain_order=True)
+        labels = pl.col("video_id", "category", "title").drop_nulls().first()
+        videos = views.group_by("video").agg(labels, pl.col.duration_seconds.max()).sort("video")
+        return cls(
+            users.select("user_id", "surface"),
+            videos.select("video_id", DURATION_SECONDS, "category", "title"),
+            *(views[name].drop_nulls().unique().sort().to_list() for name in ("category", "surface")),
+        )
+
+    def logged(self, views: pl.DataFrame) -> Showing:
+        """The log's own rows."""
+        views = _with_labels(views)
+        return Showing(
+            views["user"].to_numpy(),
+            views["video"].to_numpy(),
+            encode(views["category"], self.categories),
+            encode(views["surface"], self.surfaces),
+            views.select(DURATION_SECONDS).to_series().to_numpy(),
+        )
+
+    def show(self, user: Array, video: Array) -> Showing:
+        """Any pairs of codes, on the user's usual surface. An unknown video has the median duration."""
+        return Showing(user, video, self.video_category[video], self._user_surface[user], self._duration_seconds[video])
+
+    def user_codes(self, ids: Sequence[str]) -> Array:
+        return np.array([self._user_index.get(user_id, UNKNOWN) for user_id in ids], np.int32)
+
+    def video_codes(self, ids: Sequence[str]) -> Array:
+        return np.array([self._video_index.get(video_id, UNKNOWN) for video_id in ids], np.int32)
+
+    @cached_property
+    def video_category(self) -> Array:
+        return np.append(encode(self.videos["category"], self.categories), np.int32(UNKNOWN))
+
+    @cached_property
+    def _user_surface(self) -> Array:
+        codes = encode(self.users["surface"], self.surfaces)
+        return np.append(codes, np.int32(np.bincount(codes + 1).argmax() - 1))
+
+    @cached_property
+    def _duration_seconds(self) -> Array:
+        seconds = self.videos["duration_seconds"].to_numpy()
+        return np.append(seconds, np.median(seconds))
+
+    @cached_property
+    def _user_index(self) -> dict[str, int]:
+        return {user_id: code for code, user_id in enumerate(self.users["user_id"])}
+
+    @cached_property
+    def _video_index(self) -> dict[str, int]:
+        return {video_id: code for code, video_id in enumerate(self.videos["video_id"])}
+
+
+def encode(labels: pl.Series, levels: Sequence[str]) -> Array:
+    return labels.cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Int32).fill_null(UNKNOWN).to_numpy()
+
+
+def _with_labels(views: pl.DataFrame) -> pl.DataFrame:
+    absent = [name for name in ("category", "title", "surface") if name not in views.columns]
+    return views.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)

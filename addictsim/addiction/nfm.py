@@ -1,0 +1,160 @@
+"""The click score of Eq. 5: a neural factorisation machine (He and Chua, 2017), cross-fitted.
+
+The model is tiny and its rows are sparse, so one compiled Adagrad step a row is far quicker than a tensor library's
+batches, and gives the same weights on any number of threads.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from scipy.special import expit
+
+from addictsim.addiction.catalog import DURATION_BANDS, Catalog, Showing
+from addictsim.basics import Array, Interval
+
+FOLDS = 4
+FACTORS = 8
+HIDDEN = 8
+MAX_EPOCHS = 20
+MAX_ROWS = 2_000_000
+"""Each fold's model trains on at most this many rows, and scores all of its own."""
+LEARNING_RATE = 0.1
+FACTOR_PENALTY = 0.02
+
+
+@dataclass(frozen=True)
+class ClickModel:
+    """One NFM per fold. Their mean scores rows that none of them saw."""
+
+    sizes: Array
+    """The number of levels of each field, with one more for unknown."""
+    tables: Array
+    """Fold × level × (factors, linear weight)."""
+    layers: Array
+    """Fold × hidden unit × (input weights, bias, output weight)."""
+
+    def score(self, showing: Showing) -> Array:
+        levels = _levels(showing, self.sizes)
+        folds = zip(self.tables, self.layers, strict=True)
+        return np.mean([expit(_pass(levels, table, layer)) for table, layer in folds], axis=0)
+
+
+def fit_click_model(catalog: Catalog, showing: Showing, click: Array, seed: int) -> tuple[ClickModel, Array]:
+    """Minimise the cross-entropy (Eq. 6). Also returns each row's score from the model that never saw its label."""
+    counts = [
+        len(catalog.users),
+        len(catalog.videos),
+        len(catalog.categories),
+        len(catalog.surfaces),
+        DURATION_BANDS,
+        0,
+    ]
+    sizes = np.array(counts) + 1
+    levels, click = _levels(showing, sizes), click.astype(np.float32)
+    order = np.random.default_rng([seed, 0]).permutation(len(click))
+    scores = np.empty(len(click))
+
+    def fit_fold(fold: int) -> tuple[Array, Array]:
+        own, others = order[fold::FOLDS], np.delete(order, np.s_[fold::FOLDS])[:MAX_ROWS]
+        table, layer = _fit(levels[others], click[others], sizes.sum(), np.random.default_rng([seed, 1 + fold]))
+        scores[own] = expit(_pass(levels[own], table, layer))
+        return table, layer
+
+    with ThreadPoolExecutor(FOLDS) as pool:
+        tables, layers = zip(*pool.map(fit_fold, range(FOLDS)), strict=True)
+    return ClickModel(sizes, np.stack(tables), np.stack(layers)), scores
+
+
+def auc(click: Array, score: Array, user: Array) -> Interval | None:
+    """The area under the ROC curve, with DeLong's interval clustered by user. None without both kinds of label."""
+    click = click.astype(bool)
+    clicked, skipped = np.sort(score[click]), np.sort(score[~click])
+    if not len(clicked) or not len(skipped) or user.min() == user.max():
+        return None
+    rank = np.argsort(score)
+    score, click, user = score[rank], click[rank], user[rank]
+
+    def share_below(others: Array, values: Array) -> Array:
+        return (np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")) / (2 * len(others))
+
+    wins, losses = share_below(skipped, score[click]), 1 - share_below(clicked, score[~click])
+    area = wins.mean()
+    influence = np.empty(len(score))
+    influence[click], influence[~click] = (wins - area) / len(wins), (losses - area) / len(losses)
+    return Interval.clustered(area, np.bincount(user, influence)[np.bincount(user) > 0])
+
+
+def _levels(showing: Showing, sizes: Array) -> Array:
+    # The last field has one level, whose linear weight is the intercept.
+    fields = [showing.user, showing.video, showing.category, showing.surface, showing.duration_band, showing.user * 0]
+    return (np.stack(fields, axis=1) % sizes + (np.cumsum(sizes) - sizes)).astype(np.int32)
+
+
+def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Train until a tenth of the rows, set aside, stops improving."""
+    table = np.zeros((size, FACTORS + 1), np.float32)
+    aside = len(click) // 10
+    seen = np.unique(levels[aside:])
+    table[seen, :FACTORS] = rng.normal(0, 0.05, (len(seen), FACTORS))
+    table[-1, FACTORS] = np.log((click.sum() + 1) / (len(click) - click.sum() + 1))
+    layer = rng.normal(0, 0.3, (HIDDEN, FACTORS + 2)).astype(np.float32)
+    layer[:, FACTORS] = 0
+    squares = np.full_like(table, 0.1), np.full_like(layer, 1.0)
+    best_loss, best = np.inf, (table.copy(), layer.copy())
+    for _ in range(MAX_EPOCHS if aside else 0):
+        _pass(levels[aside:], table, layer, (click[aside:], *squares))
+        logits = _pass(levels[:aside], table, layer)
+        loss = np.mean(np.logaddexp(0, logits) - click[:aside] * logits)
+        if loss > best_loss - 1e-4:
+            break
+        best_loss, best = loss, (table.copy(), layer.copy())
+    return best
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _pass(levels: Array, table: Array, layer: Array, training: tuple[Array, Array, Array] | None = None) -> Array:
+    """Each row's logit. Given labels and Adagrad's sums of squares, also take a step after each row."""
+    logits = np.empty(len(levels))
+    total, pooled, back = np.empty(FACTORS), np.empty(FACTORS + 1), np.empty(FACTORS)
+    hidden = np.empty(HIDDEN)
+    for i in range(len(levels)):
+        total[:], pooled[:], logit = 0.0, 0.0, 0.0
+        for level in levels[i]:
+            logit += table[level, FACTORS]
+            for f in range(FACTORS):
+                pooled[f] += total[f] * table[level, f]
+                total[f] += table[level, f]
+        pooled[FACTORS] = 1.0
+        for h in range(HIDDEN):
+            unit = 0.0
+            for f in range(FACTORS + 1):
+                unit += layer[h, f] * pooled[f]
+            hidden[h] = max(unit, 0.0)
+            logit += layer[h, FACTORS + 1] * hidden[h]
+        logits[i] = logit
+        if training is not None:
+            click, table_squares, layer_squares = training
+            error = 1.0 / (1.0 + np.exp(-logit)) - click[i]
+            back[:] = 0.0
+            for h in range(HIDDEN):
+                if hidden[h] > 0:
+                    signal = error * layer[h, FACTORS + 1]
+                    for f in range(FACTORS):
+                        back[f] += signal * layer[h, f]
+                    for f in range(FACTORS + 1):
+                        _adagrad(layer, layer_squares, h, f, signal * pooled[f])
+                    _adagrad(layer, layer_squares, h, FACTORS + 1, error * hidden[h])
+            for level in levels[i]:
+                _adagrad(table, table_squares, level, FACTORS, error)
+                for f in range(FACTORS):
+                    factor = table[level, f]
+                    _adagrad(table, table_squares, level, f, back[f] * (total[f] - factor) + FACTOR_PENALTY * factor)
+    return logits
+
+
+@numba.njit(inline="always")
+def _adagrad(weights: Array, squares: Array, row: int, column: int, gradient: float) -> None:
+    squares[row, column] += gradient * gradient
+    weights[row, column] -= LEARNING_RATE * gradient / np.sqrt(squares[row, column])

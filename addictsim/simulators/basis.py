@@ -1,0 +1,123 @@
+"""Everything that simulators and rankings share, fitted with no test row: bins, habits, the NFM, and a, b and w."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from safetensors.numpy import load_file, save_file
+
+from addictsim.addiction.catalog import Catalog, Showing
+from addictsim.addiction.nfm import ClickModel, fit_click_model
+from addictsim.addiction.regression import Sums, fit_pooled, fit_users
+from addictsim.addiction.shrinkage import shrink
+from addictsim.addiction.utility import UtilityConfig, to_consumption, with_utility_terms
+from addictsim.basics import Array
+from addictsim.logs.sessions import Split
+from addictsim.simulators.bins import Bins
+from addictsim.simulators.habits import HABIT_NAMES, Habits, fit_habits
+from addictsim.simulators.interface import Context, Logged
+from addictsim.simulators.memory import MEMORY_NAMES, recall_logged
+
+MAX_SURFACES = 8
+FEATURE_NAMES = [
+    *HABIT_NAMES,
+    *MEMORY_NAMES,
+    "full_consumption",
+    "expected_consumption",
+    *(f"surface_{code}" for code in range(MAX_SURFACES)),
+]
+
+
+@dataclass(frozen=True)
+class Basis:
+    catalog: Catalog
+    profiles: pl.DataFrame
+    utility: UtilityConfig
+    bins: Bins
+    habits: Habits
+    clicks: ClickModel
+    coefficients: Array
+    """Each user's a, b and w, and in the last row, for unknown users, the pooled ones."""
+
+    def context(self, showing: Showing, habits: Array, memory: Array, position: Array, previous_bin: Array) -> Context:
+        """Put together the features in FEATURE_NAMES."""
+        levels = [to_consumption(showing.duration_seconds), self.habits.expected_consumption(showing, habits)]
+        surface = showing.surface[:, None] == np.arange(MAX_SURFACES)
+        features = np.concatenate([habits, memory, np.stack(levels, axis=1), surface], axis=1, dtype=np.float32)
+        return Context(showing, features, position, previous_bin)
+
+    def logged(self, views: pl.DataFrame) -> Logged:
+        """Every view of the log that this was fitted to, with the features that it had at the time."""
+        showing = self.catalog.logged(views)
+        consumption, left, position, split = labels = _labels(views)
+        _, habits = fit_habits(showing, len(self.catalog.surfaces), *labels)
+        memory = recall_logged(
+            position, showing.category, consumption, self.habits.expected_consumption(showing, habits)
+        )
+        bins = self.bins.assign(consumption, showing.duration_seconds)
+        context = self.context(showing, habits, memory, position, np.where(position > 0, np.roll(bins, 1), 0))
+        return Logged(context, consumption, bins, left, split)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        self.catalog.users.write_parquet(folder / "users.parquet")
+        self.catalog.videos.write_parquet(folder / "videos.parquet")
+        self.profiles.write_parquet(folder / "profiles.parquet")
+        parts = {"bins": vars(self.bins), "habits": self.habits.tables, "clicks": vars(self.clicks)}
+        arrays = {f"{part}/{name}": values for part, named in parts.items() for name, values in named.items()}
+        arrays["coefficients"] = self.coefficients
+        save_file(
+            {name: np.ascontiguousarray(values) for name, values in arrays.items()}, folder / "tables.safetensors"
+        )
+        levels = {"categories": self.catalog.categories, "surfaces": self.catalog.surfaces}
+        (folder / "basis.json").write_text(json.dumps({"utility": self.utility.model_dump(), "levels": levels}))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Basis":
+        arrays, stored = load_file(folder / "tables.safetensors"), json.loads((folder / "basis.json").read_text())
+        users, videos, profiles = (
+            pl.read_parquet(folder / f"{name}.parquet") for name in ("users", "videos", "profiles")
+        )
+
+        def part(prefix: str) -> dict[str, Array]:
+            return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
+
+        return cls(
+            Catalog(users, videos, **stored["levels"]),
+            profiles,
+            UtilityConfig(**stored["utility"]),
+            Bins(**part("bins/")),
+            Habits(part("habits/")),
+            ClickModel(**part("clicks/")),
+            arrays["coefficients"],
+        )
+
+
+def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, config: UtilityConfig, seed: int) -> Basis:
+    """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so its scores are not used."""
+    catalog = Catalog.of(views)
+    train = views.filter(pl.col.split == Split.TRAIN)
+    showing = catalog.logged(train)
+    # The platform's scores exist only for the pairs that it showed. An NFM fitted to them can rank any pair.
+    clicks, scores = fit_click_model(catalog, showing, train["click_score" if own_scores else "click"].to_numpy(), seed)
+    train = with_utility_terms(train if own_scores else train.with_columns(click_score=scores), config)
+    habits, _ = fit_habits(catalog.logged(views), len(catalog.surfaces), *_labels(views))
+    bins = Bins.fit(train["consumption"].to_numpy(), showing.duration_seconds)
+    return Basis(catalog, profiles, config, bins, habits, clicks, _coefficients(Sums.of(train), config))
+
+
+def _labels(views: pl.DataFrame) -> tuple[Array, Array, Array, Array]:
+    position = views["position"].to_numpy()
+    left = position == views["session_length"].to_numpy() - 1
+    return views["consumption"].to_numpy(), left, position, views["split"].to_numpy()
+
+
+def _coefficients(sums: Sums, config: UtilityConfig) -> Array:
+    pooled = fit_pooled(sums)
+    if not pooled.identified:
+        # With one view a session there is no stock. The least-squares fit of least norm then has w = 0.
+        return np.tile(np.linalg.lstsq(sums.xx.sum(0), sums.xy.sum(0))[0], (len(sums) + 1, 1))
+    own = shrink(sums, pooled).coefficients if config.shrink else fit_users(sums)
+    return np.vstack([np.where(np.isnan(own), pooled.coefficients, own), pooled.coefficients])

@@ -1,0 +1,65 @@
+"""What every simulator takes and gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from addictsim.addiction.catalog import Showing
+from addictsim.basics import Array, Rows
+from addictsim.logs.sessions import Split
+
+
+@dataclass(frozen=True)
+class Context(Rows):
+    """All that a simulator may know just before each view."""
+
+    showing: Showing
+    features: Array
+    """The columns named in `basis.FEATURE_NAMES`."""
+    position: Array
+    previous_bin: Array
+    """How long the view before was watched; meaningless at position 0."""
+
+
+@dataclass(frozen=True)
+class Logged(Rows):
+    """Logged views in session order, with what really happened."""
+
+    context: Context
+    consumption: Array
+    bin: Array
+    left: Array
+    split: Array
+
+    def sample(self, split: Split, limit: int, rng: np.random.Generator) -> "Logged":
+        """The views of one split, or `limit` of them at random."""
+        rows = np.flatnonzero(self.split == split)
+        return self[rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))]
+
+
+@dataclass(frozen=True)
+class Forecast(Rows):
+    watch_nk: Array
+    """The chance of each watch-time bin."""
+    leave_nk: Array
+    """The chance that the session ends after this view, given each bin."""
+
+
+Follower: TypeAlias = Callable[[Array, Context], Forecast]
+"""Forecasts the next view of some of the sessions that it follows, given their indices in rising order.
+
+A session that is left out of one call has ended."""
+
+
+class Simulator(Protocol):
+    @property
+    def members(self) -> int:
+        """How many refits it holds. Their differences are the model's own uncertainty."""
+
+    def replay(self, context: Context) -> Forecast:
+        """Forecast each view of consecutive whole sessions from its logged history, all members together."""
+
+    def follow(self, member: Array) -> Follower:
+        """Open one session for each entry, played by that member."""

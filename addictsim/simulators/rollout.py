@@ -1,0 +1,121 @@
+"""Play sessions forward on a simulator's own answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from addictsim.addiction.catalog import Showing
+from addictsim.addiction.utility import to_seconds
+from addictsim.basics import Array, Rows
+from addictsim.logs.sessions import positions
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.interface import Context, Forecast, Simulator
+from addictsim.simulators.memory import new_state, recall, remember
+
+
+@dataclass(frozen=True)
+class Step(Rows):
+    """One view of each of the sessions in `rows`."""
+
+    rows: Array
+    context: Context
+    forecast: Forecast
+    bin: Array
+    consumption: Array
+    left: Array
+
+
+class Sessions:
+    """Sessions in progress.
+
+    A session's random draws depend only on its stream and on how far it has come. So its batch mates do not matter,
+    and two policies that are given the same streams share their luck.
+    """
+
+    def __init__(self, basis: Basis, simulator: Simulator, stream: Array, member: Array) -> None:
+        self._basis, self._stream, self._follower = basis, stream, simulator.follow(member)
+        self._state = new_state(len(stream))
+        self._position, self._bin = np.zeros(len(stream), np.int32), np.zeros(len(stream), np.int64)
+
+    def step(self, rows: Array, showing: Showing) -> Step:
+        """Show one video to each of these sessions, which are in rising order. The others have ended."""
+        basis, position = self._basis, self._position[rows]
+        habits = basis.habits.describe(showing)
+        memory = recall(self._state, rows, showing.category)
+        context = basis.context(showing, habits, memory, position, self._bin[rows])
+        forecast = self._follower(rows, context)
+        watch_draw, leave_draw = (uniform(streams(self._stream[rows], position, kind)) for kind in (0, 1))
+        drawn = basis.bins.invert(forecast.watch_nk, watch_draw[:, None], showing.duration_seconds)
+        bins, consumption = (values[:, 0] for values in drawn)
+        remember(self._state, rows, showing.category, consumption, basis.habits.expected_consumption(showing, habits))
+        self._position[rows], self._bin[rows] = position + 1, bins
+        return Step(
+            rows, context, forecast, bins, consumption, leave_draw < forecast.leave_nk[np.arange(len(rows)), bins]
+        )
+
+
+@dataclass(frozen=True)
+class Feeds:
+    """What each session would be shown, end to end in one flat `Showing`."""
+
+    showing: Showing
+    starts: Array
+    lengths: Array
+    """At least 1. Feeds may overlap, so that many sessions can play one feed without copies."""
+
+
+@dataclass(frozen=True)
+class Played:
+    """The views that were watched, in session order."""
+
+    source: Array
+    """Each view's row in `Feeds.showing`."""
+    consumption: Array
+    views: Array
+    """Per session."""
+    left: Array
+    """Per session: whether the user left, which is false where the feed ran out first."""
+
+    @property
+    def minutes(self) -> Array:
+        return np.add.reduceat(to_seconds(self.consumption), np.cumsum(self.views) - self.views) / 60
+
+
+def steps(sessions: Sessions, feeds: Feeds, leaving: bool) -> Iterator[Step]:
+    """Advance all sessions together until each has left or, without `leaving`, has seen its whole feed."""
+    rows, position = np.arange(len(feeds.starts)), 0
+    while len(rows):
+        step = sessions.step(rows, feeds.showing[feeds.starts[rows] + position])
+        yield step
+        position += 1
+        rows = rows[(feeds.lengths[rows] > position) & ~(step.left & leaving)]
+
+
+def play(
+    basis: Basis, simulator: Simulator, feeds: Feeds, stream: Array, member: Array, leaving: bool = True
+) -> Played:
+    views, left, taken = np.zeros(len(stream), np.int64), np.zeros(len(stream), bool), []
+    for step in steps(Sessions(basis, simulator, stream, member), feeds, leaving):
+        views[step.rows] += 1
+        left[step.rows] = step.left & leaving
+        taken.append((step.rows, step.consumption))
+    first, consumption = np.cumsum(views) - views, np.empty(views.sum())
+    for position, (rows, values) in enumerate(taken):
+        consumption[first[rows] + position] = values
+    return Played(np.repeat(feeds.starts, views) + positions(views), consumption, views, left)
+
+
+def streams(*keys: Array | int) -> Array:
+    """Mix non-negative integers, or arrays of them, into 64 random bits each (SplitMix64)."""
+    bits = np.zeros(1, np.uint64)
+    for key in keys:
+        bits = bits + np.asarray(key).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+        bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def uniform(bits: Array) -> Array:
+    return (bits >> np.uint64(11)) / 2.0**53
