@@ -1,6 +1,6 @@
 """The addiction regression (Eqs. 7 to 9), pooled and per user, from sums that can be merged across partitions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
@@ -16,6 +16,8 @@ _TERMS = np.array([[0, 1, 2, 6], [1, 3, 4, 7], [2, 4, 5, 8], [6, 7, 8, 9]])
 """Where each cell of the symmetric (X, y)'W(X, y) is kept among its ten distinct terms."""
 _PAIRS = np.zeros((9, 9), dtype=int)
 _PAIRS[np.triu_indices(9)] = _PAIRS.T[np.triu_indices(9)] = np.arange(45)
+_PRODUCT_CELLS = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
+"""Where each cell of X'W(X, y) ⊗ X'W(X, y) is kept among its 45 distinct products."""
 
 _MOMENTS = [f"m{term}" for term in range(10)]
 _TOTALS = ["views", "sessions", "squared_weights"]
@@ -78,7 +80,8 @@ class Sums:
     @classmethod
     def merge(cls, parts: pl.DataFrame) -> "Sums":
         """Join the rows that `user_sums` gave for any number of partitions."""
-        merged = parts.group_by("user").sum().sort("user")
+        in_order = (np.diff(parts["user"].to_numpy()) > 0).all()
+        merged = parts if in_order else parts.group_by("user").sum().sort("user")
         moments = merged.select(_MOMENTS).to_numpy(order="c")[:, _TERMS]
         views, sessions, squared_weights = (merged[name].to_numpy() for name in _TOTALS)
         products = merged.select(_PRODUCTS).to_numpy(order="c")
@@ -90,6 +93,10 @@ class Sums:
 
     def __getitem__(self, users: Array) -> "Sums":
         return Sums(*(values[users] for values in vars(self).values()))
+
+    def light(self) -> "Sums":
+        """Without the products that only shrinkage needs, so that selecting users copies a quarter as much."""
+        return replace(self, block_products=self.block_products[:, :0])
 
     def __len__(self) -> int:
         return len(self.user)
@@ -112,12 +119,11 @@ class Sums:
 
     def block_moments(self, user_weights: Array) -> Array:
         """Σ over users and their blocks of weight × X'W(X, y) ⊗ X'W(X, y), with shape (3, 4, 3, 4)."""
-        return (user_weights @ self.block_products)[_PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]]
+        return (user_weights @ self.block_products)[_PRODUCT_CELLS]
 
     def block_total(self, form_3434: Array) -> Array:
         """Each user's `block_moments`, contracted with one array of that shape."""
-        cells = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
-        return self.block_products @ np.bincount(cells.ravel(), form_3434.ravel(), 45)
+        return self.block_products @ np.bincount(_PRODUCT_CELLS.ravel(), form_3434.ravel(), 45)
 
 
 @dataclass(frozen=True)
@@ -145,12 +151,18 @@ def solve(xx: Array, xy: Array) -> Array:
 
 def fit_pooled(sums: Sums) -> PooledFit:
     """Eq. 9."""
-    xx, users, views = sums.xx.sum(0), len(sums), sums.views.sum()
-    coefficients = solve(xx, sums.xy.sum(0))
-    if np.isnan(coefficients).any() or users < 2 or views <= 3:
-        return PooledFit(coefficients, np.full((3, 3), np.nan), users)
-    influence = np.linalg.solve(xx, sums.scores(coefficients).T)
-    return PooledFit(coefficients, influence @ influence.T * users / (users - 1) * (views - 1) / (views - 3), users)
+    coefficients = solve(sums.xx.sum(0), sums.xy.sum(0))
+    influence_u3 = influence(sums, coefficients)
+    return PooledFit(coefficients, influence_u3.T @ influence_u3, len(sums))
+
+
+def influence(sums: Sums, pooled: Array) -> Array:
+    """How far each user moves the pooled a, b and w, scaled so that the squares add up to the CR1 variance."""
+    users, views = len(sums), sums.views.sum()
+    if np.isnan(pooled).any() or users < 2 or views <= 3:
+        return np.full((max(users, 1), 3), np.nan)
+    correction = users / (users - 1) * (views - 1) / (views - 3)
+    return sums.scores(pooled) @ np.linalg.inv(sums.xx.sum(0)) * np.sqrt(correction)
 
 
 def fit_users(sums: Sums) -> Array:

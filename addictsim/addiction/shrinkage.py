@@ -9,6 +9,7 @@ within a session, less that spread, give the noise.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import pinvh
 from scipy.optimize import nnls
 
 from addictsim.addiction.regression import PooledFit, Sums
@@ -22,19 +23,22 @@ class ShrunkFits:
     coefficients: Array
     """Posterior means of a, b and w, a row per user. Finite whenever the pooled fit is."""
     standard_errors: Array
-    """Posterior standard deviations, with the pooled fit's own uncertainty."""
+    """Posterior standard deviations, widened for the uncertainty of the pooled fit and of the prior."""
     prior: Array
     """The covariance of users' true a, b and w."""
+    perturbed_w_22u: Array
+    """Each user's w when the pooled w (first row) or the prior (second) is moved two standard errors down and up."""
 
 
 def shrink(sums: Sums, pooled: PooledFit) -> ShrunkFits:
     users = len(sums)
-    if not pooled.identified or users < 2:
-        return ShrunkFits(np.tile(pooled.coefficients, (users, 1)), np.full((users, 3), np.nan), np.zeros((3, 3)))
+    if not pooled.identified or np.isnan(pooled.covariance).any():
+        same = np.tile(pooled.coefficients, (users, 1))
+        return ShrunkFits(same, np.full((users, 3), np.nan), np.zeros((3, 3)), np.tile(same[:, 2], (2, 2, 1)))
     # In this basis an average session has X'WX = I, so that nothing below depends on units or on collinearity.
     basis = np.linalg.inv(np.linalg.cholesky(sums.xx.sum(0) / sums.sessions.sum()))
     xx, scores = basis @ sums.xx @ basis.T, sums.scores(pooled.coefficients) @ basis.T
-    prior, noise_shape, noise_level = _components(sums, pooled.coefficients, basis, xx, scores)
+    prior, prior_error, noise_shape, noise_level = _components(sums, pooled.coefficients, basis, xx, scores)
 
     # Along the eigenvectors of a user's X'WX, s/√λ = √λ·δ + noise. A direction with λ = 0 says nothing.
     values, vectors = np.linalg.eigh(xx)
@@ -44,17 +48,25 @@ def shrink(sums: Sums, pooled: PooledFit) -> ShrunkFits:
     design = root[:, :, None] * vectors.mT
     noise = noise_level[:, None, None] * (vectors.mT @ noise_shape @ vectors)
     noise = np.where(seen[:, :, None] & seen[:, None, :], noise, np.eye(3))
-    gain = basis.T @ np.linalg.solve(design @ prior @ design.mT + noise, design @ prior).mT
 
-    kept = basis.T - gain @ design
-    pooled_share = kept @ np.linalg.inv(basis.T)
-    variance = ((kept @ prior) * basis.T).sum(-1) + ((pooled_share @ pooled.covariance) * pooled_share).sum(-1)
-    coefficients = pooled.coefficients + (gain @ observed[..., None])[..., 0]
-    return ShrunkFits(coefficients, np.sqrt(np.maximum(variance, 0.0)), basis.T @ prior @ basis)
+    def posterior(prior: Array) -> tuple[Array, Array]:
+        gain = basis.T @ np.linalg.solve(design @ prior @ design.mT + noise, design @ prior).mT
+        return pooled.coefficients + np.einsum("uij,uj->ui", gain, observed), gain
+
+    coefficients, gain = posterior(prior)
+    unlearned = basis.T - gain @ design
+    from_pooled = unlearned @ np.linalg.inv(basis.T)
+    variance = (unlearned @ prior) * basis.T + (unlearned @ prior_error) * unlearned
+    variance = (variance + (from_pooled @ pooled.covariance) * from_pooled).sum(-1)
+
+    shift = from_pooled[:, 2] @ pooled.covariance[:, 2] / np.sqrt(pooled.covariance[2, 2] + _TINY**2)
+    by_pooled = [coefficients[:, 2] + step * shift for step in (-2, 2)]
+    by_prior = [posterior(_floor_eigenvalues(prior + step * prior_error, 0.0))[0][:, 2] for step in (-2, 2)]
+    return ShrunkFits(coefficients, np.sqrt(variance.clip(0)), basis.T @ prior @ basis, np.array([by_pooled, by_prior]))
 
 
-def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Array) -> tuple[Array, Array, Array]:
-    """The covariance of δ, the shape of the noise, and each user's level of noise, by the method of moments."""
+def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Array) -> tuple[Array, ...]:
+    """By moments: the covariance of δ, its rough error, the noise's shape, and each user's level of noise."""
     residual = np.append(-pooled, 1.0)
     size = np.trace(xx, axis1=1, axis2=2) / 3
     mean_weight = sums.squared_weights / sums.sessions
@@ -68,8 +80,9 @@ def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Arra
         flat = xx.reshape(-1, 9)
         all_xx = ((flat.T * weights) @ flat).reshape(3, 3, 3, 3).transpose(0, 2, 1, 3)
         between = (scores.T * weights) @ scores - within
-        spread = np.linalg.lstsq((all_xx - within_xx).reshape(9, 9), between.ravel(), rcond=1e-6)[0].reshape(3, 3)
-        prior = _floor_eigenvalues(spread, 0.0)
+        # Where a user's sessions never show a direction twice, what is left of this difference is rounding error.
+        inverse = pinvh((all_xx - within_xx).reshape(9, 9), atol=1e-9 * all_xx.max())
+        prior = _floor_eigenvalues((inverse @ between.ravel()).reshape(3, 3), 0.0)
 
         # The floor keeps a prior that was overestimated by chance from explaining all of the noise away.
         shape = _floor_eigenvalues(within - np.tensordot(within_xx, prior), 0.01 * np.trace(within) / 3 + _TINY)
@@ -81,7 +94,11 @@ def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Arra
         precision = np.sqrt(np.maximum(sums.sessions, 1.0)) / level
         fitted = nnls(parts * (precision * size / sums.sessions)[:, None], precision * energy / sums.sessions)[0]
         level = np.maximum(parts @ fitted, _TINY * mean_weight)
-    return prior, shape, level
+    # Users are independent, so the scatter of their own terms in the moment equations gives the prior's error.
+    own = scores**2 - ((xx @ prior) * xx).sum(-1)
+    own -= np.column_stack([sums.block_total(np.einsum("i,k,jl->ijkl", row, row, form)) for row in basis])
+    error = np.diag(inverse)[::4] * np.sqrt(weights**2 @ own**2)
+    return prior, np.diag(error), shape, level
 
 
 def _floor_eigenvalues(matrix: Array, floor: float) -> Array:

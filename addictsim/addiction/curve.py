@@ -1,0 +1,164 @@
+"""The pooled utility curve (Eq. 7): a, b and w, its peak, and the curve beside the log's own means (Fig. 1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.estimates import around, critical_value, finite, ratio
+from addictsim.addiction.regression import PooledFit
+from addictsim.addiction.utility import to_consumption, to_seconds, utility
+from addictsim.basics import Array, Interval, Record
+from addictsim.logs.sessions import session_index
+
+_WATCH_EDGES_SECONDS = np.array([0, 1, 2, 4, 7, 12, 20, 35, 60, 100, 180, 300, 600])
+_SESSION_EDGES_MINUTES = np.array([0, 0.25, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90, 120])
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where a log's data lie, which the curve's peak is judged against."""
+
+    mean_stock: float = 0.0
+    longest_consumption: float = np.inf
+    """The 99.9th percentile of C: a few stray views should not put a peak inside the data."""
+
+    @classmethod
+    def of(cls, views: pl.DataFrame) -> "Extent":
+        return cls(views["stock"].to_numpy().mean(), np.quantile(views["consumption"].to_numpy(), 0.999))
+
+
+class Peak(Record):
+    """The watch time of one video at which utility is highest. It is no session length and no measure of harm."""
+
+    ratio: float | None = None
+    """(a + wT)/b in units of C, wherever it falls. The paper calls this number minutes."""
+    consumption: Interval | None = None
+    """The same with Fieller's interval; null where the curve has no peak."""
+    seconds: Interval | None = None
+    reason: str | None = None
+    """Why there is no peak."""
+
+
+class Pooled(Record):
+    """One fit of Eq. 8 to a set of users. Errors are clustered by user."""
+
+    a: float | None
+    b: float | None
+    w: float | None
+    standard_errors: dict[str, float | None]
+    intervals: dict[str, Interval | None]
+    peak: Peak
+    """At the start of a session, where the stock is zero."""
+    mean_stock: float
+    peak_at_mean_stock: Peak
+
+
+class CurvePoint(Record):
+    watch_seconds: float
+    at_zero_stock: Interval
+    at_mean_stock: Interval
+
+
+class Band(Record):
+    """The views in one range of watch time, or of time into the session."""
+
+    start: float
+    middle: float
+    """The mean of the views in the band."""
+    preference: Interval
+    fitted: float | None
+    """The mean utility that the pooled fit gives to the same views."""
+
+
+class Curve(Record):
+    model: list[CurvePoint]
+    by_watch_seconds: list[Band]
+    by_session_minutes: list[Band]
+    """By minutes watched earlier in the session. Only the sessions that last so long count towards a late band."""
+
+
+def describe_fit(fit: PooledFit, extent: Extent) -> Pooled:
+    errors = np.sqrt(np.diag(fit.covariance))
+    a, b, w = (finite(value) for value in fit.coefficients)
+    return Pooled(
+        a=a,
+        b=b,
+        w=w,
+        standard_errors={name: finite(error) for name, error in zip("abw", errors, strict=True)},
+        intervals={name: around(fit.coefficients[k], errors[k], fit.users) for k, name in enumerate("abw")},
+        peak=find_peak(fit, 0.0, extent.longest_consumption),
+        mean_stock=extent.mean_stock,
+        peak_at_mean_stock=find_peak(fit, extent.mean_stock, extent.longest_consumption),
+    )
+
+
+def find_peak(fit: PooledFit, stock: float = 0.0, longest_consumption: float = np.inf) -> Peak:
+    """The top of Eq. 7 at one stock: C = (a + wT)/b."""
+    if not fit.identified:
+        return Peak(reason="the log does not identify a, b and w")
+    contrasts = np.array([[1.0, 0.0, stock], [0.0, 1.0, 0.0]])
+    slope, b = contrasts @ fit.coefficients
+    if b <= 0:
+        return Peak(reason="b is not positive, so utility never turns down")
+    peak = slope / b
+    # Fieller: the ratios r at which slope - r·b does not differ from zero. They are unbounded if b itself does not.
+    allowed = critical_value(fit.users) ** 2 * contrasts @ fit.covariance @ contrasts.T
+    square, linear, constant = b * b - allowed[1, 1], slope * b - allowed[0, 1], slope * slope - allowed[0, 0]
+    if not 0 < peak <= longest_consumption:
+        return Peak(ratio=peak, reason="the curve's top lies outside the watch times in the log")
+    if not square > 0:
+        return Peak(ratio=peak, reason="b cannot be told from zero")
+    low, high = (linear + np.array([-1, 1]) * np.sqrt(max(linear**2 - square * constant, 0.0))) / square
+    # The cap, three centuries, only keeps a barely bounded interval from overflowing.
+    seconds = to_seconds(np.clip([peak, low, high], 0.0, 10.0))
+    return Peak(
+        ratio=peak,
+        consumption=Interval(mean=peak, low=low, high=high),
+        seconds=Interval(mean=seconds[0], low=seconds[1], high=seconds[2]),
+    )
+
+
+def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
+    consumption, stock, watch_seconds = (views[name].to_numpy() for name in ("consumption", "stock", "watch_seconds"))
+    fitted = utility(fit.coefficients, consumption, stock)
+    position, before = views["position"].to_numpy(), np.cumsum(watch_seconds) - watch_seconds
+    minutes = (before - before[position == 0][session_index(position)]).clip(0) / 60
+    by_watch = _bands(views, fitted, consumption, to_consumption(_WATCH_EDGES_SECONDS))
+    model = []
+    for c in np.linspace(0, extent.longest_consumption, 40):
+        at_zero, at_mean = (_utility_at(fit, c, stock) for stock in (0.0, extent.mean_stock))
+        if at_zero and at_mean:
+            model.append(CurvePoint(watch_seconds=to_seconds(c), at_zero_stock=at_zero, at_mean_stock=at_mean))
+    return Curve(
+        model=model,
+        by_watch_seconds=[
+            band.model_copy(update={"start": round(10**band.start - 1, 6), "middle": 10**band.middle - 1})
+            for band in by_watch
+        ],
+        by_session_minutes=_bands(views, fitted, minutes, _SESSION_EDGES_MINUTES),
+    )
+
+
+def _utility_at(fit: PooledFit, consumption: Array, stock: float) -> Interval | None:
+    terms = utility(np.eye(3), consumption, np.asarray(stock))
+    return around(terms @ fit.coefficients, np.sqrt(np.abs(terms @ fit.covariance @ terms)), fit.users)
+
+
+def _bands(views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> list[Band]:
+    user = views["user"].to_numpy().astype(np.int64)
+    cell, cells = user * len(edges) + np.searchsorted(edges, values, "right") - 1, (user[-1] + 1) * len(edges)
+    counts, preference, utilities, totals = (
+        np.bincount(cell, weights, cells).reshape(-1, len(edges)).T
+        for weights in (None, views["preference"].to_numpy(), fitted, values)
+    )
+    return [
+        Band(
+            start=start,
+            middle=totals[k].sum() / counts[k].sum(),
+            preference=mean,
+            fitted=finite(utilities[k].sum() / counts[k].sum()),
+        )
+        for k, start in enumerate(edges)
+        if (mean := ratio(preference[k], counts[k]))
+    ]

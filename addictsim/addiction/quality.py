@@ -1,0 +1,115 @@
+"""Whether a log can bear the question: how complete its feeds are, and whether its views have an order."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.estimates import MIN_USERS
+from addictsim.basics import Array, Record
+from addictsim.logs.table import LogFacts
+
+FEW_USERS = 50
+"""With fewer clusters than about this, clustered intervals are too narrow more often than they say."""
+_SWIPE_SECONDS = 5.0
+"""An allowance for moving from one video to the next, so that a feed of quick skips does not pass for a sample."""
+
+
+class Caution(Record):
+    kind: str
+    """few users, sampled feed, short sessions, ties, not identified or watch from gaps."""
+    text: str
+    fatal: bool = False
+    """The log is too thin to describe at all."""
+
+
+class Quality(Record):
+    first_day: date | None
+    """In the users' time zone, or UTC; null where the clock is relative."""
+    last_day: date | None
+    span_days: float
+    videos: int
+    views_per_session: float
+    one_view_session_share: float
+    tied_share: float
+    """The share of views that share their timestamp with another of the session."""
+    seen_once_share: float
+    """The share of views whose video appears once in the log."""
+    median_gap_seconds: float | None
+    """Between one timestamp and the next within a session."""
+    median_watched_seconds: float | None
+    """What the log shows as watched in those gaps."""
+    sampled_feed: bool
+    """Known of the data set, or seen in gaps that the logged views do not fill."""
+    cautions: list[Caution]
+
+    @property
+    def too_thin(self) -> bool:
+        return any(caution.fatal for caution in self.cautions)
+
+
+def assess_quality(views: pl.DataFrame, facts: LogFacts, users: int, identified: bool) -> Quality:
+    position, microseconds = views["position"].to_numpy(), views["timestamp"].dt.epoch("us").to_numpy()
+    batches = np.flatnonzero((position == 0) | (np.diff(microseconds, prepend=0) != 0))
+    sizes, continued = np.diff(batches, append=len(views)), position[batches[1:]] > 0
+    gap = _median(np.diff(microseconds[batches])[continued] / 1e6)
+    watched = _median(np.add.reduceat(views["watch_seconds"].to_numpy(), batches)[:-1][continued])
+    unfilled = gap is not None and watched is not None and gap > 2 * watched + _SWIPE_SECONDS
+    lengths, seen = views["session_length"].to_numpy()[position == 0], np.bincount(views["video"].to_numpy())
+    one_view = float((lengths == 1).mean())
+    ends = views["timestamp"][[int(microseconds.argmin()), int(microseconds.argmax())]]
+    days = [None, None] if facts.relative_clock else ends.dt.convert_time_zone(facts.timezone or "UTC").dt.date()
+    quality = Quality(
+        first_day=days[0],
+        last_day=days[1],
+        span_days=np.ptp(microseconds) / 86_400e6,
+        videos=int(np.count_nonzero(seen)),
+        views_per_session=lengths.mean(),
+        one_view_session_share=one_view,
+        tied_share=sizes[sizes > 1].sum() / len(views),
+        seen_once_share=(seen == 1).sum() / len(views),
+        median_gap_seconds=gap,
+        median_watched_seconds=watched,
+        # A sample so sparse that its views seldom share a session leaves no gaps to judge by.
+        sampled_feed=facts.sampled_feed or unfilled or one_view > 0.9,
+        cautions=[],
+    )
+    return quality.model_copy(update={"cautions": _cautions(quality, facts, users, identified, unfilled)})
+
+
+def _median(values: Array) -> float | None:
+    return float(np.median(values)) if len(values) else None
+
+
+def _cautions(quality: Quality, facts: LogFacts, users: int, identified: bool, unfilled: bool) -> list[Caution]:
+    cautions = []
+
+    def add(kind: str, text: str, fatal: bool = False) -> None:
+        cautions.append(Caution(kind=kind, text=text, fatal=fatal))
+
+    if users < MIN_USERS:
+        count = "one user" if users == 1 else f"{users} users"
+        add("few users", f"It has {count}; under {MIN_USERS}, a figure is unreliable and could expose someone.", True)
+    elif users < FEW_USERS:
+        add("few users", f"It has only {users} users, so the intervals are wide, and may still be too narrow.")
+    if not identified:
+        no_stock = quality.one_view_session_share == 1
+        cause = "no session has a second view" if no_stock else "its watch times and stocks vary too little"
+        add("not identified", f"It cannot tell a, b and w apart, as {cause}.", True)
+    if quality.sampled_feed:
+        evidence = (
+            f": within a session the median gap is {quality.median_gap_seconds:,.0f} s, "
+            f"against {quality.median_watched_seconds:,.0f} s watched"
+        )
+        verb = "holds" if facts.sampled_feed else "seems to hold"
+        effect = "Neighbours in the log may not have been neighbours on screen, which hides carry-over."
+        add("sampled feed", f"It {verb} only a sample of each feed{evidence if unfilled else ''}. {effect}")
+    if quality.one_view_session_share > 0.5:
+        share = f"{quality.one_view_session_share:.0%} of its sessions"
+        add("short sessions", f"{share} have one view, and say nothing of how one video acts on the next.")
+    if quality.tied_share > 0.2:
+        share = f"{quality.tied_share:.0%} of its views"
+        add("ties", f"{share} share a timestamp with another. They are taken in file order, which may not be true.")
+    if facts.watch_from_gaps:
+        add("watch from gaps", "Its watch times are gaps between events, which include time spent on anything else.")
+    return cautions

@@ -1,0 +1,84 @@
+"""What regulators ask for: time and sessions a day, use at night, and long sessions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.estimates import MIN_USERS, ratio, wilson
+from addictsim.addiction.quality import Quality
+from addictsim.basics import Array, Interval, Record
+from addictsim.logs.table import LogFacts
+
+LONG_SESSION_MINUTES = 30.0
+"""Of watch time."""
+NIGHT_HOURS = (22, 6)
+
+_DAILY = ("minutes_per_day", "sessions_per_day")
+
+
+class Usage(Record):
+    """A figure that the log cannot give is null. A day is one on which the user watched something."""
+
+    minutes_per_day: Interval | None = None
+    sessions_per_day: Interval | None = None
+    night_share: Interval | None = None
+    """The share of watch time in views that start between 22:00 and 06:00, in the users' time zone."""
+    long_session_share: Interval | None = None
+
+
+@dataclass(frozen=True)
+class UserTotals:
+    parts: dict[str, tuple[Array, Array]]
+    """Each user's numerator and denominator, for every figure that is not withheld."""
+    withheld: dict[str, str]
+    notes: list[str]
+
+    def usage(self, users: Array | slice = slice(None)) -> Usage:
+        figures = {}
+        for name, (totals, counts) in self.parts.items():
+            figure = ratio(totals[users], counts[users], 0.0, np.inf if name in _DAILY else 1.0)
+            if figure and name not in _DAILY and figure.low == figure.high:
+                # Seeing no long session among a few users does not show that there are none.
+                figure = wilson(figure.mean, np.count_nonzero(counts[users]))
+            figures[name] = figure
+        return Usage(**figures)
+
+
+def total_usage(views: pl.DataFrame, facts: LogFacts, quality: Quality) -> UserTotals:
+    local = views["timestamp"].dt.convert_time_zone(facts.timezone or "UTC").dt.replace_time_zone(None)
+    day, time_of_day_us = np.divmod(local.dt.epoch("us").to_numpy(), 86_400_000_000)
+    user, minutes = views["user"].to_numpy(), views["watch_seconds"].to_numpy() / 60
+    night = (time_of_day_us >= NIGHT_HOURS[0] * 3.6e9) | (time_of_day_us < NIGHT_HOURS[1] * 3.6e9)
+    starts = np.flatnonzero(views["position"].to_numpy() == 0)
+    long = np.add.reduceat(minutes, starts) >= LONG_SESSION_MINUTES
+    # Sessions with their own ids can overlap, so a user's days are not always in order.
+    user_day = (user.astype(np.int64) << 32) + (day - day.min())
+    days = np.bincount(np.unique(user_day[np.diff(user_day, prepend=-1) != 0]) >> 32)
+    watched, sessions = np.bincount(user, minutes), np.bincount(user[starts])
+    parts = {
+        "minutes_per_day": (watched, days),
+        "sessions_per_day": (sessions, days),
+        "night_share": (np.bincount(user, minutes * night), watched),
+        "long_session_share": (np.bincount(user[starts], long), sessions),
+    }
+    withheld = _withheld(facts, quality, len(days), has_times=time_of_day_us.min() < time_of_day_us.max())
+    notes = []
+    if "minutes_per_day" not in withheld and (facts.relative_clock or not facts.timezone):
+        notes.append("The users' midnight is not known, so a day is 24 hours from an arbitrary start.")
+    if "night_share" not in withheld and quality.sampled_feed:
+        notes.append("Night use is that of the logged views, and holds for all views only if logging ignored the hour.")
+    return UserTotals({name: part for name, part in parts.items() if name not in withheld}, withheld, notes)
+
+
+def _withheld(facts: LogFacts, quality: Quality, users: int, has_times: bool) -> dict[str, str]:
+    everything, totals = tuple(Usage.model_fields), (*_DAILY, "long_session_share")
+    rules = [
+        (users < MIN_USERS, everything, f"the log has fewer than {MIN_USERS} users"),
+        (quality.sampled_feed, totals, "the log holds only a sample of each feed, so totals would be too low"),
+        (quality.span_days < 0.9, _DAILY, "the log covers less than a day"),
+        (facts.relative_clock, ("night_share",), "the log's clock has an unknown zero"),
+        (not has_times, everything[1:], "the timestamps have no time of day"),
+        (not facts.timezone, ("night_share",), "the users' time zone is not known (give --timezone)"),
+    ]
+    return {name: reason for applies, names, reason in reversed(rules) if applies for name in names}
