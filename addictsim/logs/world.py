@@ -24,7 +24,7 @@ class World(Settings):
     videos: int = Field(600, ge=1)
     """Many more videos than views gives a catalogue in which most are seen once."""
     categories: int = Field(8, ge=1)
-    sessions_per_user: float = Field(6.0, ge=1)
+    sessions_per_user: float = Field(7.0, ge=1)
     """On average: some users come far more often than others."""
     session_views: float = Field(14.0, gt=1)
     """The mean length of a session before anything below shortens or lengthens it."""

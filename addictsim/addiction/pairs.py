@@ -1,0 +1,191 @@
+"""A regression over pairs of views in one session: are two residuals more alike when the views are neighbours?
+
+The outcome is the product of the two residuals. Each view has its own dummy, which takes out the session's mood and
+the view's own noise exactly, however short the session. The other regressors are the innocent reasons for which two
+views are alike.
+"""
+
+from dataclasses import dataclass, replace
+
+import numba
+import numpy as np
+
+from addictsim.addiction.clustered import Estimate, fit_first
+from addictsim.addiction.residuals import Feed
+from addictsim.addiction.timing import Timing
+from addictsim.addiction.utility import LONG_MEMORY_SIGMA
+from addictsim.basics import Array
+
+STRETCH = 32
+"""Longer sessions are cut into equal stretches of at most this many views, which bounds the work per view."""
+MIN_STRETCH = 4
+"""The dummies explain all the pairs of fewer views."""
+LAGS = 2 * STRETCH
+_CALIBRATION_STRETCHES = 20_000
+
+NEXT, SECOND, MEMORY, MAYBE_NEXT = range(4)
+"""Regressors: one view apart; two apart; the long-memory stock's weight; the chance of NEXT if ties were shuffled."""
+CONTROLS = list(range(4, 11))
+"""Squared distance in position, log position, share of the session and log duration; same category, surface, video."""
+_PRODUCT = 11
+_BY_LAG = np.array(
+    [np.arange(LAGS) == 1, np.arange(LAGS) == 2, (1 - LONG_MEMORY_SIGMA) ** (np.arange(LAGS) - 1.0)], dtype=float
+)
+
+
+@dataclass(frozen=True)
+class PairSums:
+    """Sums for each user who has a stretch, and the layout of the log's pairs, on which effects are planted."""
+
+    user: Array
+    moments_ukk: Array
+    """X'X, with X'y as its last column."""
+    variance: Array
+    """Residual variance within stretches, weighted as the regression weights them."""
+    neighbours: Array
+    layout_2lk: Array
+    """By lag, in the file's order and with ties shuffled: the sum of each regressor, then the weight in `variance`."""
+
+    def of_users(self, chosen: Array) -> "PairSums":
+        names = ("user", "moments_ukk", "variance", "neighbours")
+        return replace(self, **{name: getattr(self, name)[chosen] for name in names})
+
+    def fit(self, columns: list[int]) -> tuple[Estimate, Array] | None:
+        """The first column's coefficient as a share of the residual variance, and what each lag adds to it."""
+        fit = fit_first(self.moments_ukk, self.moments_ukk[:, _PRODUCT], columns + CONTROLS)
+        information = self.moments_ukk[:, NEXT, NEXT]
+        if fit is None or self.variance.sum() <= 1e-12 * information.sum() or information.sum() < 1e-9:
+            return None
+        covariance, weights = fit
+        variance = self.variance.sum() / information.sum()
+        ratio = covariance.value / variance
+        influence = covariance.influence - ratio * (self.variance - variance * information) / information.sum()
+        by_lag_2l = self.layout_2lk @ weights
+        unit = by_lag_2l[0] @ _BY_LAG[columns[0]]
+        return (Estimate(ratio, influence / variance, covariance.shares), by_lag_2l / unit) if unit > 0 else None
+
+    @property
+    def variance_weights_2l(self) -> Array:
+        return self.layout_2lk[..., _PRODUCT] / self.layout_2lk[0, :, _PRODUCT].sum()
+
+
+def sum_pairs(feed: Feed, timing: Timing, usable: Array, unexpected: Array, with_video: Array) -> PairSums:
+    """Sum the pairs of usable views. A session's last view is never used, since leaving depends on it."""
+    rows = np.flatnonzero(usable & ~feed.is_last)
+    position, before_last = feed.position[rows].astype(np.int64), feed.session_length[rows] - 1
+    piece = position * -(-before_last // STRETCH) // before_last
+    starts = np.flatnonzero(np.diff(rows - position + piece, prepend=-1))
+    sizes = np.diff(starts, append=len(rows))
+    starts, sizes = starts[sizes >= MIN_STRETCH], sizes[sizes >= MIN_STRETCH]
+    users, owner = np.unique(feed.user[rows[starts]], return_inverse=True)
+    order = (feed.position, timing.shuffled_position, feed.session_length, timing.batch, timing.batch_size)
+    traits = (feed.log_duration, feed.category, feed.surface, feed.video)
+    sums = _accumulate(rows, starts, sizes, owner, len(users), order, traits, unexpected, with_video)
+    return PairSums(users, *sums).of_users(sums[2] > 0)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _accumulate(
+    rows: Array,
+    starts: Array,
+    sizes: Array,
+    owner: Array,
+    users: int,
+    order: tuple[Array, ...],
+    traits: tuple[Array, ...],
+    unexpected: Array,
+    with_video: Array,
+) -> tuple[Array, Array, Array, Array]:
+    width = _PRODUCT + 1
+    moments_ukk, layout_2lk = np.zeros((users, width, width)), np.zeros((2, LAGS, width))
+    variance, neighbours = np.zeros(users), np.zeros(users, np.int64)
+    x_kp, scratch = np.zeros((width, STRETCH * STRETCH // 2)), np.zeros((width, STRETCH))
+    stride = 1 + len(starts) // _CALIBRATION_STRETCHES
+    for stretch in range(len(starts)):
+        n, user = sizes[stretch], owner[stretch]
+        views, pairs = rows[starts[stretch] : starts[stretch] + n], n * (n - 1) // 2
+        neighbours[user] += _describe(x_kp, scratch, views, order, traits, unexpected)
+        _remove_view_dummies(x_kp, scratch, n)
+        information = 0.0
+        for a in range(width):
+            for b in range(a + 1):
+                total = 0.0
+                for p in range(pairs):
+                    total += x_kp[a, p] * x_kp[b, p]
+                moments_ukk[user, a, b] += total
+                moments_ukk[user, b, a] = moments_ukk[user, a, b]
+                information = total if a == NEXT else information
+        # The error in a video's effect is in only one of the two factors, so it does not inflate the variance.
+        cross, first, second = 0.0, 0.0, 0.0
+        for i in views:
+            cross, first, second = cross + unexpected[i] * with_video[i], first + unexpected[i], second + with_video[i]
+        variance[user] += information * (cross - first * second / n) / (n - 1)
+        if stretch % stride == 0:
+            x_kp[_PRODUCT, :pairs] = information / pairs
+            _tally_by_lag(layout_2lk[0], x_kp, views, order[0])
+            _tally_by_lag(layout_2lk[1], x_kp, views, order[1])
+    return moments_ukk, variance, neighbours, layout_2lk
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _describe(
+    x_kp: Array, trait_kn: Array, views: Array, order: tuple[Array, ...], traits: tuple[Array, ...], unexpected: Array
+) -> int:
+    """Fill in each pair's regressors and outcome, and count the pairs of neighbours."""
+    position, _, session_length, batch, batch_size = order
+    log_duration, category, surface, video = traits
+    for j, i in enumerate(views):
+        trait_kn[4, j], trait_kn[5, j] = position[i], np.log1p(position[i])
+        trait_kn[6, j], trait_kn[7, j] = position[i] / session_length[i], log_duration[i]
+        trait_kn[8, j], trait_kn[9, j], trait_kn[10, j] = category[i], surface[i], video[i]
+    p = neighbours = 0
+    for j in range(1, len(views)):
+        later = views[j]
+        for i in range(j):
+            earlier = views[i]
+            lag, batches = later - earlier, batch[later] - batch[earlier]
+            neighbours += lag == 1
+            for k in range(MAYBE_NEXT):
+                x_kp[k, p] = _BY_LAG[k, lag]
+            chance = 2.0 if batches == 0 else 1.0 / batch_size[earlier] if batches == 1 else 0.0
+            x_kp[MAYBE_NEXT, p] = chance / batch_size[later] if chance else 0.0
+            for k in range(4, 8):
+                x_kp[k, p] = (trait_kn[k, j] - trait_kn[k, i]) ** 2
+            for k in range(8, _PRODUCT):
+                x_kp[k, p] = trait_kn[k, j] == trait_kn[k, i]
+            x_kp[_PRODUCT, p] = unexpected[earlier] * unexpected[later]
+            p += 1
+    return neighbours
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _remove_view_dummies(x_kp: Array, effect_kn: Array, n: int) -> None:
+    """The closed form of regressing each row on a dummy for each view, leaving out the outcome, which needs none."""
+    effect_kn[:] = 0.0
+    for k in range(_PRODUCT):
+        p, total = 0, 0.0
+        for j in range(1, n):
+            own = 0.0
+            for i in range(j):
+                effect_kn[k, i] += x_kp[k, p + i]
+                own += x_kp[k, p + i]
+            effect_kn[k, j], p, total = own, p + j, total + own
+        for j in range(n):
+            effect_kn[k, j] = (effect_kn[k, j] - total / (n - 1)) / (n - 2)
+        p = 0
+        for j in range(1, n):
+            own = effect_kn[k, j]
+            for i in range(j):
+                x_kp[k, p + i] -= effect_kn[k, i] + own
+            p += j
+
+
+@numba.njit(cache=True, nogil=True)
+def _tally_by_lag(table_lk: Array, x_kp: Array, views: Array, position: Array) -> None:
+    p = 0
+    for j in range(1, len(views)):
+        for i in range(j):
+            lag = min(abs(position[views[j]] - position[views[i]]), LAGS - 1)
+            for k in range(len(x_kp)):
+                table_lk[lag, k] += x_kp[k, p]
+            p += 1
