@@ -1,15 +1,50 @@
 """How to read a log. Kept free of Polars, so that the command line starts at once."""
 
-from typing import Literal
+import codecs
+import re
+from typing import Literal, NamedTuple
+from zoneinfo import available_timezones
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from addictsim.basics import Settings
+from addictsim.basics import InputError, Settings
+
+REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
+LABELS = ("category", "title", "surface", "session_id")
+ATTRIBUTES = ("gender", "age", "residence", "income")
+NAMES = (*REQUIRED, "click", "click_score", *LABELS, "randomised", *ATTRIBUTES)
+
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
+_UNITS = {"timestamp": (*NANOSECONDS, "utc", "excel"), "watch_seconds": NANOSECONDS, "duration_seconds": NANOSECONDS}
+
+
+class Source(NamedTuple):
+    """The column of the log that holds one of ours."""
+
+    column: str
+    unit: str | None = None
+
+
+def column_name(written: str) -> str:
+    """One spelling for `User ID`, `userId`, `user.id` and `user_id`."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", written)).strip("_").lower()
+
+
+def parse_source(name: str, text: str) -> Source:
+    """Read SOURCE[:UNIT]. Only times have units, so another column's name may hold a colon."""
+    if name not in NAMES:
+        raise InputError(f"--column {name}: the name must be one of {', '.join(NAMES)}. For others use --profile.")
+    if name not in _UNITS or ":" not in text:
+        return Source(column_name(text))
+    column, _, unit = text.rpartition(":")
+    if (unit := unit.strip().lower()) not in _UNITS[name]:
+        raise InputError(f"--column {name}={text}: the unit must be one of {', '.join(_UNITS[name])}.")
+    return Source(column_name(column), unit)
 
 
 class ReadConfig(Settings):
     columns: dict[str, str] = Field(default_factory=dict)
-    """Our column names mapped to the log's, as NAME=SOURCE[:UNIT]. A unit is ns, us, ms, s, min or h."""
+    """Map a column as NAME=SOURCE[:UNIT], with ns, us, ms, s, min or h. NAME=none leaves the column out."""
     profile: tuple[str, ...] = ()
     """More columns of the log that describe the user."""
     users: str | None = None
@@ -19,14 +54,47 @@ class ReadConfig(Settings):
     timezone: str | None = None
     """The users' time zone, such as Asia/Shanghai or UTC+8. Times written without an offset are read in it."""
     where: tuple[str, ...] = ()
-    """Keep only the rows that meet every condition, such as "surface=1", "timestamp>=2024-03-01" or "category in a,b"."""
+    """Keep the rows that meet every condition, such as "surface=1", "timestamp>=2024-03-01" or "category in a,b"."""
     watch_from_gaps: bool = False
     """Take the gap to the user's next event as the watch time."""
+    longest_gap_minutes: float = Field(60.0, gt=0)
+    """With --watch-from-gaps, a longer gap means that the user left, and gives no watch time."""
     min_views: int = Field(5, ge=1)
     """Users with fewer usable views are dropped."""
-    date_order: Literal["dmy", "mdy"] | None = None
-    """Whether 01/02/2024 starts with the day (dmy) or the month (mdy). Needed only where the dates do not show it."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in 01/02/24. Needed only where the dates do not show it."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark. Needed only where the numbers do not show it, as when all look like 1,234."""
     encoding: str = "utf-8"
     """The encoding of CSV files, such as gb18030, cp1252 or utf-16."""
+    trust_units: bool = False
+    """Accept watch times and durations that are implausible for short videos."""
+
+    @field_validator("columns")
+    @classmethod
+    def _known_columns(cls, columns: dict[str, str]) -> dict[str, str]:
+        for name, text in columns.items():
+            parse_source(name, text)
+        return columns
+
+    @field_validator("timezone")
+    @classmethod
+    def _iana_name(cls, zone: str | None) -> str | None:
+        if zone is None:
+            return None
+        offset = re.fullmatch(r"(?i)(?:utc|gmt)?([+-]\d\d?)(?::?00)?", zone)
+        # The signs of the Etc zones are the reverse of the usual ones.
+        wanted = f"Etc/GMT{-int(offset[1]):+d}" if offset else zone
+        for name in available_timezones():
+            if name.lower() == wanted.lower():
+                return name
+        raise InputError(f"--timezone {zone} is not known. Give a name such as Asia/Kolkata, or whole hours: UTC+8.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is not known. Try utf-8, gb18030, cp1252 or utf-16.") from None
+        return codecs.lookup(encoding).name

@@ -1,76 +1,102 @@
 """From a file, glob, folder or DataFrame to a `Log`."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import polars as pl
+import psutil
 
 from addictsim.basics import InputError
+from addictsim.logs.conditions import parse_condition
 from addictsim.logs.config import ReadConfig
+from addictsim.logs.files import file_record, readable
+from addictsim.logs.formats import load_together
+from addictsim.logs.inputs import Inputs, find_inputs
+from addictsim.logs.ledger import Ledger
 from addictsim.logs.table import InputFile, Log, LogFacts
+from addictsim.logs.values import as_flags
+from addictsim.logs.views import Cleaning
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table"
 
 
-def _files(source: str | Path) -> list[Path]:
-    path = Path(source)
-    if not path.exists():
-        raise InputError(f"{source} does not exist. Give a file, a glob or a folder.")
-    files = [p for p in sorted(path.iterdir()) if p.suffix in (".csv", ".parquet")] if path.is_dir() else [path]
-    return [p for p in files if "features" not in p.name]
+def fingerprint(source: LogSource, config: ReadConfig) -> str:
+    """A hash of all that `read_log` would read. Of the files, only the headers are parsed."""
+    inputs = _inputs(source, config)
+    parts = [record.model_dump_json() for record in _records(inputs)] + [str(file.partitions) for file in inputs.files]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
-def _record(path: Path) -> InputFile:
-    return InputFile(
-        name=path.name, size_bytes=path.stat().st_size, sha256=hashlib.sha256(path.read_bytes()).hexdigest()
+def read_log(source: LogSource, config: ReadConfig) -> Log:
+    """Read the views in file order, accounting for every row. A mistake in the input raises `InputError`."""
+    conditions = [parse_condition(text) for text in config.where]
+    inputs = _inputs(source, config)
+    dataset = inputs.dataset
+    config = config.model_copy(
+        update={
+            "timezone": config.timezone or dataset.timezone,
+            "watch_from_gaps": config.watch_from_gaps
+            or (dataset.watch_from_gaps and "watch_seconds" not in config.columns),
+        }
     )
+    rows, ragged = load_together(inputs.parts)
+    if rows.is_empty() and not ragged:
+        raise InputError(f"{inputs.parts[0].name} has a header but no rows. Check the export.")
+    if dataset.prepare:
+        with readable(inputs.parts[0].name, f"It has the columns of {dataset.name}, but not their published form."):
+            rows = dataset.prepare(rows)
+    ledger = Ledger(len(rows), ragged)
+    ledger.stop_if_unusable()
+    cleaning = Cleaning(rows, inputs, config, ledger)
+    cleaning.identify()
+    cleaning.convert()
+    relative_clock = cleaning.check_clock() or dataset.relative_clock
+    cleaning.describe_users()
+    cleaning.select(conditions)
+    cleaning.check_views()
+    views, profiles, joins = cleaning.tables()
+    if inputs.unread:
+        more = f" and {len(inputs.unread) - 10:,} more" if len(inputs.unread) > 10 else ""
+        ledger.notes.append(f"Not read, as no part of this log: {', '.join(inputs.unread[:10])}{more}.")
+    facts = LogFacts(
+        dataset=dataset.name,
+        synthetic="synthetic" in rows.columns and bool(as_flags(rows["synthetic"]).any()),
+        inputs=_records(inputs),
+        rows_read=ledger.rows_read,
+        dropped=ledger.dropped,
+        joins=joins,
+        timezone=config.timezone,
+        relative_clock=relative_clock,
+        sampled_feed=not any(whole in part.name.lower() for whole in dataset.sampled_unless for part in inputs.parts),
+        click_derived="click" not in cleaning.columns,
+        watch_from_gaps=config.watch_from_gaps,
+        notes=[*dataset.notes, *ledger.notes],
+    )
+    return Log(views, profiles, facts)
 
 
-def fingerprint(source: Any, config: ReadConfig) -> str:
-    if isinstance(source, str | Path):
-        return hashlib.sha256("".join(_record(p).sha256 for p in _files(source)).encode()).hexdigest()
-    return hashlib.sha256(pl.DataFrame(source).hash_rows().to_numpy()).hexdigest()
-
-
-def read_log(source: Any, config: ReadConfig) -> Log:
-    files = _files(source) if isinstance(source, str | Path) else []
-    frames = [pl.read_csv(p, try_parse_dates=True) if p.suffix == ".csv" else pl.read_parquet(p) for p in files]
-    rows = pl.concat(frames) if files else pl.DataFrame(source)
-    facts: dict[str, Any] = {"rows_read": len(rows), "synthetic": "synthetic" in rows.columns}
-    dropped = {"duplicate": len(rows) - len(rows := rows.unique(maintain_order=True))}
-    if "time_ms" in rows.columns:
-        segmm = "playing_time" in rows.columns
-        facts |= {"dataset": "SegMM" if segmm else "KuaiRand", "relative_clock": segmm, "sampled_feed": not segmm}
-        rows = rows.with_columns(
-            timestamp=pl.from_epoch("time_ms", "ms"),
-            watch_seconds=pl.col("playing_time" if segmm else "play_time_ms") / 1000,
-            duration_seconds=pl.when(pl.col.duration_ms > 0).then(pl.col.duration_ms / 1000),
+def _inputs(source: LogSource, config: ReadConfig) -> Inputs:
+    inputs = find_inputs(source, config)
+    size, memory = sum(file.size_bytes for file in inputs.files), psutil.virtual_memory().total
+    if size > memory:
+        raise InputError(
+            f"The files take {size / 2**30:,.1f} GiB, more than this machine's {memory / 2**30:,.1f} GiB of memory. "
+            "Give some of them with a glob, or use a larger machine."
         )
-        if not segmm:
-            videos = pl.read_csv(
-                next(files[0].parent.glob("video_features_basic*")), schema_overrides={"tag": pl.String}
-            )
-            rows = rows.join(videos.select("video_id", "tag"), on="video_id", how="left", maintain_order="left")
-            rows = rows.with_columns(click="is_click", surface="tab", category=pl.col.tag.str.extract(r"(\d+)"))
-    if "click" not in rows.columns:
-        facts["click_derived"] = True
-        watch = pl.col.watch_seconds
-        rows = rows.with_columns(click=(watch > 7) | (watch >= pl.col.duration_seconds).fill_null(False))
-    dropped["too few views"] = len(rows) - len(rows := rows.filter(pl.len().over("user_id") >= config.min_views))
-    rows = rows.with_columns(pl.col("user_id", "video_id").cast(pl.String))
-    types = {"click_score": pl.Float64, "randomised": pl.Boolean} | dict.fromkeys(
-        ("category", "title", "surface", "session_id"), pl.String
-    )
-    views = rows.select(
-        (pl.col.user_id.rank("dense") - 1).cast(pl.Int32).alias("user"),
-        (pl.col.video_id.rank("dense") - 1).cast(pl.Int32).alias("video"),
-        "user_id",
-        "video_id",
-        pl.col.timestamp.cast(pl.Datetime("us", "UTC")),
-        pl.col("watch_seconds", "duration_seconds").cast(pl.Float64),
-        pl.col.click.cast(pl.Boolean),
-        *(pl.col(name).cast(dtype) for name, dtype in types.items() if name in rows.columns),
-    )
-    named = [name for name in ("gender", "age", "residence", "income") if name in rows.columns]
-    profiles = rows.select("user_id", *named).unique("user_id").sort("user_id")
-    profiles = profiles.with_columns(pl.selectors.numeric().cast(pl.Float64))
-    return Log(views, profiles, LogFacts(inputs=[_record(p) for p in files], dropped=dropped, **facts))
+    return inputs
+
+
+def _records(inputs: Inputs) -> list[InputFile]:
+    with ThreadPoolExecutor(4) as pool:
+        records = list(pool.map(file_record, inputs.files))
+    if inputs.parts[0].file:
+        return records
+    rows, _ = inputs.parts[0].load(None)
+    digest = hashlib.sha256(str(rows.schema).encode() + rows.hash_rows().to_numpy().tobytes()).hexdigest()
+    return [InputFile(name="DataFrame", size_bytes=int(rows.estimated_size()), sha256=digest), *records]

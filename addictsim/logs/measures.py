@@ -1,0 +1,125 @@
+"""A row's time, watch time, duration and click: read, checked for their units, and dropped where unusable."""
+
+from datetime import datetime
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from addictsim.basics import InputError
+from addictsim.logs.config import NANOSECONDS, ReadConfig, Source
+from addictsim.logs.ledger import Ledger
+from addictsim.logs.table import NOMINAL_DURATION_SECONDS
+from addictsim.logs.times import EARLIEST, LATEST
+from addictsim.logs.values import as_seconds, as_text, unreadable
+
+CLICK_SECONDS = 7.0
+LONGEST_WATCH_SECONDS = 86_400.0
+
+# The medians of real short-video logs lie well inside these, and a factor of 1000 takes them outside.
+_PLAUSIBLE_SECONDS = {"watch_seconds": (0.2, 1200.0), "duration_seconds": (2.0, 3600.0)}
+_PLAUSIBLE_COMPLETION = (0.01, 10.0)
+_SAMPLE_ROWS = 200_000
+
+
+def drop_unreadable(ledger: Ledger, what: str, raw: pl.Series, read: pl.Series, fix: str) -> None:
+    lost = unreadable(raw, read) & pl.Series(ledger.kept)
+    if lost.any():
+        # Digits are masked, since a wrongly mapped column can hold ids.
+        shape = as_text(raw.filter(lost).head(1)).str.replace_all(r"\d", "9").str.replace_all(r"\p{L}", "a")[0]
+        ledger.drop(f"an unreadable {what}", lost, f"{raw.name} has values of the form {str(shape)[:40]!r}. {fix}")
+
+
+def check_times(ledger: Ledger, raw: pl.Series, times: pl.Series) -> bool:
+    """Drop the rows with no usable time. Returns whether the clock is relative: it starts near 1970."""
+    drop_unreadable(ledger, "timestamp", raw, times, "Write times as 2024-03-01 20:15:00 or as Unix times.")
+    ledger.drop("no timestamp", times.is_null(), f"Fill {raw.name}, or map another column with --column timestamp=.")
+    sample = _sample(ledger, times)
+    middle = cast(datetime | None, sample.median())
+    # A clock that stands at zero in most rows is a placeholder, not a relative clock.
+    if middle is not None and middle < EARLIEST and (sample == middle).sum() <= len(sample) / 2:
+        ledger.notes.append("The clock has an unknown zero, so dates and times of day mean nothing.")
+        return True
+    fix = f"They are not between {EARLIEST.year} and {LATEST.year}: check the unit of --column timestamp={raw.name}."
+    ledger.drop("an implausible timestamp", ~times.is_between(EARLIEST, LATEST), fix)
+    return False
+
+
+def check_time_of_day(ledger: Ledger, times: pl.Series, zone: str | None) -> None:
+    local = _sample(ledger, times).dt.convert_time_zone(zone or "UTC")
+    if len(local) > 1 and (local == local.dt.truncate("1d")).all():
+        raise InputError(
+            "The timestamps are dates with no time of day, so sessions cannot be found. "
+            "Map a column with times, or two: --column timestamp=date+time."
+        )
+
+
+def seconds(raw: pl.Series, source: Source, mark: str) -> pl.Series:
+    return as_seconds(raw, NANOSECONDS[source.unit or "s"], mark)
+
+
+def check_units(ledger: Ledger, columns: dict[str, pl.Series], sources: dict[str, Source]) -> None:
+    """Stop where the typical watch time or duration shows a wrong unit."""
+    samples = {name: _sample(ledger, columns[name]) for name in _PLAUSIBLE_SECONDS if name in columns}
+    wrong = {}
+    for name, sample in samples.items():
+        median, (low, high) = cast(float | None, sample.filter(sample > 0).median()), _PLAUSIBLE_SECONDS[name]
+        if median is not None and not low <= median <= high:
+            wrong[name] = (median, "ms" if median > high else "min" if not sources[name].unit else "s")
+    if wrong:
+        found = " and ".join(f"{sources[name].column} is {median:,.6g} s" for name, (median, _) in wrong.items())
+        flags = " ".join(f"--column {name}={sources[name].column}:{unit}" for name, (_, unit) in wrong.items())
+        raise InputError(
+            f"The median of {found}, which is implausible for short videos. "
+            f"Give the right unit, as in {flags} (ms is milliseconds), or --trust-units."
+        )
+    if len(samples) == 2:
+        watch, duration = samples.values()
+        ratio = cast(float | None, (watch / duration).filter((watch > 0) & (duration > 0)).median())
+        if ratio is not None and not _PLAUSIBLE_COMPLETION[0] <= ratio <= _PLAUSIBLE_COMPLETION[1]:
+            raise InputError(
+                f"The median watch time is {ratio:.3g} times the duration, so one of them has the wrong unit. "
+                "Give it, as in --column watch_seconds=SOURCE:ms, or --trust-units."
+            )
+
+
+def check_watch(ledger: Ledger, raw: pl.Series, watch: pl.Series) -> None:
+    drop_unreadable(ledger, "watch time", raw, watch, "Write plain numbers, and check --decimal.")
+    fix = f"Check --column watch_seconds={raw.name}, or select the views with --where."
+    ledger.drop("no watch time", watch.is_null(), fix)
+    ledger.drop("a negative watch time", watch < 0, fix)
+
+
+def watch_from_gaps(ledger: Ledger, user: pl.Series, times: pl.Series, config: ReadConfig) -> pl.Series:
+    """The seconds to the user's next event, in the rows still kept. Tied events stay in file order."""
+    events = pl.DataFrame({"user": user, "time": times}).with_row_index().filter(ledger.kept)
+    gap = pl.col.time.diff().shift(-1).dt.total_microseconds()
+    events = events.sort("user", "time", maintain_order=True)
+    gaps = np.full(len(user), np.nan)
+    next_is_own = pl.col.user == pl.col.user.shift(-1)
+    gaps[events["index"].to_numpy()] = events.select(pl.when(next_is_own).then(gap)).to_series().to_numpy() / 1e6
+    ledger.drop("no next event in the session", ~(gaps <= config.longest_gap_minutes * 60))
+    ledger.drop("same time as the next event", gaps == 0)
+    ledger.notes.append(
+        "Watch time is the gap to the user's next event: a stand-in that includes time spent elsewhere."
+    )
+    return pl.Series(gaps, nan_to_null=True)
+
+
+def check_click_score(ledger: Ledger, raw: pl.Series, score: pl.Series) -> None:
+    fix = "Give probabilities, or leave the column out with --column click_score=none."
+    outside = ~score.is_between(0, 1)
+    # Dropping many would keep only the rows whose logit or percentage happens to be small.
+    if _sample(ledger, outside).sum() > 0.1 * min(ledger.kept.sum(), _SAMPLE_ROWS) + 1:
+        raise InputError(f"Many values of {raw.name} lie outside 0 to 1. {fix}")
+    ledger.drop("no click score from 0 to 1", outside.fill_null(True), fix)
+
+
+def derived_click(watch: pl.Series, duration: pl.Series) -> pl.Series:
+    """KuaiRand's label: played over 7 s, or to the end if shorter."""
+    return (watch > CLICK_SECONDS) | (watch >= duration.fill_null(NOMINAL_DURATION_SECONDS))
+
+
+def _sample(ledger: Ledger, column: pl.Series) -> pl.Series:
+    step = len(column) // _SAMPLE_ROWS + 1
+    return column.gather_every(step).filter(ledger.kept[::step])

@@ -1,0 +1,158 @@
+"""Ids, labels, flags and numbers, the same whichever type or spelling they arrived in."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from addictsim.basics import InputError
+
+BLANK = ("", "NULL", "null", "NaN", "nan", "\\N", "#N/A", "<NA>", "__HIVE_DEFAULT_PARTITION__")
+MISSING = (*BLANK, "NA", "N/A", "n/a", "None", "-")
+"""In an arbitrary profile column these can be real values: North America, or no subscription."""
+
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "是"), "1") | dict.fromkeys(("false", "f", "no", "n", "否"), "0")
+_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_CLOCK = r"^(?:(?<h>\d+):)?(?<m>\d+):(?<s>[0-5]\d(?:[.,]\d+)?)$"
+_SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Ids:
+    codes: pl.Series
+    """Each row's place in `names`, or null."""
+    names: pl.Series
+    """The distinct ids as text, sorted."""
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A whole float loses its point, since a column of integers with one blank becomes floats in pandas."""
+    if column.dtype in (pl.List, pl.Array):
+        return as_text(column.to_frame().select(pl.first().cast(pl.List(column.dtype.inner)).list.first()).to_series())  # type: ignore[attr-defined]
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+def as_labels(column: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
+    return _by_distinct(column, lambda values: _stripped(values, missing))
+
+
+def as_ids(column: pl.Series, name: str) -> Ids:
+    """Ids are opaque: 007 is not 7. Those that a spreadsheet or a float has rounded are refused, as they merge."""
+    places, values = _encode(column)
+    text = _stripped(values, MISSING)
+    rounded = values.dtype.is_float() and (values.abs() >= 2 ** (24 if values.dtype == pl.Float32 else 53)).any()
+    if not values.dtype.is_integer():
+        long = text.filter(text.str.contains(r"^\d{18,}$"))
+        rounded |= len(long) >= 20 and long.str.contains(r"^\d{15}0+$").all()  # a spreadsheet keeps 15 digits
+        rounded |= text.str.contains(r"^-?(\d([.,]\d+)?[eE]\+\d+|\d{17,}\.0)$").any()
+        text = text.str.replace(r'^(?:="(.*)"|(-?\d+)\.0)$', "${1}${2}")
+    if rounded:
+        raise InputError(
+            f"{name} holds ids that were rounded, as a spreadsheet or a float does (1.23E+18). "
+            "Export the log again with ids as text or integers."
+        )
+    return Ids((text.rank("dense").cast(pl.Int32) - 1).gather(places), text.drop_nulls().unique().sort())
+
+
+def as_flags(column: pl.Series) -> pl.Series:
+    """True for yes or a count above 0; null for what is neither yes nor no."""
+
+    def convert(values: pl.Series) -> pl.Series:
+        number = _stripped(values, MISSING).str.to_lowercase().replace(_FLAGS).cast(pl.Float64, strict=False)
+        return (number > 0).set(number.fill_null(0) < 0, None)
+
+    return column if column.dtype == pl.Boolean else _by_distinct(column, convert)
+
+
+def unreadable(raw: pl.Series, read: pl.Series) -> pl.Series:
+    """The rows that held something, but gave nothing."""
+    lost = read.is_null() & raw.is_not_null()
+    return lost & as_labels(raw).is_not_null() if lost.any() else lost
+
+
+def decimal_mark(columns: Iterable[pl.Series]) -> str:
+    """`point` or `comma`, from the numbers that can be read only one way. 1,234 cannot."""
+    samples = [
+        part.head(_SAMPLE_ROWS)
+        for column in columns
+        if column.dtype == pl.String
+        for part in (column, column.filter(column.str.contains(",", literal=True)))
+    ]
+    text = pl.concat([pl.Series(dtype=pl.String), *samples]).str.strip_chars()
+    either = text.filter(text.str.contains(_EITHER_MARK))
+    marked = text.filter(text.str.contains("[.,]") & ~text.str.contains(_EITHER_MARK))
+    point, comma = (int(marked.str.contains(_number_pattern(mark)).sum()) for mark in ("point", "comma"))
+    if min(point, comma) > 0.01 * max(point, comma):
+        raise InputError("Some numbers have a decimal point and some a decimal comma. Save the log with one of them.")
+    if point or comma:
+        return "point" if point > comma else "comma"
+    # Decimals to three places never stand beside bare integers for long, but grouped thousands do.
+    grouped = len(either) >= 20 and text.str.contains(r"^[1-9]\d\d$").any() and not text.str.contains(r"^\d{4}$").any()
+    if grouped or either.str.contains(",").any():
+        raise InputError(f"{either[0]} could be a fraction or thousands. Give --decimal point or --decimal comma.")
+    return "point"
+
+
+def as_numbers(column: pl.Series, mark: str = "point") -> pl.Series:
+    """Finite floats, or null."""
+    if column.dtype == pl.String:
+        plain = column.cast(pl.Float64, strict=False)
+        if mark == "comma" or plain.null_count() > column.null_count():
+            text = column.str.replace_all(r"^\s+|\s+$", "").str.replace("−", "-")
+            fits = text.str.contains(_number_pattern(mark))
+            text = text.str.replace_all(r"[\s'’.]" if mark == "comma" else r"[\s'’,]", "").str.replace(",", ".")
+            plain = text.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None)
+        column = plain
+    elif not column.dtype.is_numeric():
+        return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
+    number = column.cast(pl.Float64)
+    return number.to_frame().select(pl.when(pl.first().is_finite()).then(pl.first())).to_series()
+
+
+def as_seconds(column: pl.Series, nanoseconds_per_unit: int, mark: str) -> pl.Series:
+    """A length of time: a number in the given unit, or h:mm:ss, or m:ss."""
+    if column.dtype in (pl.Duration, pl.Time):
+        return _divided((column.dt.cast_time_unit("ns") if column.dtype == pl.Duration else column).to_physical(), 1e9)
+    seconds = as_numbers(column, mark)
+    if nanoseconds_per_unit < 10**9:
+        seconds = _divided(seconds, 10**9 // nanoseconds_per_unit)
+    else:
+        seconds *= nanoseconds_per_unit // 10**9
+    if column.dtype == pl.String and seconds.null_count() > column.null_count():
+        clock = column.str.strip_chars().str.extract_groups(_CLOCK).struct.unnest()
+        h, m, s = clock.select(pl.all().str.replace(",", ".").cast(pl.Float64, strict=False))
+        seconds = seconds.fill_null(h.fill_null(0) * 3600 + m * 60 + s)
+    return seconds
+
+
+def _divided(column: pl.Series, divisor: float) -> pl.Series:
+    """Polars would multiply by the inverse, and 7001 ms would then not be the 7.001 s of another file."""
+    return pl.Series(column.name, column.to_numpy() / divisor, nan_to_null=True)
+
+
+def _number_pattern(mark: str) -> str:
+    decimal, group = (",", r"[\s'’.]") if mark == "comma" else (r"\.", r"[\s'’,]")
+    return rf"^[+-]?(\d*|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})({decimal}\d*)?([eE][+-]?\d+)?$"
+
+
+def _stripped(values: pl.Series, missing: Iterable[str]) -> pl.Series:
+    text = as_text(values).str.strip_chars()
+    return text.set(text.is_in(list(missing)).fill_null(False), None)
+
+
+def _encode(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Each row's place among the distinct values, and those values."""
+    if not (column.dtype.is_float() or column.dtype in (pl.String, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32)):
+        column = as_text(column)
+    encoded = column.rechunk().to_arrow().dictionary_encode()
+    return pl.Series(encoded.indices), pl.Series(column.name, encoded.dictionary)
+
+
+def _by_distinct(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    places, values = _encode(column)
+    return convert(values).gather(places)
