@@ -29,8 +29,6 @@ class PerUser(Record):
     w_edges: list[float]
     raw: Spread | None
     shrunk: Spread
-    w_spread: float
-    """The estimated standard deviation of users' true w."""
     clearly_positive: Interval
     """The share of users whose own w is above zero with a posterior probability of 95% or more."""
     clearly_negative: Interval
@@ -78,7 +76,6 @@ def describe_users(raw: Array, shrunk: ShrunkFits) -> PerUser | None:
         w_edges=edges.tolist(),
         raw=_spread(raw, edges, Signs.of(raw[:, 2])) if has_raw else None,
         shrunk=_spread(shrunk.coefficients, edges, Signs.of(w, shrunk.perturbed_w_22u)),
-        w_spread=np.sqrt(max(shrunk.prior[2, 2], 0.0)),
         clearly_positive=wilson((chance >= 0.95).mean(), len(w)),
         clearly_negative=wilson((chance <= 0.05).mean(), len(w)),
     )

@@ -10,7 +10,7 @@ from addictsim.addiction.quality import Quality
 from addictsim.basics import Array, Interval, Record
 from addictsim.logs.table import LogFacts
 
-LONG_SESSION_MINUTES = 30.0
+LONG_SESSION_MINUTES = 20.0
 """Of watch time."""
 NIGHT_HOURS = (22, 6)
 
