@@ -1,6 +1,6 @@
 """The few types that every package shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
@@ -58,6 +58,13 @@ class Rows:
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        import numpy as np
+
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(field[0].join(field) if isinstance(field[0], Rows) else np.concatenate(field) for field in fields))
 
 
 Progress: TypeAlias = Callable[[int, int], None]

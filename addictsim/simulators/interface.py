@@ -8,7 +8,7 @@ import numpy as np
 
 from addictsim.addiction.catalog import Showing
 from addictsim.basics import Array, Rows
-from addictsim.logs.sessions import Split
+from addictsim.logs.sessions import Split, positions
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Logged(Rows):
         """The views of one split, or `limit` of them at random."""
         rows = np.flatnonzero(self.split == split)
         return self[rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))]
+
+    def sessions(self, split: Split, views: int, rng: np.random.Generator, longest: int) -> "Logged":
+        """Random sessions of one split, each cut to `longest` views, until there are `views` views or no more."""
+        starts = np.flatnonzero(self.context.position == 0)
+        lengths = np.diff(starts, append=len(self)).clip(max=longest)
+        order = rng.permutation(np.flatnonzero(self.split[starts] == split))
+        chosen = np.sort(order[: np.searchsorted(np.cumsum(lengths[order]), views) + 1])
+        return self[np.repeat(starts[chosen], lengths[chosen]) + positions(lengths[chosen])]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,104 @@
+"""How the LLM simulator is trained."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from addictsim.basics import Settings
+from addictsim.simulators.llm.config import LlmConfig
+
+Phase = Literal["sft", "pooled", "personal"]
+"""Supervised steps, stage 1 (the pooled a, b and w) and stage 2 (each user's own)."""
+
+
+class TrainConfig(LlmConfig):
+    """The defaults suit two CPU cores. The GPU recipe replaces some of them."""
+
+    strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a"
+    """base is the untrained model; grpo is stage 1 alone; m2a is stage 1, then stage 2."""
+    ablation: Literal["no-stage-1", "no-stage-2", "sparse-reward"] | None = None
+    """Leave a part of m2a out. A stage that is left out takes its steps with it."""
+    steps: int = Field(120, ge=2, le=100_000)
+    """Optimiser steps in all, shared equally between the two stages after any warm start."""
+    warm_start_steps: int = Field(0, ge=0)
+    """How many of the steps are supervised, before any reinforcement learning."""
+    views_per_step: int = Field(128, ge=0, le=65_536)
+    """Logged views in a step, each rewarded on its own, over all workers."""
+    rollouts_per_step: int = Field(1, ge=0, le=1024)
+    """Sessions in a step that are played on the policy's own answers, once per group member, and rewarded whole."""
+    rollout_views: int = Field(4, ge=1, le=256)
+    """How far into its session a rollout goes."""
+    group_size: int = Field(8, ge=3, le=256)
+    """G in Eq. 12."""
+    reward: Literal["energy", "utility"] = "energy"
+    """An energy score over C and U against the log, or U alone (Eqs. 10 and 11), which never looks at the log."""
+    scale_advantage: bool = False
+    """Divide by the group's standard deviation (Eq. 13). That narrows the simulated watch times."""
+    beta: float = Field(0.3, ge=0)
+    """The weight of the KL divergence from the fast simulator or, with no prior, from the untrained model."""
+    kl: Literal["exact", "sampled"] = "exact"
+    """Sum the divergence over all bins, or estimate it from the group as GRPO's authors do."""
+    epsilon: float = Field(0.3, gt=0, lt=1)
+    """The clipping range in Eq. 12."""
+    phi: float = Field(0.9, gt=0, le=1)
+    """The discount on later views in a session's reward (Eq. 10)."""
+    eta: float = Field(0.9, ge=0, le=1)
+    """The discount on earlier views when that reward is shared out (Eq. 14)."""
+    learning_rate: float = Field(1e-3, gt=0)
+    lora_rank: int = Field(8, ge=1, le=64)
+    lora_layers: int = Field(8, ge=1)
+    """How many of the top blocks get an adapter."""
+    checkpoint_steps: int = Field(20, ge=1)
+    """Validate and save after this many steps."""
+    validation_views: int = Field(600, ge=1)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.ablation and self.strategy != "m2a":
+            raise ValueError("an ablation is of the m2a strategy")
+        if self.warm_start_steps > self.steps - 2:
+            raise ValueError("the warm start must leave at least two of the steps")
+        if not self.views_per_step and not self.rollouts_per_step:
+            raise ValueError("a step needs views or rollouts")
+        return self
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, ["llm", self.strategy, self.ablation]))
+
+    @property
+    def phases(self) -> list[Phase]:
+        """The phase of every step."""
+        if self.strategy in ("base", "sft"):
+            return ["sft"] * (self.steps if self.strategy == "sft" else 0)
+        rest = self.steps - self.warm_start_steps
+        personal = rest // 2 if self.strategy == "m2a" else 0
+        counts: dict[Phase, int] = {
+            "sft": self.warm_start_steps,
+            "pooled": 0 if self.ablation == "no-stage-1" else rest - personal,
+            "personal": 0 if self.ablation == "no-stage-2" else personal,
+        }
+        return [phase for phase, count in counts.items() for _ in range(count)]
+
+
+class Resources(Settings):
+    """Where training runs. None of this changes what is being optimised."""
+
+    workers: int = Field(1, ge=1, le=1024)
+    """Data-parallel trainers."""
+    gpu: bool = False
+    """Give each trainer, and each rollout actor, a GPU."""
+    rollout_backend: Literal["inline", "transformers", "vllm"] = "inline"
+    """Play rollouts inside the trainer, or in one actor per trainer that works a step ahead."""
+    shard: bool = False
+    """Split the frozen weights between the trainers (FSDP), for a model too large for one."""
+    checkpoint_activations: bool = False
+    """Recompute activations in the backward pass, to save memory."""
+    batch_tokens: int = Field(1024, ge=16)
+    """The most tokens in one forward pass."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.shard and (self.rollout_backend == "inline" or self.workers < 2):
+            raise ValueError("sharding needs two or more workers and a rollout backend of transformers or vllm")
+        return self
