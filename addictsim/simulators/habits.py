@@ -38,6 +38,10 @@ class Habits:
             blocks.append(self.tables[f"{key}.means"][np.where(known[row] == values, row, -1)])
         return np.concatenate(blocks, axis=1)
 
+    def views(self, key: str, showing: Showing) -> Array:
+        """How many views each row's habit of this key rests on."""
+        return np.expm1(self.describe(showing)[:, HABIT_NAMES.index(f"{key}_views")].astype(float)).round()
+
     def expected_consumption(self, showing: Showing, habits: Array) -> Array:
         """C as the duration, the surface, the video and the user alone would have it."""
         own = habits[:, HABIT_NAMES.index("video_consumption")] + habits[:, HABIT_NAMES.index("user_consumption")]

@@ -1,6 +1,6 @@
 """Play sessions forward on a simulator's own answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +9,11 @@ from addictsim.addiction.catalog import Showing
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Rows
 from addictsim.logs.sessions import positions
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.basis import FEATURE_NAMES, Basis
 from addictsim.simulators.interface import Context, Forecast, Simulator
 from addictsim.simulators.memory import new_state, recall, remember
+
+_EXPECTED = FEATURE_NAMES.index("expected_consumption")
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,24 @@ class Sessions:
         self._state = new_state(len(stream))
         self._position, self._bin = np.zeros(len(stream), np.int32), np.zeros(len(stream), np.int64)
 
+    def preview(self, rows: Array, showing: Showing) -> Context:
+        """What a simulator would know if these sessions were shown these videos next. Rows may repeat."""
+        habits, memory = self._basis.habits.describe(showing), recall(self._state, rows, showing.category)
+        return self._basis.context(showing, habits, memory, self._position[rows], self._bin[rows])
+
+    def restart(self, rows: Array, stream: Array) -> None:
+        """Open new sessions in these places. Only for a simulator whose follower keeps nothing between views."""
+        self._state[rows], self._position[rows], self._bin[rows], self._stream[rows] = 0, 0, 0, stream
+
     def step(self, rows: Array, showing: Showing) -> Step:
         """Show one video to each of these sessions, which are in rising order. The others have ended."""
-        basis, position = self._basis, self._position[rows]
-        habits = basis.habits.describe(showing)
-        memory = recall(self._state, rows, showing.category)
-        context = basis.context(showing, habits, memory, position, self._bin[rows])
+        basis, context = self._basis, self.preview(rows, showing)
+        position = context.position
         forecast = self._follower(rows, context)
         watch_draw, leave_draw = (uniform(streams(self._stream[rows], position, kind)) for kind in (0, 1))
         drawn = basis.bins.invert(forecast.watch_nk, watch_draw[:, None], showing.duration_seconds)
         bins, consumption = (values[:, 0] for values in drawn)
-        remember(self._state, rows, showing.category, consumption, basis.habits.expected_consumption(showing, habits))
+        remember(self._state, rows, showing.category, consumption, context.features[:, _EXPECTED])
         self._position[rows], self._bin[rows] = position + 1, bins
         return Step(
             rows, context, forecast, bins, consumption, leave_draw < forecast.leave_nk[np.arange(len(rows)), bins]
@@ -76,6 +85,8 @@ class Played:
     """Per session."""
     left: Array
     """Per session: whether the user left, which is false where the feed ran out first."""
+    features: Array
+    """Per view, the feature columns that `play` was asked to keep."""
 
     @property
     def minutes(self) -> Array:
@@ -93,17 +104,24 @@ def steps(sessions: Sessions, feeds: Feeds, leaving: bool) -> Iterator[Step]:
 
 
 def play(
-    basis: Basis, simulator: Simulator, feeds: Feeds, stream: Array, member: Array, leaving: bool = True
+    basis: Basis,
+    simulator: Simulator,
+    feeds: Feeds,
+    stream: Array,
+    member: Array,
+    leaving: bool = True,
+    keep: Sequence[int] = (),
 ) -> Played:
     views, left, taken = np.zeros(len(stream), np.int64), np.zeros(len(stream), bool), []
     for step in steps(Sessions(basis, simulator, stream, member), feeds, leaving):
         views[step.rows] += 1
         left[step.rows] = step.left & leaving
-        taken.append((step.rows, step.consumption))
+        taken.append((step.rows, step.consumption, step.context.features[:, list(keep)]))
     first, consumption = np.cumsum(views) - views, np.empty(views.sum())
-    for position, (rows, values) in enumerate(taken):
-        consumption[first[rows] + position] = values
-    return Played(np.repeat(feeds.starts, views) + positions(views), consumption, views, left)
+    features = np.empty((len(consumption), len(keep)), np.float32)
+    for position, (rows, values, kept) in enumerate(taken):
+        consumption[first[rows] + position], features[first[rows] + position] = values, kept
+    return Played(np.repeat(feeds.starts, views) + positions(views), consumption, views, left, features)
 
 
 def streams(*keys: Array | int) -> Array:

@@ -1,0 +1,134 @@
+"""Settings of a what-if study, and the policies that it knows by name."""
+
+import re
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from addictsim.basics import InputError, Settings
+
+MAX_FEED_VIEWS = 2000
+MAX_POLICIES = 64
+
+
+class Kind(NamedTuple):
+    label: str
+    role: Literal["order", "rerank", "cap", "stop"]
+    """An order needs no categories. A re-ranker adjusts the NFM ranking. A cap or a stop alters the baseline's feed."""
+    strength: float | None = None
+    limits: tuple[float, float] = (0.0, 1.0)
+    ladder: tuple[float, ...] = ()
+    """The strengths that a sweep tries, from the mildest."""
+
+
+KINDS = {
+    "logged": Kind("Logged order", "order"),
+    "random": Kind("Random order", "order"),
+    "nfm": Kind("NFM ranking", "order"),
+    "cpfair": Kind("CP-Fair", "rerank", 0.5, (0, 100), (0.03, 0.1, 0.5, 1, 3)),
+    "pmmf": Kind("P-MMF", "rerank", 1, (0, 1000), (0.3, 1, 3, 10, 30)),
+    "mmr": Kind("MMR", "rerank", 0.5, ladder=(0.003, 0.01, 0.03, 0.1, 0.5)),
+    "dpp": Kind("DPP", "rerank", 0.05, ladder=(0.003, 0.01, 0.05, 0.2, 0.5)),
+    "calibrated": Kind("Calibrated", "rerank", 0.5, ladder=(0.01, 0.03, 0.1, 0.5, 0.9)),
+    "cap": Kind("Cap on category runs", "cap", 1, (1, MAX_FEED_VIEWS), (5, 3, 2, 1)),
+    "limit": Kind("Session limit", "stop", 20, (0.1, 1440), (60, 40, 20, 10, 5)),
+    "break": Kind("Break prompt", "stop", 10, (0.1, 1440), (40, 20, 10, 5)),
+}
+PAPER_POLICIES = ("logged", "nfm", "cpfair", "pmmf")
+DEFAULT_SWEEP = ("mmr", "cap", "limit")
+GROUP_RULE = re.compile(r"\s*([^<>=!]*[^<>=!\s])\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
+
+
+class Policy(NamedTuple):
+    kind: str
+    strength: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Policy":
+        """Read `mmr` or `mmr:0.3`."""
+        name, colon, number = text.strip().lower().partition(":")
+        name = name.replace("-", "").replace("_", "")
+        if name not in KINDS:
+            raise InputError(f"There is no policy {text!r}: choose from {', '.join(KINDS)}, or give it in --feeds.")
+        kind = KINDS[name]
+        if not colon:
+            return cls(name, float(kind.strength or 0))
+        if kind.strength is None:
+            raise InputError(f"The policy {name} takes no strength: write {name!r}, not {text!r}.")
+        try:
+            strength = float(number)
+        except ValueError:
+            strength = float("nan")
+        low, high = kind.limits
+        if not low <= strength <= high or (name == "cap" and not strength.is_integer()):
+            what = "a whole number" if name == "cap" else "a number"
+            raise InputError(f"{text!r} needs {what} from {low:g} to {high:g}, as in {name}:{kind.strength:g}.")
+        return cls(name, strength)
+
+    @property
+    def role(self) -> str:
+        return KINDS[self.kind].role
+
+    @property
+    def label(self) -> str:
+        kind = KINDS[self.kind]
+        unit = " min" if kind.role == "stop" else ""
+        plain = kind.strength is None or (kind.role == "rerank" and self.strength == kind.strength)
+        return kind.label if plain else f"{kind.label} ({self.strength:g}{unit})"
+
+
+class StudyConfig(Settings):
+    policies: tuple[str, ...] = Field((), max_length=MAX_POLICIES)
+    """logged, random, nfm, cpfair, pmmf, mmr, dpp, calibrated, cap, limit or break, with a strength if you like, as in
+    mmr:0.3 or limit:20. By default all of them, or only your own where you give feeds."""
+    baseline: str = "logged"
+    """The policy that changes are measured from: an order, a re-ranker or one of your own."""
+    group: str | None = None
+    """Apply the policies only to these users, as in "age<18" or "residence=rural". The others keep the baseline."""
+    candidates: Literal["pool", "own"] = "pool"
+    """Extend each held-out session to the horizon with earlier videos, or keep only its own, which truncates it."""
+    horizon: int | None = Field(None, ge=1, le=MAX_FEED_VIEWS)
+    """Videos in each extended feed. By default 1.5 times the length that 99% of earlier sessions stay within."""
+    leaving: bool = True
+    """Let users leave. Without it every feed is watched to its end, as in the paper."""
+    sessions: int = Field(2000, ge=1, le=10_000_000)
+    """The most held-out sessions to use. Your own feeds are all played."""
+    samples: int | None = Field(None, ge=1, le=256)
+    """Plays of each session by each of a simulator's refits. By default enough for about 300,000 views a policy."""
+    llm_views: int = Field(5000, ge=100)
+    """About how many views an LLM simulates in all."""
+    sweep: tuple[str, ...] = Field((), max_length=len(KINDS))
+    """Policies to try at several strengths. By default mmr, cap and limit, unless you choose the policies."""
+    page: int = Field(5, ge=1, le=100)
+    """Videos that a re-ranker chooses at a time."""
+    long_minutes: float = Field(20.0, gt=0)
+    """A session with more watching than this counts as long."""
+    take_up_low: float = Field(0.05, ge=0, le=1)
+    """The lowest assumed share of break prompts that end the session."""
+    take_up_high: float = Field(0.35, ge=0, le=1)
+    """The highest assumed share of break prompts that end the session."""
+
+    @field_validator("policies")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            Policy.parse(name)
+        return tuple(dict.fromkeys(names))
+
+    @field_validator("sweep")
+    @classmethod
+    def _adjustable(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        kinds = tuple(dict.fromkeys(Policy.parse(name).kind for name in names))
+        if fixed := [kind for kind in kinds if not KINDS[kind].ladder]:
+            raise InputError(
+                f"The policy {fixed[0]} has no strength to sweep: choose a re-ranker, cap, limit or break."
+            )
+        return kinds
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.take_up_low > self.take_up_high:
+            raise InputError("--take-up-low is above --take-up-high: swap them.")
+        if self.group is not None and not GROUP_RULE.fullmatch(self.group):
+            raise InputError(f"Cannot read the group {self.group!r}: write it as in 'age<18' or 'gender=female'.")
+        return self

@@ -1,0 +1,160 @@
+"""Which arms a study plays, and what its sums say about each policy."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from addictsim.addiction.estimates import MIN_USERS
+from addictsim.basics import Array, InputError, Interval
+from addictsim.simulators.basis import Basis
+from addictsim.studies import tally
+from addictsim.studies.config import KINDS, Policy, StudyConfig
+from addictsim.studies.groups import count_users
+from addictsim.studies.outcomes import NAMES, Measured, span
+from addictsim.studies.policies import NFM, Arm
+from addictsim.studies.results import Comparison, Estimate, Outcomes, PolicyResult, SweepPoint
+from addictsim.studies.trial import Chunk, Trial
+
+REORDERABLE_VIEWS, MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE = 5, 30, 0.1
+"""Order effects are learned from sessions of this many views, which must be this many and this share of all."""
+
+
+@dataclass
+class Design:
+    baseline: str
+    policies: dict[str, list[Arm]] = field(default_factory=dict)
+    """The baseline comes first. A break has three arms: its middle, lowest and highest take-up."""
+    sweeps: dict[str, list[Arm]] = field(default_factory=dict)
+    untestable: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def arms(self) -> list[Arm]:
+        listed = [*self.policies.values(), *self.sweeps.values()]
+        return list(dict.fromkeys(arm for arms in listed for arm in arms))
+
+
+def obstacles(basis: Basis, session_lengths: Array | None) -> dict[str, str]:
+    """Why each kind of policy that cannot be tested cannot, given the lengths of the sessions before the test."""
+    reasons = {}
+    if len(basis.catalog.categories) < 2:
+        reason = "it has only one category" if basis.catalog.categories else "it has no categories"
+        reasons = {name: reason for name, kind in KINDS.items() if kind.role in ("rerank", "cap")}
+    if session_lengths is not None:
+        enough = int((session_lengths >= REORDERABLE_VIEWS).sum())
+        if enough < max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(session_lengths)):
+            reason = (
+                f"too few sessions are long enough to reorder ({enough:,} of {len(session_lengths):,} have "
+                f"{REORDERABLE_VIEWS} views or more)"
+            )
+            reasons = {
+                name: reason for name, kind in KINDS.items() if kind.role != "stop" and name != "logged"
+            } | reasons
+    return reasons
+
+
+def plan(
+    config: StudyConfig,
+    baseline: str,
+    names: Sequence[str],
+    sweeps: Sequence[str],
+    given: Collection[str],
+    reasons: dict[str, str],
+) -> Design:
+    """One of the user's own policies hides a known one of the same name."""
+    design, take_up = Design(baseline), (config.take_up_low + config.take_up_high) / 2
+    for name in dict.fromkeys([baseline, *names]):
+        policy = name if name in given else Policy.parse(name)
+        if isinstance(policy, str):
+            design.policies[name] = [Arm(policy)]
+        elif name == baseline and policy.role in ("cap", "stop"):
+            raise InputError(f"{name} alters the baseline, so it cannot be one: use --baseline logged or nfm.")
+        elif name == baseline and policy.kind in reasons:
+            raise InputError(f"{name} cannot be tested on this log, as {reasons[policy.kind]}: use --baseline logged.")
+        elif policy.kind in reasons:
+            design.untestable[name] = reasons[policy.kind]
+        elif policy.kind == "break":
+            design.policies[name] = [Arm(policy, share) for share in (take_up, config.take_up_low, config.take_up_high)]
+        else:
+            design.policies[name] = [Arm(policy)]
+    for kind in sweeps:
+        if kind in reasons:
+            design.untestable.setdefault(kind, reasons[kind])
+        else:
+            share = take_up if kind == "break" else 1.0
+            design.sweeps[kind] = [Arm(Policy(kind, float(strength)), share) for strength in KINDS[kind].ladder]
+    return design
+
+
+def conclude(design: Design, trial: Trial, whole: Chunk, group_names: Sequence[str], sums_cagms: Array) -> Comparison:
+    index, limit = {arm: a for a, arm in enumerate(trial.arms)}, float(trial.basis.bins.limit[0])
+    copies, measured = trial.simulator.members * trial.samples, {}
+
+    def measure(arm: Arm, group: int = 0) -> Measured:
+        if (arm, group) not in measured:
+            measured[arm, group] = Measured.of(sums_cagms[:, index[arm], group], limit)
+        return measured[arm, group]
+
+    def estimates(arms: list[Arm], group: int = 0) -> dict[str, Estimate | None]:
+        base = None if arms is design.policies[design.baseline] else measure(trial.arms[0], group)
+        each = [measure(arm, group).estimates(base) for arm in arms]
+        return {name: span(*(own[name] for own in each)) for name in NAMES}
+
+    def outcomes(arms: list[Arm], group: int) -> Outcomes:
+        source = trial.arms[0].policy if arms[0].role in ("cap", "stop") else arms[0].policy
+        lists = whole.slate.given[source] if isinstance(source, str) else whole.slate.candidates
+        rows = whole.groups_gn[group] & (lists.lengths > 0)
+        return Outcomes(users=count_users(whole.slate.person[rows]), sessions=rows.sum(), **estimates(arms, group))
+
+    def result(name: str, arms: list[Arm]) -> PolicyResult:
+        overall, total = outcomes(arms, 0), sums_cagms[:, index[arms[0]], 0].sum((0, 1))
+        groups = {group: outcomes(arms, g) for g, group in enumerate(group_names, 1)}
+        changed, reranker = total[tally.CHANGED] / total[tally.PLAYS], arms[0].role == "rerank"
+        against_nfm = reranker and Arm(NFM) in trial.arms[1:]
+        outside, minutes = total[tally.OUTSIDE_BY_FEATURE], overall.minutes_per_session
+        return PolicyResult(
+            **dict(overall),
+            label=arms[0].label,
+            verdict="baseline" if name == design.baseline else _verdict(minutes and minutes.change, changed),
+            sessions_changed=changed,
+            sessions_reranked=total[tally.RERANKED] / total[tally.PLAYS] if reranker else None,
+            minutes_against_nfm=(measure(arms[0]) - measure(Arm(NFM))).intervals()[NAMES[0]] if against_nfm else None,
+            ran_out_share=total[tally.RAN_OUT] / total[tally.PLAYS],
+            outside_training_share=total[tally.OUTSIDE] / total[tally.VIEWS],
+            outside_training_feature=list(tally.WATCHED_FEATURES.values())[outside.argmax()] if outside.any() else None,
+            assumption=_assumption(arms),
+            groups={group: own for group, own in groups.items() if own.users >= MIN_USERS},
+        )
+
+    def point(arm: Arm) -> SweepPoint:
+        own = estimates([arm])
+        strength = arm.policy.strength if isinstance(arm.policy, Policy) else 0.0
+        return SweepPoint(strength=strength, minutes_per_session=own[NAMES[0]], mean_preference=own["mean_preference"])
+
+    simulated = [a for a, arm in enumerate(trial.arms) if arm.role != "stop"]
+    return Comparison(
+        baseline=design.baseline,
+        members=copies // trial.samples,
+        sessions=len(whole.slate),
+        samples=trial.samples,
+        simulated_views=int(sums_cagms[:, simulated, 0, :, tally.VIEWS].sum()),
+        policies={name: result(name, arms) for name, arms in design.policies.items()},
+        sweeps={kind: [point(arm) for arm in arms] for kind, arms in design.sweeps.items()},
+        untestable=design.untestable,
+    )
+
+
+def _verdict(change: Interval | None, changed: float) -> Literal["shorter", "longer", "no clear change", "unchanged"]:
+    if changed == 0:
+        return "unchanged"
+    if change is None or change.low <= 0 <= change.high:
+        return "no clear change"
+    return "shorter" if change.mean < 0 else "longer"
+
+
+def _assumption(arms: list[Arm]) -> str | None:
+    if len(arms) == 3:
+        shares = np.array([arm.take_up for arm in arms[1:]]) * 100
+        return f"This assumes that {shares[0]:g}% to {shares[1]:g}% of prompts end the session, for good."
+    return "This assumes that nobody comes back to make up the time." if arms[0].role == "stop" else None

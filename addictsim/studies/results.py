@@ -1,0 +1,144 @@
+"""What a study found, as stored in whatif.json. It holds aggregates only and names no user."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from addictsim.basics import Interval, Record
+from addictsim.studies.config import StudyConfig
+
+
+class Estimate(Interval):
+    """An outcome's level under one policy."""
+
+    change: Interval | None = None
+    """The level minus the baseline's; null for the baseline itself."""
+
+
+class Outcomes(Record):
+    """Each is null where the simulated sessions do not determine it."""
+
+    users: int
+    sessions: int
+    minutes_per_session: Estimate | None = None
+    views_per_session: Estimate | None = None
+    long_session_share: Estimate | None = None
+    mean_preference: Estimate | None = None
+    """Click score plus completion (Eq. 5), per view."""
+    category_diversity: Estimate | None = None
+    """The chance that two views of one session differ in category, averaged over sessions."""
+    repeat_share: Estimate | None = None
+    """The share of views, after a session's first, that have the category of the one before."""
+    carryover: Estimate | None = None
+    """How much of one view's unexpected C shows in the next."""
+    a: Estimate | None = None
+    b: Estimate | None = None
+    w: Estimate | None = None
+    peak_consumption: Estimate | None = None
+    """a/b in units of C, which the paper calls minutes. Null where the curve has no peak inside the data."""
+    peak_seconds: Estimate | None = None
+    """The same peak as a watch time for one video."""
+
+
+class PolicyResult(Outcomes):
+    label: str
+    verdict: Literal["baseline", "shorter", "longer", "no clear change", "unchanged"]
+    """What happens to minutes per session, going by the change's interval."""
+    sessions_changed: float | None
+    """The share of sessions that were shown something other than under the baseline, or were stopped."""
+    sessions_reranked: float | None = None
+    """For a re-ranker, the share that were shown something other than under the NFM ranking."""
+    minutes_against_nfm: Interval | None = None
+    """For a re-ranker, the change in minutes from the NFM ranking that it adjusts."""
+    ran_out_share: float
+    """The share of sessions whose feed ended before the user left. Their totals are too low."""
+    outside_training_share: float | None
+    """The share of views with a feature outside the middle 99% of the training views."""
+    outside_training_feature: str | None = None
+    """The feature that is outside most often."""
+    assumption: str | None = None
+    groups: dict[str, Outcomes] = Field(default_factory=dict)
+
+
+class SweepPoint(Record):
+    strength: float
+    minutes_per_session: Estimate | None
+    mean_preference: Estimate | None
+
+
+class Check(Record):
+    """One figure of the real held-out sessions beside the simulator's."""
+
+    label: str
+    real: float
+    simulated: float
+    gap: Interval | None
+    """Simulated minus real, clustered by user."""
+
+    @property
+    def off(self) -> bool:
+        """The simulator is clearly wrong here, by more than a tenth."""
+        if self.gap is None:
+            return False
+        return (self.gap.low > 0 or self.gap.high < 0) and abs(self.gap.mean) > 0.1 * abs(self.real)
+
+
+class Checks(Record):
+    views: int
+    leaving: Check
+    """The chance of leaving after a view, given the logged history."""
+    leaving_by_forecast: list[Check]
+    leaving_by_position: list[Check]
+    tails: list[Check]
+    """Shares of very short and very long views, when the simulator runs free over the logged videos."""
+    user_spread: Check | None
+    """The standard deviation between users of their mean C, in that same run."""
+    totals: list[Check] = Field(default_factory=list)
+    """Minutes, views and long sessions under the logged order, when the simulator also decides when users leave."""
+
+
+class Comparison(Record):
+    """Policies played on the same sessions with the same random draws."""
+
+    baseline: str
+    members: int
+    """With one, the intervals leave out the model's own uncertainty."""
+    sessions: int
+    samples: int
+    simulated_views: int
+    policies: dict[str, PolicyResult]
+    sweeps: dict[str, list[SweepPoint]] = Field(default_factory=dict)
+    untestable: dict[str, str] = Field(default_factory=dict)
+    """Why each policy that was asked for and is missing cannot be tested."""
+    checks: Checks | None = None
+
+
+class Agreement(Record):
+    """Two simulators' estimates of one policy's change in minutes."""
+
+    policy: str
+    changes: dict[str, Interval]
+    verdict: Literal["agree", "disagree", "too uncertain"]
+
+
+class Study(Record):
+    config: StudyConfig
+    seed: int
+    baseline: str
+    horizon: int | None
+    """Null where feeds were not extended."""
+    truncated: bool
+    """Feeds end where the logged session did, so totals are too low and no policy can lengthen a session."""
+    simulators: dict[str, Comparison]
+    untestable: dict[str, str] = Field(default_factory=dict)
+    agreement: list[Agreement] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+
+    def sentences(self) -> list[str]:
+        """The findings in plain words, warnings first."""
+        from addictsim.studies.summary import summarise
+
+        return summarise(self)
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences())

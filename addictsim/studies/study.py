@@ -1,0 +1,204 @@
+"""Run a what-if study: choose the sessions, check each simulator against the log, and compare the policies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.estimates import MIN_USERS
+from addictsim.basics import Array, InputError, Progress, no_progress
+from addictsim.logs.sessions import Split
+from addictsim.logs.table import Log, LogFacts
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.interface import Logged, Simulator
+from addictsim.studies import checks, tally
+from addictsim.studies.candidates import Lists, Slate, earlier_lengths, held_out, horizon_of, sample_rows, spans
+from addictsim.studies.config import DEFAULT_SWEEP, KINDS, MAX_FEED_VIEWS, PAPER_POLICIES, Policy, StudyConfig
+from addictsim.studies.design import Design, conclude, obstacles, plan
+from addictsim.studies.feeds import CustomPolicy, apply_custom, export_feeds, read_feeds, validated
+from addictsim.studies.groups import breakdown, count_users, in_group, large_enough
+from addictsim.studies.policies import Arm
+from addictsim.studies.results import Agreement, Comparison, Study
+from addictsim.studies.trial import Chunk, Mapper, Trial, deal
+
+VIEWS_PER_ARM, MAX_SAMPLES = 300_000, 64
+REQUEST_SAMPLES = 8
+_CHECKED_SHARE = 0.1
+"""Of an LLM's views, this share replays logged history, and as much again runs free over the same videos."""
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What all of a study's simulators share."""
+
+    basis: Basis
+    views: pl.DataFrame
+    logged: Logged
+    config: StudyConfig
+    seed: int
+    slate: Slate
+    rows: Array | None
+    """Where each session opens in the log, unless the sessions are the user's own."""
+    groups: dict[str, Array]
+    support_2f: Array
+
+
+def run_study(
+    basis: Basis,
+    views: pl.DataFrame,
+    simulators: Mapping[str, Simulator],
+    config: StudyConfig,
+    seed: int,
+    feeds: pl.DataFrame | None = None,
+    custom: dict[str, CustomPolicy] | None = None,
+    mapper: Mapper = map,
+    progress: Progress = no_progress,
+    facts: LogFacts | None = None,
+) -> Study:
+    """`views` is the log that `basis` was fitted to. Simulators named llm... play a sample, and never via `mapper`."""
+    if not simulators:
+        raise InputError("The run has no simulator: train one first.")
+    horizon, tables = horizon_of(views, config), [] if feeds is None else [validated(feeds)]
+    if custom:
+        if taken := [name for name in custom if tables and name in tables[0]["policy"]]:
+            raise InputError(f"{taken[0]!r} is both a function and a policy in the feeds: rename one.")
+        tables += apply_custom(custom, export_feeds(basis, views, config, seed))
+    rows: Array | None
+    if tables:
+        own = read_feeds(basis, views, pl.concat(tables), config, seed)
+        slate, rows, notes = own.slate, own.rows, own.notes
+    else:
+        rows, notes = sample_rows(views, config.sessions, seed), []
+        slate = held_out(views, rows, horizon, seed)
+    baseline = config.baseline
+    if rows is None and baseline == "logged" and baseline not in slate.given:
+        baseline = next(iter(slate.given))
+        notes.append(f"The feeds are not exported sessions, so their first policy, {baseline}, is the baseline.")
+    if config.group and count_users(slate.person[in_group(basis.profiles, config.group)[slate.user]]) < MIN_USERS:
+        raise InputError(f"Fewer than {MIN_USERS} of the study's users have {config.group}: widen the group.")
+
+    reasons, everything = obstacles(basis, earlier_lengths(views)), not config.policies and not tables
+    names = [*slate.given, *(KINDS if everything else config.policies)]
+    sweeps = config.sweep or [kind for kind in DEFAULT_SWEEP if everything and kind not in reasons]
+    design = plan(config, baseline, names, sweeps, slate.given, reasons)
+    brief = plan(config, baseline, PAPER_POLICIES if everything else names, (), slate.given, reasons)
+    logged = basis.logged(views)
+    groups = breakdown(Log(views, basis.profiles, facts or LogFacts(rows_read=len(views))), config.group)
+    setting = _Setting(basis, views, logged, config, seed, slate, rows, groups, _support(logged, seed))
+
+    results = {}
+    for k, name in enumerate(sorted(simulators, key=lambda name: name.startswith("llm"))):
+
+        def share(done: int, total: int, k: int = k) -> None:
+            progress(100 * k + 100 * done // total, 100 * len(simulators))
+
+        slow = name.startswith("llm")
+        results[name] = _run(setting, simulators[name], brief if slow else design, slow, map if slow else mapper, share)
+    return Study(
+        config=config,
+        seed=seed,
+        baseline=baseline,
+        horizon=None if rows is None else horizon,
+        truncated=rows is not None and horizon is None,
+        simulators=results,
+        untestable=design.untestable,
+        agreement=_agreement(results),
+        notes=notes,
+    )
+
+
+def compare_sessions(
+    basis: Basis, simulator: Simulator, users: Array, videos: Sequence[Array], config: StudyConfig, seed: int
+) -> Comparison:
+    """Compare policies on the given videos of the given users, as codes. The given order is the logged one.
+
+    Feeds are not extended. With no log at hand there are no checks, and `outside_training_share` is null.
+    """
+    lengths = np.array([len(feed) for feed in videos], np.int64)
+    if not len(lengths) or len(lengths) != len(users) or not 1 <= lengths.min() <= lengths.max() <= MAX_FEED_VIEWS:
+        raise InputError(f"Give at least one session, each with a user and 1 to {MAX_FEED_VIEWS:,} videos.")
+    user, number = np.asarray(users, np.int32), np.arange(len(lengths))
+    person = np.where(user >= 0, user, len(basis.profiles) + number)
+    slate, cluster = deal(Slate(user, person, number, Lists(np.concatenate(videos).astype(np.int32), lengths)), seed)
+    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), obstacles(basis, None))
+    whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], np.ones((1, len(slate)), bool))
+    anything = np.tile([[-np.inf], [np.inf]], len(tally.KEPT_COLUMNS))
+    samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
+    trial = Trial(basis, simulator, design.arms, config, samples, anything, seed)
+    found = conclude(design, trial, whole, [], trial.run(whole, map, no_progress))
+    policies = {name: own.model_copy(update={"outside_training_share": None}) for name, own in found.policies.items()}
+    return found.model_copy(update={"policies": policies})
+
+
+def _run(
+    setting: _Setting, simulator: Simulator, design: Design, slow: bool, mapper: Mapper, progress: Progress
+) -> Comparison:
+    basis, views, config, seed, slate = setting.basis, setting.views, setting.config, setting.seed, setting.slate
+    longest = np.max([lists.lengths for lists in (slate.candidates, *slate.given.values())], axis=0)
+    earlier = earlier_lengths(views)
+    typical_views = np.minimum(earlier, longest.mean()).mean() if config.leaving else longest.mean()
+    samples = config.samples or int(
+        np.clip(VIEWS_PER_ARM / (len(slate) * simulator.members * typical_views), 1, MAX_SAMPLES)
+    )
+    checked_views = checks.MAX_VIEWS
+    if slow:
+        samples, checked_views = 1, int(_CHECKED_SHARE * config.llm_views)
+        played = sum(arm.role != "stop" for arm in design.arms) * simulator.members * typical_views
+        count = max(int((config.llm_views - 2 * checked_views) / played), 2)
+        slate = slate[_sample(slate, count, seed)]
+    slate, cluster = deal(slate, seed)
+    groups = {} if slow else large_enough(setting.groups, slate.user)
+    groups_gn = np.stack([np.ones(len(slate), bool), *(members[slate.user] for members in groups.values())])
+    whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], groups_gn)
+    trial = Trial(basis, simulator, design.arms, config, samples, setting.support_2f, seed)
+    sums = trial.run(whole, mapper, progress)
+    found = conclude(design, trial, whole, list(groups), sums)
+
+    lengths = views["session_length"].to_numpy()
+    starts = np.flatnonzero((setting.logged.context.position == 0) & (setting.logged.split == Split.TEST))
+    if not len(starts):
+        return found
+    checked = checks.check_views(basis, simulator, setting.logged, starts, lengths[starts], checked_views, seed)
+    logged_order = Arm(Policy.parse("logged"))
+    comparable = setting.rows is not None and config.candidates == "pool" and config.leaving
+    if comparable and logged_order in (trial.arms[:1] if config.group else trial.arms):
+        user, session = (views[name].to_numpy()[starts].astype(np.int64) for name in ("user", "session"))
+        rows = starts[np.searchsorted(user << 32 | session, slate.user.astype(np.int64) << 32 | slate.session)]
+        seconds = views["watch_seconds"].to_numpy()[spans(rows, lengths[rows])]
+        minutes = np.add.reduceat(seconds, np.cumsum(lengths[rows]) - lengths[rows]) / 60
+        simulated = sums[:, trial.arms.index(logged_order), 0]
+        totals = checks.check_totals(simulated, cluster, minutes, lengths[rows], config.long_minutes)
+        checked = checked.model_copy(update={"totals": totals})
+    return found.model_copy(update={"checks": checked})
+
+
+def _sample(slate: Slate, count: int, seed: int) -> Array:
+    """About `count` sessions at random, and at least one of each of the user's own policies."""
+    order = np.argsort(replace(slate, session=slate.session + 2**30).stream(seed))
+    needed = [order[(lists.lengths[order] > 0).argmax()] for lists in slate.given.values()]
+    return np.union1d(order[:count], np.array(needed, np.int64))
+
+
+def _support(logged: Logged, seed: int) -> Array:
+    train = logged.sample(Split.TRAIN, checks.MAX_VIEWS, np.random.default_rng([seed, 6]))
+    support_2f = np.quantile(train.context.features[:, tally.KEPT_COLUMNS], [0.005, 0.995], axis=0)
+    support_2f += [[-1e-4], [1e-4]]
+    return support_2f
+
+
+def _agreement(results: dict[str, Comparison]) -> list[Agreement]:
+    """Each further simulator against the first. Errors are taken as independent, which leans towards no verdict."""
+    (first, main), *others = results.items()
+    rows = []
+    for other, comparison in others:
+        for name, policy in comparison.policies.items():
+            mine, theirs = (
+                p.minutes_per_session and p.minutes_per_session.change for p in (main.policies[name], policy)
+            )
+            if mine and theirs:
+                apart = abs(mine.mean - theirs.mean) > np.hypot(mine.high - mine.low, theirs.high - theirs.low) / 2
+                same_way = min(mine.low, theirs.low) > 0 or max(mine.high, theirs.high) < 0
+                verdict = "disagree" if apart else "agree" if same_way else "too uncertain"
+                rows.append(Agreement(policy=name, changes={first: mine, other: theirs}, verdict=verdict))
+    return rows
