@@ -38,13 +38,13 @@ class Logged(Rows):
         rows = np.flatnonzero(self.split == split)
         return self[rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))]
 
-    def sessions(self, split: Split, views: int, rng: np.random.Generator, longest: int) -> "Logged":
+    def session_rows(self, split: Split, views: int, rng: np.random.Generator, longest: int) -> Array:
         """Random sessions of one split, each cut to `longest` views, until there are `views` views or no more."""
         starts = np.flatnonzero(self.context.position == 0)
         lengths = np.diff(starts, append=len(self)).clip(max=longest)
         order = rng.permutation(np.flatnonzero(self.split[starts] == split))
         chosen = np.sort(order[: np.searchsorted(np.cumsum(lengths[order]), views) + 1])
-        return self[np.repeat(starts[chosen], lengths[chosen]) + positions(lengths[chosen])]
+        return np.repeat(starts[chosen], lengths[chosen]) + positions(lengths[chosen])
 
 
 @dataclass(frozen=True)

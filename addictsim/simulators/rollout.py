@@ -1,6 +1,6 @@
 """Play sessions forward on a simulator's own answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,6 +101,12 @@ def steps(sessions: Sessions, feeds: Feeds, leaving: bool) -> Iterator[Step]:
         yield step
         position += 1
         rows = rows[(feeds.lengths[rows] > position) & ~(step.left & leaving)]
+
+
+def in_session_order(taken: Iterable[Step]) -> Step:
+    """All the steps as one, a session after another."""
+    joined = Step.join(list(taken))
+    return joined[np.argsort(joined.rows, kind="stable")]
 
 
 def play(

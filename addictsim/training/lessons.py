@@ -85,8 +85,9 @@ def plan(
         return Examples(prompter.passages(context), targets)
 
     views_per_step = config.views_per_step or SUPERVISED_VIEWS
-    pool = logged.sessions(Split.TRAIN, min(2 * config.steps * views_per_step, MAX_POOL_VIEWS), rng, MAX_SESSION_VIEWS)
-    held_out = logged.sessions(Split.VALIDATION, config.validation_views, rng, MAX_SESSION_VIEWS)
+    pool_views = min(2 * config.steps * views_per_step, MAX_POOL_VIEWS)
+    pool = logged[logged.session_rows(Split.TRAIN, pool_views, rng, MAX_SESSION_VIEWS)]
+    held_out = logged[logged.session_rows(Split.VALIDATION, config.validation_views, rng, MAX_SESSION_VIEWS)]
     examples = examples_of(pool)
     utilities = utility(basis.coefficients[-1], pool.consumption, examples.targets.stock)
     spread = np.array([pool.consumption.std(), utilities.std()]).clip(1e-3)

@@ -10,7 +10,7 @@ from addictsim.basics import Array
 from addictsim.simulators.interface import Logged
 from addictsim.simulators.llm.network import Passage
 from addictsim.simulators.llm.simulator import LlmSimulator, prior_logits
-from addictsim.simulators.rollout import Feeds, Sessions, Step, steps, streams
+from addictsim.simulators.rollout import Feeds, Sessions, in_session_order, steps, streams
 from addictsim.training.lessons import Course, Lesson
 
 
@@ -41,8 +41,7 @@ def roll_out(simulator: LlmSimulator, course: Course, lesson: Lesson, own: list[
     feeds = Feeds(showing, np.repeat(np.cumsum(lengths) - lengths, size), np.repeat(lengths, size))
     stream = streams(course.seed, lesson.step, np.repeat(own, size), np.tile(np.arange(size), len(own)), 1)
     playing = Sessions(course.basis, simulator, stream, np.zeros(len(stream), int))
-    played = Step.join(list(steps(playing, feeds, leaving=False)))
-    played = played[np.argsort(played.rows, kind="stable")]
+    played = in_session_order(steps(playing, feeds, leaving=False))
     groups = []
     for index, session in enumerate(sessions):
         views = played[played.rows // size == index]
