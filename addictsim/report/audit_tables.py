@@ -1,0 +1,195 @@
+"""The audit's findings as tables."""
+
+from addictsim.addiction.curve import Band, Peak
+from addictsim.addiction.findings import Audit
+from addictsim.addiction.instrument import Instrumented
+from addictsim.addiction.prevalence import PERCENTILES
+from addictsim.addiction.usage import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
+from addictsim.addiction.verdicts import Finding
+from addictsim.basics import Interval
+from addictsim.report.cells import Cell, Table
+
+USAGE = {
+    "minutes_per_day": ("Minutes a day", ".1f"),
+    "sessions_per_day": ("Sessions a day", ".2f"),
+    "night_share": ("Watch time at night ({:02}:00 to {:02}:00)".format(*NIGHT_HOURS), ".1%"),
+    "long_session_share": (f"Sessions of {LONG_SESSION_MINUTES:g} minutes or more", ".1%"),
+}
+_GROUP = {"Attribute": "", "Group": "", "Users": ""}
+
+
+def effect_of(finding: Finding | Instrumented | None) -> Interval | None:
+    """None where the log gives no estimate, or one whose interval tells nothing."""
+    if finding is None or finding.effect is None or finding.low is None or finding.high is None:
+        return None
+    return (
+        None if finding.high - finding.low >= 2 else Interval(mean=finding.effect, low=finding.low, high=finding.high)
+    )
+
+
+def peak_cell(peak: Peak) -> Cell:
+    return peak.seconds or "no peak"
+
+
+def audit_tables(audit: Audit) -> dict[str, Table]:
+    """A log that is too thin gives only the tables about the log itself."""
+    tables = {"rows": _rows(audit), "quality": _quality(audit)}
+    if not audit.quality.too_thin:
+        tables |= {"carryover": _carryover(audit), "leaving": _leaving(audit), "pooled": _pooled(audit)}
+        tables |= _curves(audit) | _robustness(audit) | _per_user(audit) | _groups(audit)
+    tables["usage"] = _usage(audit)
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _rows(audit: Audit) -> Table:
+    counts = [
+        ("Used as views", audit.views),
+        *((f"Dropped: {why}", rows) for why, rows in audit.dropped.items() if rows),
+    ]
+    rows: list[list[Cell]] = [[name, count, count / max(audit.rows_read, 1)] for name, count in counts]
+    return Table({"Rows": "", "Count": "", "Share": ".1%"}, [*rows, ["Read", audit.rows_read, 1.0]])
+
+
+def _quality(audit: Audit) -> Table:
+    quality = audit.quality
+    rows: list[list[Cell]] = [
+        ["Users", audit.users],
+        ["Sessions", audit.sessions],
+        ["Videos", quality.videos],
+        ["Views per session", quality.views_per_session],
+        ["Sessions with one view, %", 100 * quality.one_view_session_share],
+        ["Views that share a timestamp, %", 100 * quality.tied_share],
+        ["Views of a video that appears once, %", 100 * quality.seen_once_share],
+        ["Median gap between a session's timestamps, seconds", quality.median_gap_seconds],
+        ["Median watched in that gap, seconds", quality.median_watched_seconds],
+        ["Users whose raw a, b and w are not identified", audit.users_not_identified],
+        *(
+            [f"Views joined to {join.table}, %", 100 * join.views_joined / max(join.views, 1)]
+            for join in audit.source.joins
+        ),
+        ["Held-out AUC of the click model (NFM)", audit.click_auc],
+    ]
+    return Table({"Measure": "", "Value": ""}, [row for row in rows if row[1] is not None])
+
+
+def _carryover(audit: Audit) -> Table:
+    test = audit.carryover
+    rows: list[list[Cell]] = [
+        [name, effect_of(finding), finding.verdict, finding.power, finding.pairs, finding.users]
+        for name, finding in (("The last view", test), ("About the last ten views", test.long_memory))
+    ]
+    if random := test.instrumented:
+        strength = "weak instrument" if random.weak else "strong instrument"
+        strength += "" if random.first_stage_f is None else f", F = {random.first_stage_f:,.0f}"
+        rows.append(["A randomised last view", effect_of(random), strength, None, random.pairs, random.users])
+    columns = {
+        "Carry-over from": "",
+        "Effect": "z.3f",
+        "Verdict": "",
+        "Power": ".0%",
+        "Pairs of views": "",
+        "Users": "",
+    }
+    return Table(columns, rows)
+
+
+def _leaving(audit: Audit) -> Table:
+    leaving = audit.carryover.leaving
+    stocks = (("The last view (σ = 0.9)", leaving.short_memory), ("About the last ten (σ = 0.1)", leaving.long_memory))
+    rows: list[list[Cell]] = [[name, stock.change, stock.verdict] for name, stock in stocks if stock.change]
+    return Table({"Stock": "", "Change in the chance of leaving": "z.2%", "Verdict": ""}, rows)
+
+
+def _pooled(audit: Audit) -> Table:
+    pooled, robustness = audit.pooled, audit.robustness
+    rows: list[list[Cell]] = [
+        ["a, the gain from the first moments of a video", pooled.intervals["a"]],
+        ["b, how fast that gain fades", pooled.intervals["b"]],
+        ["w, how much earlier watching adds to it", pooled.intervals["w"]],
+    ]
+    if robustness and robustness.shuffled:
+        rows.append(["w with each session's views shuffled", robustness.shuffled.w])
+        rows.append(["w less the shuffled w", robustness.shuffled.excess])
+    peaks = (
+        ("a/b", "a session's first video", pooled.peak),
+        ("(a + wT)/b", "the mean stock", pooled.peak_at_mean_stock),
+    )
+    for formula, where, peak in peaks:
+        rows.append([f"{formula}, in units of C", peak.consumption or peak.ratio])
+        rows.append([f"Peak watch time at {where}, seconds", peak_cell(peak)])
+    if robustness and robustness.folds:
+        rows.append(["Test error on other users, RMSE", robustness.folds.test_rmse])
+        rows.append(["The same for a constant", robustness.folds.constant_rmse])
+    return Table({"Quantity": "", "Estimate": ""}, rows)
+
+
+def _curves(audit: Audit) -> dict[str, Table]:
+    def bands(unit: str, values: list[Band]) -> Table:
+        columns = dict.fromkeys((f"From {unit}", f"Mean {unit}", "Preference", "Fitted utility"), "")
+        return Table(columns, [[band.start, band.middle, band.preference, band.fitted] for band in values])
+
+    if not (curve := audit.curve):
+        return {}
+    model: list[list[Cell]] = [[point.watch_seconds, point.at_zero_stock, point.at_mean_stock] for point in curve.model]
+    return {
+        "utility_curve": Table(dict.fromkeys(("Seconds", "Utility at zero stock", "Utility at mean stock"), ""), model),
+        "preference_by_watch_time": bands("seconds", curve.by_watch_seconds),
+        "preference_by_session_time": bands("minutes", curve.by_session_minutes),
+    }
+
+
+def _robustness(audit: Audit) -> dict[str, Table]:
+    if not (robustness := audit.robustness):
+        return {}
+    fits = robustness.folds.fits if robustness.folds else []
+    folds: list[list[Cell]] = [[k, fit.a, fit.b, fit.w, fit.test_rmse] for k, fit in enumerate(fits, 1)]
+    sigmas: list[list[Cell]] = [[at.sigma, at.w, at.peak.consumption, peak_cell(at.peak)] for at in robustness.by_sigma]
+    return {
+        "folds": Table(dict.fromkeys(("Fold", "a", "b", "w", "Test RMSE"), ""), folds),
+        "sigma": Table(dict.fromkeys(("Sigma", "w", "a/b", "Peak seconds"), ""), sigmas),
+    }
+
+
+def _per_user(audit: Audit) -> dict[str, Table]:
+    if not (users := audit.per_user):
+        return {}
+    spreads = {name: spread for name, spread in (("raw", users.raw), ("shrunk", users.shrunk)) if spread}
+    percentiles: list[list[Cell]] = [
+        [name, fit, *spread.percentiles[name]] for name in "abw" for fit, spread in spreads.items()
+    ]
+    shares: list[list[Cell]] = [[f"{fit.capitalize()} w above zero", s.users, s.positive] for fit, s in spreads.items()]
+    shares.append(["Own w above zero, at least 95% sure", audit.users, users.clearly_positive])
+    shares.append(["Own w below zero, at least 95% sure", audit.users, users.clearly_negative])
+    return {
+        "user_percentiles": Table(
+            {"Percentiles of": "", "Fit": ""} | {f"{p}th": "z.3f" for p in PERCENTILES}, percentiles
+        ),
+        "prevalence": Table({"Users with": "", "Out of": "", "Share": ".0%"}, shares),
+    }
+
+
+def _groups(audit: Audit) -> dict[str, Table]:
+    tested = {(finding.attribute, finding.group): finding for finding in audit.carryover.groups}
+    findings: list[list[Cell]] = []
+    fits: list[list[Cell]] = []
+    for cohort in audit.groups:
+        who: list[Cell] = [cohort.attribute, cohort.group, cohort.users]
+        finding, pooled = tested.get((cohort.attribute, cohort.group)), cohort.pooled
+        verdict = finding.verdict if finding else "inconclusive"
+        findings.append([*who, effect_of(finding), verdict, cohort.rate, cohort.share])
+        fits.append([*who, *pooled.intervals.values(), peak_cell(pooled.peak), cohort.w_difference, cohort.p_adjusted])
+    finding_columns = {"Carry-over": "z.3f", "Verdict": "", "Rate of w > 0": ".0%", "Share of all with w > 0": ".0%"}
+    fit_columns = {"a": "z.2f", "b": "z.2f", "w": "z.3f", "Peak seconds": ",.0f", "w less others": "z.3f"}
+    return {
+        "groups": Table(_GROUP | finding_columns, findings),
+        "group_fits": Table(_GROUP | fit_columns | {"Adjusted p": ".3f"}, fits),
+    }
+
+
+def _usage(audit: Audit) -> Table:
+    def figures(usage: Usage) -> list[Cell]:
+        return [getattr(usage, name) for name in USAGE]
+
+    rows: list[list[Cell]] = [["all", "all users", audit.users, *figures(audit.usage)]]
+    rows += [[cohort.attribute, cohort.group, cohort.users, *figures(cohort.usage)] for cohort in audit.groups]
+    return Table(_GROUP | dict(USAGE.values()), rows if any(figures(audit.usage)) else [])

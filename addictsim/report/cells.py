@@ -1,0 +1,78 @@
+"""A table of aggregates, defined once and written either into the page or as CSV."""
+
+import csv
+import io
+import math
+from dataclasses import dataclass
+
+from addictsim.basics import Interval
+
+Cell = str | int | float | Interval | None
+MISSING = "–"
+
+
+def show(value: Cell, spec: str = "") -> str:
+    """A cell for reading. `spec` is a format such as ".0%"; without one a number gets about three digits."""
+    if value is None:
+        return MISSING
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Interval):
+        return "{} ({})".format(*show_parts(value, spec))
+    text = f"{value:{spec or (',' if isinstance(value, int) else _three_digits(value))}}"
+    return text.replace("-", "−")
+
+
+def show_parts(value: Interval, spec: str = "") -> tuple[str, str]:
+    """The estimate and its interval, to the same number of places."""
+    spec = spec or _three_digits(max(abs(value.mean), min(value.high - value.low, 10 * abs(value.mean) or 1)))
+    return show(value.mean, spec), f"{show(value.low, spec)} to {show(value.high, spec)}"
+
+
+def _three_digits(value: float) -> str:
+    digits = math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0
+    return f"z,.{min(max(2 - digits, 0), 4)}f"
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, str]
+    """Each heading with the format of its numbers."""
+    rows: list[list[Cell]]
+
+    def trimmed(self) -> "Table":
+        """Without the columns that hold nothing."""
+        kept = [k for k in range(len(self.columns)) if any(row[k] is not None for row in self.rows)]
+        columns = list(self.columns.items())
+        return Table(dict(columns[k] for k in kept), [[row[k] for k in kept] for row in self.rows])
+
+    def is_numeric(self, column: int) -> bool:
+        return any(isinstance(row[column], int | float | Interval) for row in self.rows)
+
+    def to_csv(self, synthetic: bool = False) -> str:
+        """Unrounded, with an interval as three columns. A file travels alone, so it says if its log is synthetic."""
+        if synthetic:
+            return Table(self.columns | {"Data": ""}, [[*row, "synthetic"] for row in self.rows]).to_csv()
+        wide = [any(isinstance(row[k], Interval) for row in self.rows) for k in range(len(self.columns))]
+        header = [
+            _as_text(name) + end
+            for name, is_wide in zip(self.columns, wide, strict=True)
+            for end in (("", " low", " high") if is_wide else ("",))
+        ]
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(header)
+        for row in self.rows:
+            writer.writerow(part for cell, is_wide in zip(row, wide, strict=True) for part in _parts(cell, is_wide))
+        return text.getvalue()
+
+
+def _parts(cell: Cell, wide: bool) -> list[Cell]:
+    if isinstance(cell, Interval):
+        return [cell.mean, cell.low, cell.high]
+    return [_as_text(cell) if isinstance(cell, str) else cell, *[None, None][: 2 * wide]]
+
+
+def _as_text(text: str) -> str:
+    """Labels come from the log, and a spreadsheet would run one that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text.startswith(("\t", "\r")) else text

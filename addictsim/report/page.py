@@ -1,0 +1,83 @@
+"""report.html and the comparison page, each one self-contained file."""
+
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from addictsim.addiction.estimates import MIN_USERS
+from addictsim.addiction.findings import Audit
+from addictsim.addiction.verdicts import SMALLEST_EFFECT
+from addictsim.basics import Interval
+from addictsim.report import audit_figures
+from addictsim.report.audit_tables import USAGE, audit_tables, effect_of
+from addictsim.report.cells import show, show_parts
+from addictsim.report.comparison import comparison_sentences, differences, period, side_by_side
+from addictsim.report.provenance import flatten_settings
+from addictsim.report.summary import SYNTHETIC, audit_sentences
+
+if TYPE_CHECKING:
+    from addictsim.studies.results import Study
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("addictsim.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"show": show, "show_parts": show_parts, "effect": effect_of, "period": period}
+_TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
+_TEMPLATES.globals |= {
+    "draw": audit_figures,
+    "MIN_USERS": MIN_USERS,
+    "SMALLEST_EFFECT": SMALLEST_EFFECT,
+    "USAGE": USAGE,
+}
+
+
+def render_report(
+    audit: Audit,
+    provenance: dict[str, Any],
+    evaluation: Any = None,
+    trainings: Any = None,
+    study: "Study | None" = None,
+) -> str:
+    """`provenance` holds the version, the seed, when the run was `created`, and its nested `settings`."""
+    described = not audit.quality.too_thin
+    # Each section is a template of that name, and sees every value below.
+    sections = {
+        "carryover": described and "Carry-over",
+        "usage": described and "Time spent",
+        "groups": described and "Groups",
+        "curve": described and "The utility curve",
+        "quality": "Data quality",
+        "method": described and "Method and limits",
+        "record": "Record",
+    }
+    return _TEMPLATES.get_template("report.html").render(
+        audit=audit,
+        provenance=provenance,
+        settings=flatten_settings(provenance.get("settings") or {}),
+        synthetic=audit.source.synthetic and SYNTHETIC,
+        answer=audit_sentences(audit),
+        later_answers=study.sentences() if study else [],
+        sections={name: title for name, title in sections.items() if title},
+        tables=audit_tables(audit),
+        evaluation=evaluation,
+        trainings=trainings or {},
+        study=study,
+    )
+
+
+def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, Any]] | None = None) -> str:
+    """Runs by name, side by side (Fig. 4). `settings` holds each run's further settings that ought to be alike."""
+    described = {name: audit for name, audit in audits.items() if not audit.quality.too_thin}
+    return _TEMPLATES.get_template("comparison.html").render(
+        audits=audits,
+        described=described,
+        curves={name: audit.curve for name, audit in described.items()},
+        synthetic=[name for name, audit in audits.items() if audit.source.synthetic],
+        answer=comparison_sentences(audits),
+        differences=differences(audits, {name: flatten_settings(own) for name, own in (settings or {}).items()}),
+        tables=side_by_side(audits),
+    )
