@@ -19,6 +19,7 @@ from addictsim.basics import InputError, Record
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+_OWN = (".manifest", ".lock")
 
 
 class Stage(Record):
@@ -87,10 +88,9 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other writers out, and finish a commit that a crash cut short."""
+        new_folder, new_run = not self.path.exists(), not (self.path / MANIFEST).exists()
         # Per-user scores are sensitive, so a new run is private to its owner.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (self.path / MANIFEST).exists():
-            _write_manifest(self.path, {})
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
@@ -98,10 +98,17 @@ class RunFolder:
                 f"Another command is writing to {self.path}: wait for it, or use another folder."
             ) from None
         try:
+            if new_run:
+                _write_manifest(self.path, {})
             self._publish()
             yield
         finally:
             self._lock.release()
+            if new_run and not self.stages():
+                for name in (MANIFEST, *_OWN):
+                    (self.path / name).unlink(missing_ok=True)
+                if new_folder:
+                    self.path.rmdir()
 
     @contextmanager
     def writing(
@@ -179,7 +186,7 @@ def _sync(path: Path) -> None:
 
 
 def _is_empty(path: Path) -> bool:
-    return path.is_dir() and all(entry.name == ".manifest" for entry in path.iterdir())
+    return path.is_dir() and all(entry.name in _OWN for entry in path.iterdir())
 
 
 def _sha256(path: Path) -> str:

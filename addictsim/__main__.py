@@ -1,0 +1,3 @@
+from addictsim.cli import main
+
+main()

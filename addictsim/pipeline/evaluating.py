@@ -1,0 +1,88 @@
+"""addictsim evaluate."""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from safetensors.numpy import load_file, save_file
+
+from addictsim.addiction.grouping import group_users
+from addictsim.basics import Array, InputError, Progress
+from addictsim.evaluation.config import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
+from addictsim.evaluation.held_out import HeldOut
+from addictsim.evaluation.scoring import prediction_table, score_all
+from addictsim.logs.sessions import Split
+from addictsim.logs.table import Log
+from addictsim.pipeline.options import Inference, Options
+from addictsim.pipeline.runs import Run
+from addictsim.pipeline.stages import Work, working
+from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles, user_quantiles
+
+
+def evaluate(run: str | Path | Run, **settings: Any) -> Run:
+    """Score every trained simulator, and the baselines, on each user's last sessions."""
+    run, options = Run(run), Options("evaluate", settings)
+    with working(run.path, options) as work:
+        evaluation_stages(work, options)
+    return run
+
+
+def evaluation_stages(work: Work, options: Options) -> None:
+    """Each simulator's forecasts are a stage of their own, so that one more simulator does not redo the others."""
+    run, config, backend = work.run, options.get(EvaluationConfig), options.get(Inference).backend
+    seed, llms = run.general["seed"], run.llms
+    require_test_views(run)
+    limit = min(config.test_views or (LLM_VIEWS if llms else FAST_VIEWS), run.audit.views)
+
+    @cache
+    def held_out() -> HeldOut:
+        return HeldOut.choose(run.basis(), run.views, limit, config.free_views, seed)
+
+    baselines = {
+        "median": overall_quantiles,
+        "user-median": user_quantiles,
+        "boosted": partial(boosted_quantiles, seed=seed),
+    }
+
+    def write_forecast(name: str, out: Path, progress: Progress) -> None:
+        test = held_out()
+        forecast: dict[str, Array]
+        if name in baselines:
+            forecast = {"quantiles": baselines[name](test.logged, test.logged.context[test.rows])}
+        else:
+            forecast = test.forecast(run.simulator(name, test.basis, backend), progress)
+        (out / "forecasts").mkdir()
+        save_file({key: np.ascontiguousarray(values) for key, values in forecast.items()}, out / files[name])
+
+    def write(out: Path, _progress: Progress) -> None:
+        test, forecasts = held_out(), {name: load_file(run.path / file) for name, file in files.items()}
+        log = Log(test.views, test.basis.profiles, run.audit.source)
+        groups = group_users(log, np.bincount(test.logged.context.showing.user)).labels()
+        (out / "evaluation.json").write_text(
+            score_all(test, forecasts, groups).model_dump_json(indent=1), encoding="utf-8"
+        )
+        prediction_table(test, forecasts).write_parquet(out / "predictions.parquet")
+
+    files = {name: f"forecasts/{name}.safetensors" for name in (*baselines, "fast", *llms)}
+    settings = {"views": limit, "free_views": config.free_views, "seed": seed}
+    for name in files:
+        needs = run.files("basis" if name in baselines else name)
+        work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
+    work.stage(
+        "evaluation", "Score the predictions", write, settings, run.files(*(f"forecast-{name}" for name in files))
+    )
+
+
+def require_test_views(run: Run) -> None:
+    run.stage("fast")
+    if (
+        not pl.scan_parquet(run.path / "views.parquet", glob=False)
+        .select((pl.col.split == Split.TEST).any())
+        .collect()
+        .item()
+    ):
+        raise InputError(
+            "No user has a second session, so nothing can be held out to test or simulate. The audit stands."
+        )

@@ -1,0 +1,137 @@
+"""A run as it stands on disk. Every verb returns one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from addictsim.addiction.findings import Audit
+from addictsim.basics import InputError
+from addictsim.evaluation.results import Evaluation
+from addictsim.report.summary import summarise
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.interface import Simulator
+from addictsim.simulators.llm.config import Backend, LlmConfig
+from addictsim.store.folder import RunFolder, Stage
+from addictsim.studies.results import Study
+from addictsim.training.history import TrainingLog
+
+if TYPE_CHECKING:
+    from addictsim.simulators.fast import FastSimulator
+
+FAST_WEIGHTS = "simulators/fast.safetensors"
+UNTRAINED = "llm-base"
+
+
+class Run:
+    """Results are read when asked for. One that the run lacks, or that a change has outdated, is None."""
+
+    def __init__(self, path: "str | Path | Run") -> None:
+        self.folder = RunFolder(path.path if isinstance(path, Run) else path)
+        self.path = self.folder.path
+        if not self.folder.finished("audit"):
+            raise InputError(f"{self.path} holds no finished audit: run `addictsim audit LOG --out {self.path}` first.")
+
+    def __str__(self) -> str:
+        trained = [f"{name}: {log}" for name, log in self.trainings.items() if log.steps]
+        sentences = summarise(self.audit, self.evaluation, self.study)
+        return "\n".join([*sentences, *(trained if not self.evaluation else []), f"Report: {self.report}"])
+
+    __repr__ = __str__
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def audit(self) -> Audit:
+        return Audit.model_validate_json((self.path / "audit.json").read_bytes())
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        finished = self.folder.finished("evaluation")
+        return Evaluation.model_validate_json((self.path / "evaluation.json").read_bytes()) if finished else None
+
+    @property
+    def study(self) -> Study | None:
+        finished = self.folder.finished("whatif")
+        return Study.model_validate_json((self.path / "whatif.json").read_bytes()) if finished else None
+
+    @property
+    def trainings(self) -> dict[str, TrainingLog]:
+        files = {name: self.path / "simulators" / name / "training.json" for name in self.llms}
+        return {name: TrainingLog.model_validate_json(file.read_bytes()) for name, file in files.items()}
+
+    @property
+    def users(self) -> pl.DataFrame:
+        """Each user's raw and shrunk a, b and w. This is sensitive."""
+        return pl.read_parquet(self.path / "users.parquet", glob=False)
+
+    @property
+    def views(self) -> pl.DataFrame:
+        """The log as it was read, with sessions, split, stock and preference."""
+        return pl.read_parquet(self.path / "views.parquet", glob=False)
+
+    @property
+    def predictions(self) -> pl.DataFrame | None:
+        finished = self.folder.finished("evaluation")
+        return pl.read_parquet(self.path / "predictions.parquet", glob=False) if finished else None
+
+    @property
+    def general(self) -> dict[str, Any]:
+        """The audit's method and seed, which later stages follow."""
+        return self.folder.stages()["audit"].settings["general"]
+
+    @property
+    def llms(self) -> list[str]:
+        """The LLM simulators that are up to date."""
+        return sorted(name for name in self.folder.stages() if name.startswith("llm-") and self.folder.finished(name))
+
+    @property
+    def main_llm(self) -> str | None:
+        """The one that studies use: M2A, or else the latest that was trained."""
+        stages, trained = self.folder.stages(), [name for name, log in self.trainings.items() if log.steps]
+        return max(trained, key=lambda name: (name == "llm-m2a", stages[name].created), default=None)
+
+    def stage(self, name: str) -> Stage:
+        if stage := self.folder.finished(name):
+            return stage
+        raise InputError(f"{self.path} has no up-to-date simulator: run `addictsim train {self.path}` first.")
+
+    def files(self, *stages: str) -> list[str]:
+        """What these stages wrote and what they were made from, for a later stage to depend on."""
+        return sorted({file for name in stages for file in self.stage(name).needs | self.stage(name).files})
+
+    def basis(self) -> Basis:
+        self.stage("basis")
+        return Basis.load(self.path / "basis")
+
+    def fast(self) -> "FastSimulator":
+        from addictsim.simulators.fast import FastSimulator
+
+        self.stage("fast")
+        return FastSimulator.load(self.path / FAST_WEIGHTS)
+
+    def simulator(self, name: str, basis: Basis, backend: Backend = "transformers") -> Simulator:
+        if name == "fast":
+            return self.fast()
+        from addictsim.simulators.llm.simulator import LlmSimulator
+
+        config, adapter = self.llm_config(name), self.path / "simulators" / name / "adapter"
+        return LlmSimulator.open(config, basis, self.fast(), adapter if self.trainings[name].steps else None, backend)
+
+    def llm_config(self, name: str) -> LlmConfig:
+        self.stage(name)
+        return LlmConfig.model_validate_json((self.path / "simulators" / name / "simulator.json").read_bytes())
+
+    def simulators(self, basis: Basis, backend: Backend) -> dict[str, Simulator]:
+        """The fast one and the main LLM."""
+        return {name: self.simulator(name, basis, backend) for name in ("fast", self.main_llm) if name}
+
+    def environment(self, sessions: int | None = None, simulator: str = "fast", **options: Any) -> Any:
+        """A Gymnasium environment on a trained simulator: a single one, or a vector of this many sessions."""
+        from addictsim.studies.environment import FeedEnv, FeedVectorEnv
+
+        basis = self.basis()
+        parts = basis, self.simulator(simulator, basis)
+        return FeedEnv(*parts, **options) if sessions is None else FeedVectorEnv(*parts, sessions, **options)

@@ -1,0 +1,47 @@
+"""Tables that the verbs read and write outside a run: feeds and generated logs."""
+
+import gzip
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from addictsim.basics import InputError
+from addictsim.logs.files import locate
+from addictsim.logs.formats import frame_table, load_together, open_table
+from addictsim.store.files import replacing
+from addictsim.studies.feeds import COLUMNS, validated
+
+_FORMULA = r"^('*[=+\-@\t\r])"
+"""A spreadsheet would run a cell that starts so. In CSV it gets an apostrophe first, which `load_feeds` takes off."""
+
+
+def load_feeds(source: Any) -> pl.DataFrame:
+    from_files = isinstance(source, str | Path)
+    tables = [open_table(file, COLUMNS, "utf-8") for file in locate(source)] if from_files else [frame_table(source)]
+    rows, ragged = load_together(tables)
+    if ragged:
+        raise InputError(f"{ragged:,} rows of the feeds do not fit the header: mend or drop them.")
+    rows = validated(rows.filter(~pl.all_horizontal(pl.all().is_null())))
+    return rows.with_columns(pl.all().str.replace("^'" + _FORMULA[1:], "$1")) if from_files else rows
+
+
+def save_table(table: pl.DataFrame, path: Path, replace_if_it_has: str) -> None:
+    """In the format that the name says. An existing file is replaced only if a column shows it to be one of ours."""
+    path, name = path.expanduser(), path.name.lower()
+    if not name.endswith((".csv", ".csv.gz", ".jsonl", ".parquet")):
+        raise InputError(f"{path} must end in .csv, .csv.gz, .jsonl or .parquet.")
+    if path.exists() and (path.is_dir() or (path.stat().st_size and not _has_column(path, replace_if_it_has))):
+        raise InputError(f"{path} exists and holds something else, so it was left alone: use another name.")
+    with replacing(path) as partial:
+        if name.endswith(".parquet"):
+            table.write_parquet(partial)
+        elif name.endswith(".jsonl"):
+            table.write_ndjson(partial)
+        else:
+            with (gzip.open if name.endswith(".gz") else open)(partial, "wb") as file:
+                table.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1")).write_csv(file)
+
+
+def _has_column(path: Path, column: str) -> bool:
+    return column in open_table(locate(path)[0], [column], "utf-8").columns
