@@ -26,17 +26,17 @@ class Condition:
     def holds(self, column: pl.Series, config: ReadConfig, mark: str) -> pl.Series:
         """A missing value equals nothing and is in no order, so only `!=` and `not in` keep it."""
         values = pl.Series(self.values)
-        if column.dtype in (pl.Datetime, pl.Date):
+        if column.dtype in (pl.Datetime, pl.Date) or (self.relation in _ORDERS and re.match(r"\d{4}-\d\d", values[0])):
             zone = config.timezone or "UTC"
             column, values = (as_instants(c, Source(self.column), config) for c in (column, values))
             if not any(":" in value or value.isdigit() for value in self.values):  # a date stands for its whole day
                 column, values = (c.dt.convert_time_zone(zone).dt.date() for c in (column, values))
         elif column.dtype == pl.Boolean:
             values = as_flags(values)
-        elif column.dtype.is_float() or (self.relation in _ORDERS and not re.match(r"\d{4}-\d\d", values[0])):
+        elif column.dtype.is_float() or self.relation in _ORDERS:
             column, values = as_numbers(column, mark), as_numbers(values)
         else:
-            column = as_labels(column, BLANK)
+            column, values = as_labels(column, BLANK), as_labels(values, ())
         if values.has_nulls():
             raise InputError(f"--where: {self.column} cannot be compared with that value. {_EXAMPLES}")
         if self.relation in _ORDERS:

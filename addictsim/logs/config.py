@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from pathlib import Path
 from typing import Literal, NamedTuple
 from zoneinfo import available_timezones
 
@@ -76,6 +77,11 @@ class ReadConfig(Settings):
         for name, text in columns.items():
             parse_source(name, text)
         return columns
+
+    @field_validator("users", "videos", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: object) -> object:
+        return str(path) if isinstance(path, Path) else path
 
     @field_validator("timezone")
     @classmethod

@@ -40,7 +40,6 @@ class Dataset:
     sampled_unless: tuple[str, ...] = ("",)
     """The log holds only some of each feed, unless its files' names contain one of these."""
     timezone: str | None = None
-    relative_clock: bool = False
     watch_from_gaps: bool = False
     rows_share_a_view: bool = False
     notes: tuple[str, ...] = ()
@@ -106,9 +105,8 @@ def _prepare_taobao(rows: pl.DataFrame) -> pl.DataFrame:
 DATASETS = (
     Dataset(
         "SegMM",
-        ("user_id", "video_id", "time_ms", "duration_ms", "playing_time", "label_1d"),
+        ("user_id", "video_id", "time_ms", "duration_ms", "playing_time"),
         {"timestamp": "time_ms:ms", "watch_seconds": "playing_time:ms", "duration_seconds": "duration_ms:ms"},
-        relative_clock=True,
     ),
     Dataset(
         "KuaiRand",

@@ -16,6 +16,7 @@ from pyarrow import fs
 
 from addictsim.basics import InputError
 from addictsim.logs.table import InputFile
+from addictsim.store.folder import MANIFEST
 
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _TABLES = {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq"}
@@ -53,7 +54,10 @@ class File:
     def beside(self, pattern: str) -> list["File"]:
         """The tables that match a glob relative to this file's folder."""
         folder = self.path.parents[min(pattern.count("../"), len(self.path.parents) - 1)]
-        return [file for file in _glob(self.store, folder, pattern.replace("../", "")) if file.looks_tabular]
+        try:
+            return [file for file in _glob(self.store, folder, pattern.replace("../", "")) if file.looks_tabular]
+        except OSError:  # the right to read a file need not extend to listing the folders around it
+            return []
 
 
 @contextmanager
@@ -62,7 +66,7 @@ def readable(name: object, fix: str = "Check that it is whole and readable.") ->
     try:
         yield
     except (OSError, pa.ArrowException, pl.exceptions.PolarsError) as error:
-        reason = re.split(r"[:\n'\"`]", str(error))[0].strip(" .") or type(error).__name__
+        reason = re.split(r"[:(\n'\"`]", str(error))[0].strip(" .") or type(error).__name__
         raise InputError(f"{name} cannot be read ({reason}). {fix}") from error
 
 
@@ -76,7 +80,7 @@ def locate(source: str | Path) -> list[File]:
         if "://" in text:
             store, path = fs.FileSystem.from_uri(text)
         else:
-            store, path = fs.LocalFileSystem(), Path(text).expanduser().resolve().as_posix()
+            store, path = fs.LocalFileSystem(), Path(text).expanduser().absolute().as_posix()
         parts = PurePosixPath(path).parts
         wild = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), None)
         if wild is None or store.get_file_info(path).type != fs.FileType.NotFound:
@@ -113,7 +117,7 @@ def _below(store: fs.FileSystem, top: fs.FileInfo, root: PurePosixPath) -> list[
     infos = [top]
     if top.type == fs.FileType.Directory:
         infos = store.get_file_info(fs.FileSelector(top.path, recursive=True))
-        runs = tuple(info.path.removesuffix(info.base_name) for info in infos if info.base_name == "run.json")
+        runs = tuple(info.path.removesuffix(info.base_name) for info in infos if info.base_name == MANIFEST)
         infos = [info for info in infos if not info.path.startswith(runs)]
         infos = [info for info in infos if not _is_aside(PurePosixPath(info.path).relative_to(top.path))]
     files = []

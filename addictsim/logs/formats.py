@@ -24,6 +24,7 @@ from addictsim.logs.values import as_text
 _HEAD_BYTES = 1 << 20
 _HEADER_WITHIN_LINES = 100
 _MOST_RAGGED_ROWS = 100_000
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
     name = file.path.name
     with readable(name), file.open() as stream:
         head = stream.read(_HEAD_BYTES)
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or file.suffix in (".tar", ".tgz"):
+    if head.startswith(_PACKED) or file.suffix in (".tar", ".tgz"):
         raise InputError(f"{name} is an archive or a workbook. Unpack it, or save it as CSV or Parquet.")
     start = head.removeprefix(codecs.BOM_UTF8).lstrip()
     load: Callable[[Collection[str] | None], tuple[pl.DataFrame, int]]
@@ -49,7 +50,7 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
             with file.open_seekable() as stream:
                 columns = _tidy(pl.DataFrame(pyarrow.parquet.read_schema(stream).empty_table()), name).columns
             load = partial(_load_parquet, file)
-        elif start.startswith(b"{") or re.match(rb"\[\s*\{", start):
+        elif re.match(rb"(\[\s*)?\{", start) or (start and "json" in file.suffix):
             load = partial(_load_json, file)
             cut = start.startswith(b"{") and len(head) == _HEAD_BYTES
             columns = _tidy(_parse_json(head.rpartition(b"\n")[0]) if cut else load(None)[0], name).columns
@@ -73,6 +74,8 @@ def frame_table(frame: Any) -> Table:
         if type(frame).__module__.startswith("pandas") and hasattr(frame, "columns"):
             named = [level for level in frame.index.names if level is not None and level not in frame.columns]
             frame = frame.reset_index(named) if named else frame
+            if frame.columns.has_duplicates:
+                raise InputError("The DataFrame has two columns with one name. Rename or remove one.")
             frame = pl.from_pandas(frame)
         elif isinstance(frame, pl.LazyFrame):
             frame = frame.collect()
@@ -126,6 +129,7 @@ def _parse_json(data: bytes) -> pl.DataFrame:
         return dtype if dtype == pl.List else pl.String
 
     data = data.removeprefix(codecs.BOM_UTF8).lstrip()
+    data = re.sub(rb'": ?(NaN|-?Infinity)(?=[,}])', b'":null', data)  # as Python writes them
     read: Callable[..., pl.DataFrame] = pl.read_json if data.startswith(b"[") else pl.read_ndjson
     guessed = read(data, infer_schema_length=None).schema
     return read(data, schema={name: textual(dtype) for name, dtype in guessed.items()})
@@ -199,7 +203,7 @@ def _load_csv(
     if ragged and not file.compression:
         with file.open_seekable() as stream:
             tail = stream.read_at(min(file.size_bytes, _HEAD_BYTES), max(file.size_bytes - _HEAD_BYTES, 0))
-        if tail.rpartition(b"\n")[2].decode(encoding, "replace") in ragged:
+        if (last := tail.rpartition(b"\n")[2].decode(encoding, "replace")).strip() and last in ragged:
             raise InputError(
                 f"{name} ends in the middle of a row, as if cut short. Copy it again, or delete that line."
             )

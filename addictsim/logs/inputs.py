@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
+from fnmatch import fnmatch
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -51,16 +53,13 @@ class Inputs:
 
 def find_inputs(source: Any, config: ReadConfig) -> Inputs:
     known = {*NAMES, *(column for dataset in DATASETS for column in dataset.signature)}
-    known |= {mapped.column for mapped in _sources(OWN_LOG, config).values()}
-    given = {
-        kind: _tables(locate(path)) for kind, path in (("user_id", config.users), ("video_id", config.videos)) if path
-    }
+    known |= {parse_source(name, text).column for name, text in config.columns.items()}
+    paths = {"user_id": config.users, "video_id": config.videos}
+    given = {kind: _tabular(locate(path)) for kind, path in paths.items() if path}
     found: list[File] = []
     if isinstance(source, str | Path):
         found = [file for file in locate(source) if not any(file in files for files in given.values())]
-        tables = [open_table(file, known, config.encoding) for file in _tables(found)]
-        tables = [table for table in tables if table.columns]
-        if not tables:
+        if not (tables := _open_all(_tabular(found), known, config.encoding)):
             raise InputError(f"{Path(source).name} holds no table. A log is CSV, JSON Lines or Parquet, with a header.")
     else:
         tables = [frame_table(source)]
@@ -68,26 +67,25 @@ def find_inputs(source: Any, config: ReadConfig) -> Inputs:
     if len(datasets) > 1:
         raise InputError(f"The files hold several data sets ({', '.join(map(str, datasets))}). Give one at a time.")
     dataset = next(iter(datasets.values()), OWN_LOG)
-    sources = _sources(dataset, config)
-    parts = (
-        _log_parts(tables, sources) if dataset is OWN_LOG else [t for t in tables if recognise(t.columns) is dataset]
-    )
+    example = next(table for table in tables if recognise(table.columns) is dataset)
+    sources = _sources({name: text for name, text in dataset.columns.items() if name not in example.columns}, config)
+    parts = _log_parts(tables, dataset, sources)
     present = [edition for edition in dataset.editions if any(edition in part.name.lower() for part in parts)]
     others = [edition for edition in dataset.editions if present and edition != present[0]]
     parts = [part for part in parts if not any(edition in part.name.lower() for edition in others)]
 
-    sides = []
+    sides, presets = [], list(dataset.sides)
     for kind, files in given.items():
-        keys = (sources[kind].column, kind, "id")
-        side_tables = [open_table(file, {*known, *keys}, config.encoding) for file in files]
-        sides.append(Side(kind, side_tables, _key(side_tables, keys)))
-    for preset in dataset.sides if parts[0].file else ():
-        if files := _beside(parts, preset, others):
-            side_tables = [open_table(file, {preset.key}, config.encoding, preset.stray_returns) for file in files]
-            sides.append(Side(preset.kind, side_tables, _key(side_tables, (preset.key,)), preset))
-    inputs = Inputs(dataset, parts, sides, sources, [name for name in NAMES if name not in sources], [])
-    read = {file.path for file in inputs.files}
-    inputs.unread.extend(f.path.name for f in found if f.path not in read and (f.looks_tabular or f.suffix in _PACKED))
+        named = [p for p in presets if p.kind == kind and files and fnmatch(files[0].path.name, p.patterns[0])]
+        preset = presets.pop(presets.index(named[0])) if named else None
+        keys = (preset.key,) if preset else (sources[kind].column, kind, "id")
+        sides.append(_side(kind, files, keys, preset, config.encoding))
+    for preset in presets:
+        if parts[0].file and (files := _beside(parts[0].file, preset, others)):
+            sides.append(_side(preset.kind, files, (preset.key,), preset, config.encoding))
+    read = {table.file.path for table in chain(parts, *(side.tables for side in sides)) if table.file}
+    unread = [f.path.name for f in found if f.path not in read and (f.looks_tabular or f.suffix in _PACKED)]
+    inputs = Inputs(dataset, parts, sides, sources, [name for name in NAMES if name not in sources], unread)
     _check_columns(inputs, config)
     return inputs
 
@@ -101,13 +99,28 @@ def holders(name: str, sources: dict[str, Source], columns: list[str]) -> list[s
     return next(pairs, []) if name == "timestamp" else []
 
 
-def _tables(files: list[File]) -> list[File]:
+def _tabular(files: list[File]) -> list[File]:
     """A file given alone is a table whatever its name."""
     return files if len(files) == 1 else [file for file in files if file.looks_tabular]
 
 
-def _sources(dataset: Dataset, config: ReadConfig) -> dict[str, Source]:
-    written = {name: name for name in NAMES} | dataset.columns | config.columns
+def _open_all(files: list[File], known: set[str], encoding: str) -> list[Table]:
+    """A folder may hold a read-me or metadata that is no table. Where the log is of that kind too, it is an error."""
+    tables, errors = [], {}
+    for file in files:
+        try:
+            tables.append(open_table(file, known, encoding))
+        except InputError as error:
+            errors[file.suffix] = error
+    logs = {table.file.suffix for table in tables if table.file and len(known & set(table.columns)) >= len(_KEYS)}
+    for suffix, first in errors.items():
+        if suffix not in (".json", ".txt") or not tables or suffix in logs:
+            raise first
+    return [table for table in tables if table.columns]
+
+
+def _sources(preset: dict[str, str], config: ReadConfig) -> dict[str, Source]:
+    written = {name: name for name in NAMES} | preset | config.columns
     sources = {name: parse_source(name, text) for name, text in written.items()}
     for name in _KEYS:
         if sources[name].column == _ABSENT:
@@ -124,28 +137,35 @@ def _sources(dataset: Dataset, config: ReadConfig) -> dict[str, Source]:
     }
 
 
-def _log_parts(tables: list[Table], sources: dict[str, Source]) -> list[Table]:
-    """The tables that are the log, or look so like it that passing over them could lose rows. Not tables of users."""
+def _log_parts(tables: list[Table], dataset: Dataset, sources: dict[str, Source]) -> list[Table]:
+    """The tables that are the log, or look so like it that passing over them could lose rows."""
 
     def keys(table: Table) -> int:
         return sum(bool(holders(name, sources, table.columns)) for name in _KEYS)
 
-    best = max(tables, key=keys)
-    return [t for t in tables if t is best or keys(t) >= 2 or (not keys(t) and len(t.columns) == len(best.columns))]
+    if dataset is OWN_LOG:
+        parts = [table for table in tables if keys(table) >= 2] or [max(tables, key=keys)]
+    else:
+        parts = [table for table in tables if recognise(table.columns) is dataset]
+    return parts + [table for table in tables if table is not parts[0] and not keys(table) and _lacks_header(table)]
 
 
-def _beside(parts: list[Table], preset: SideTable, other_editions: list[str]) -> list[File]:
-    assert parts[0].file
+def _lacks_header(table: Table) -> bool:
+    return len(table.columns) >= len(_KEYS) and any(re.fullmatch(r"[\d_]+", column) for column in table.columns[1:])
+
+
+def _beside(log: File, preset: SideTable, other_editions: list[str]) -> list[File]:
     for pattern in preset.patterns:
-        if files := [f for f in parts[0].file.beside(pattern) if not any(e in f.path.name for e in other_editions)]:
+        if files := [file for file in log.beside(pattern) if not any(e in file.path.name for e in other_editions)]:
             return files
     return []
 
 
-def _key(tables: list[Table], keys: tuple[str, ...]) -> str:
+def _side(kind: str, files: list[File], keys: tuple[str, ...], preset: SideTable | None, encoding: str) -> Side:
+    tables = [open_table(file, {*NAMES, *keys}, encoding, bool(preset and preset.stray_returns)) for file in files]
     for key in keys:
         if tables and all(key in table.columns for table in tables):
-            return key
+            return Side(kind, tables, key, preset)
     name = tables[0].name if tables else "The side table"
     raise InputError(f"{name} has no {keys[0]} column to join on. Give its ids that name.")
 
@@ -165,8 +185,7 @@ def _check_columns(inputs: Inputs, config: ReadConfig) -> None:
         if not missing:
             continue
         name, wanted = missing[0], inputs.sources[missing[0]].column
-        # Without a header, the "columns" are a user's row.
-        if any(re.fullmatch(r"[\d_]+", column) for column in part.columns):
+        if _lacks_header(part):  # its "columns" are a user's row, and must not be shown
             raise InputError(f"{part.name} has no header row that names {wanted}. Add one, or map it with --column.")
         spare = [column for column in part.columns if column not in {s.column for s in inputs.sources.values()}]
         guess = next(iter(get_close_matches(wanted, spare, 1, 0.5)), "SOURCE")

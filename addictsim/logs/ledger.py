@@ -16,6 +16,8 @@ class Ledger:
         self.kept: Array = np.ones(rows, dtype=bool)
         self.dropped = {RAGGED: ragged} if ragged else {}
         self.notes: list[str] = []
+        self._sound = rows / self.rows_read
+        """The share of rows that would be left if only faults were dropped."""
         self._fixes = {RAGGED: "Quote the text and numbers that hold the separator."}
 
     def drop(self, reason: str, rows: pl.Series | Array, fix: str | None = None) -> None:
@@ -23,9 +25,10 @@ class Ledger:
         lost = self.kept & (rows.fill_null(False).to_numpy() if isinstance(rows, pl.Series) else rows)
         if count := int(np.count_nonzero(lost)):
             self.dropped[reason] = self.dropped.get(reason, 0) + count
-            self.kept &= ~lost
             if fix:
                 self._fixes[reason] = fix
+                self._sound *= 1 - count / int(np.count_nonzero(self.kept))
+            self.kept &= ~lost
 
     def drop_repeats(self, keys: pl.DataFrame, raw: pl.DataFrame, reasons: Sequence[str]) -> None:
         """Keep the first row of each key, so that no watch time decides. The reasons are for copies, and the rest."""
@@ -42,7 +45,7 @@ class Ledger:
 
     def stop_if_unusable(self) -> None:
         faults = {reason: count for reason, count in self.dropped.items() if reason in self._fixes}
-        if sum(faults.values()) > np.count_nonzero(self.kept):
+        if self._sound < 0.5:
             worst = max(faults, key=faults.__getitem__)
             raise InputError(
                 f"The log is mostly unusable: {faults[worst]:,} of its {self.rows_read:,} rows have {worst}. "

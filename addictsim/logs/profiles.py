@@ -14,18 +14,21 @@ _SAMPLE_ROWS = 50_000
 _NOT_ATTRIBUTES = re.compile(r"(^|_)(u?id|idx|uuid|date|dt|day|time|timestamp|index)$|^(synthetic|user|video)$")
 
 
-def profile_columns(rows: pl.DataFrame, user: pl.Series, inputs: Inputs, asked: tuple[str, ...]) -> list[str]:
-    """The log's columns that describe users: those named so, and any other that never changes within a user."""
+def named_columns(rows: pl.DataFrame, inputs: Inputs, asked: tuple[str, ...]) -> list[str]:
+    """The log's columns that the user, the data set or their own name says are profile columns."""
     chosen = [column_name(name) for name in asked]
     available = {*rows.columns, *(c for side in inputs.sides for table in side.tables for c in table.columns)}
     if absent := [name for name in chosen if name not in available]:
         raise InputError(f"--profile {absent[0]}: the log has no such column. It has {', '.join(rows.columns[:30])}.")
     chosen += [*inputs.dataset.profile, *(inputs.sources[name].column for name in ATTRIBUTES if name in inputs.sources)]
-    if not inputs.dataset.name:
-        used = {*chosen, *(source.column for source in inputs.sources.values()), *inputs.left_out}
-        spare = [c for c in rows if c.name not in used and not _NOT_ATTRIBUTES.search(c.name)]
-        chosen += [column.name for column in spare if _is_attribute(column, user)]
     return [name for name in dict.fromkeys(chosen) if name in rows.columns]
+
+
+def constant_columns(rows: pl.DataFrame, user: pl.Series, inputs: Inputs) -> list[str]:
+    """The spare columns that never change within a user, and could sort users into groups."""
+    used = {*(source.column for source in inputs.sources.values()), *inputs.left_out}
+    spare = [column for column in rows if column.name not in used and not _NOT_ATTRIBUTES.search(column.name)]
+    return [] if inputs.dataset.name else [column.name for column in spare if _is_attribute(column, user)]
 
 
 def first_values(columns: pl.DataFrame, user: pl.Series, users: int) -> list[pl.Series]:

@@ -56,7 +56,7 @@ def read_log(source: LogSource, config: ReadConfig) -> Log:
     cleaning = Cleaning(rows, inputs, config, ledger)
     cleaning.identify()
     cleaning.convert()
-    relative_clock = cleaning.check_clock() or dataset.relative_clock
+    relative_clock = cleaning.check_clock()
     cleaning.describe_users()
     cleaning.select(conditions)
     cleaning.check_views()

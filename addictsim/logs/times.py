@@ -59,22 +59,26 @@ def _from_digits(text: pl.Series, source: Source, zone: str, config: ReadConfig,
 
 
 def _from_numbers(numbers: pl.Series, source: Source, zone: str, config: ReadConfig) -> pl.Series:
-    fix = f"Give its unit, as in --column timestamp={source.column}"
-    if numbers.dtype == pl.Float64 and source.unit == "excel":
-        return _in_utc(_scaled(((numbers - _EXCEL_DAYS_TO_1970) * 864e5).round(), "ms").cast(pl.Datetime("us")), zone)
+    flag = f"--column timestamp={source.column}"
+    if source.unit == "excel":
+        milliseconds = ((as_numbers(numbers) - _EXCEL_DAYS_TO_1970) * 864e5).round()
+        return _in_utc(_scaled(milliseconds, "ms").cast(pl.Datetime("us")), zone)
     guessed = _from_epoch(numbers)
     is_epoch = guessed.count() > numbers.count() / 2
     if source.unit in NANOSECONDS:
         instants = _scaled(numbers, source.unit).cast(INSTANT)
         if is_epoch and instants.eq(guessed).sum() < guessed.count() / 2:
-            raise InputError(f"{source.column} holds Unix times, but not in {source.unit}. Leave out :{source.unit}.")
+            raise InputError(f"{source.column} holds Unix times, but not in {source.unit}. Give {flag} with no unit.")
         return instants
     if is_epoch or not numbers.count():
         return guessed
     packed = as_text(numbers).str.replace(r"^(20\d{6})(\d\d)(\d\d)(\d\d)?$", "$1 $2:$3:$4").str.strip_suffix(":")
     if packed.str.contains(r"^20\d{6}( |$)").sum() > numbers.count() / 2:
         return _from_spelled(packed, source, zone, config, "point")
-    raise InputError(f"{source.column} holds numbers that are not Unix times. {fix}:ms (s, us, or excel for days).")
+    raise InputError(
+        f"{source.column} holds numbers that are not Unix times. "
+        f"Give their unit, as in {flag}:ms (or :s, or :excel for a spreadsheet's days)."
+    )
 
 
 def _from_epoch(numbers: pl.Series) -> pl.Series:
@@ -162,13 +166,12 @@ def _parse_date(text: str, layouts: tuple[str, ...]) -> date | None:
 
 
 def _in_utc(times: pl.Series, zone: str) -> pl.Series:
-    if getattr(times.dtype, "time_zone", None):
-        return times.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
+    if zone == "UTC" or getattr(times.dtype, "time_zone", None):
+        return times.cast(INSTANT)
     # An hour that the clocks repeat counts as its first; one that they skip, as the hour after it.
     local = pl.first().cast(pl.Datetime("us"))
     as_written, later = (
         time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         for time in (local, local + pl.duration(hours=1))
     )
-    zoned = as_written if zone == "UTC" else as_written.fill_null(later)
-    return times.to_frame().select(zoned.dt.convert_time_zone("UTC")).to_series()
+    return times.to_frame().select(as_written.fill_null(later).dt.convert_time_zone("UTC")).to_series()

@@ -28,7 +28,9 @@ class Ids:
 def as_text(column: pl.Series) -> pl.Series:
     """A whole float loses its point, since a column of integers with one blank becomes floats in pandas."""
     if column.dtype in (pl.List, pl.Array):
-        return as_text(column.to_frame().select(pl.first().cast(pl.List(column.dtype.inner)).list.first()).to_series())  # type: ignore[attr-defined]
+        return as_text(column.list.first() if column.dtype == pl.List else column.arr.first())
+    if column.dtype == pl.Struct:
+        return column.struct.json_encode()
     if column.dtype == pl.Binary:
         return column.bin.encode("hex")
     if column.dtype == pl.Duration:
@@ -38,14 +40,21 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def as_labels(column: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
-    return _by_distinct(column, lambda values: _stripped(values, missing))
+    """Text in which labels that look the same are the same, and 1.0 is 1."""
+
+    def convert(values: pl.Series) -> pl.Series:
+        text = _stripped(values, missing).str.normalize("NFC").str.replace_all("\u00a0", " ")
+        return text.str.replace(r"^(-?\d+)\.0$", "$1")
+
+    return _by_distinct(column, convert)
 
 
 def as_ids(column: pl.Series, name: str) -> Ids:
     """Ids are opaque: 007 is not 7. Those that a spreadsheet or a float has rounded are refused, as they merge."""
     places, values = _encode(column)
     text = _stripped(values, MISSING)
-    rounded = values.dtype.is_float() and (values.abs() >= 2 ** (24 if values.dtype == pl.Float32 else 53)).any()
+    exact_below = 2 ** (24 if values.dtype == pl.Float32 else 53)
+    rounded = values.dtype.is_float() and (values.drop_nans().abs() >= exact_below).any()
     if not values.dtype.is_integer():
         long = text.filter(text.str.contains(r"^\d{18,}$"))
         rounded |= len(long) >= 20 and long.str.contains(r"^\d{15}0+$").all()  # a spreadsheet keeps 15 digits
@@ -103,7 +112,7 @@ def as_numbers(column: pl.Series, mark: str = "point") -> pl.Series:
     if column.dtype == pl.String:
         plain = column.cast(pl.Float64, strict=False)
         if mark == "comma" or plain.null_count() > column.null_count():
-            text = column.str.replace_all(r"^\s+|\s+$", "").str.replace("−", "-")
+            text = column.str.normalize("NFKC").str.strip_chars().str.replace("−", "-")
             fits = text.str.contains(_number_pattern(mark))
             text = text.str.replace_all(r"[\s'’.]" if mark == "comma" else r"[\s'’,]", "").str.replace(",", ".")
             plain = text.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None)
@@ -137,7 +146,8 @@ def _divided(column: pl.Series, divisor: float) -> pl.Series:
 
 def _number_pattern(mark: str) -> str:
     decimal, group = (",", r"[\s'’.]") if mark == "comma" else (r"\.", r"[\s'’,]")
-    return rf"^[+-]?(\d*|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})({decimal}\d*)?([eE][+-]?\d+)?$"
+    fraction = rf"({decimal}\d*)?"
+    return rf"^[+-]?(\d*{fraction}([eE][+-]?\d+)?|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}{fraction})$"
 
 
 def _stripped(values: pl.Series, missing: Iterable[str]) -> pl.Series:

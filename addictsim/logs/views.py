@@ -12,7 +12,7 @@ from addictsim.logs.config import LABELS, ReadConfig
 from addictsim.logs.inputs import Inputs, holders
 from addictsim.logs.joins import Joined, join_side
 from addictsim.logs.ledger import Ledger
-from addictsim.logs.profiles import first_values, profile_columns, typed_profiles
+from addictsim.logs.profiles import constant_columns, first_values, named_columns, typed_profiles
 from addictsim.logs.table import NOMINAL_DURATION_SECONDS, Join
 from addictsim.logs.times import as_instants
 from addictsim.logs.values import Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
@@ -88,8 +88,10 @@ class Cleaning:
     def describe_users(self) -> None:
         users = self.ids["user_id"]
         rows, user = self.rows.filter(self.ledger.kept), users.codes.filter(self.ledger.kept)
-        own = rows.select(profile_columns(rows, user, self.inputs, self.config.profile))
-        columns = first_values(own, user, len(users.names))
+        named = named_columns(rows, self.inputs, self.config.profile)
+        if constant := constant_columns(rows.drop(named), user, self.inputs):
+            self.ledger.notes.append(f"Constant within each user, so taken as profile columns: {', '.join(constant)}.")
+        columns = first_values(rows.select(*named, *constant), user, len(users.names))
         columns += [column for joined in self.joined if joined.kind == "user_id" for column in joined.columns]
         self.profiles, notes = typed_profiles(columns, self.inputs, self.mark)
         self.ledger.notes += notes
@@ -101,7 +103,7 @@ class Cleaning:
                 column = self.ids[name].names.gather(self.ids[name].codes)
             elif name in self.columns:
                 column = self.columns[name]
-            elif name in self.profiles and not (name in self.rows.columns and name != "age"):
+            elif name in self.profiles:
                 column = self.profiles[name].gather(self.ids["user_id"].codes)
             elif (written := self._written(name)) is not None:
                 column = written
@@ -145,9 +147,9 @@ class Cleaning:
         columns = pl.DataFrame(self.columns).filter(kept).to_dict()
         duration = columns.get("duration_seconds", pl.repeat(0.0, len(codes["user_id"]), eager=True))
         columns["duration_seconds"] = duration = duration.set((duration <= 0).fill_null(False), None)
-        if undated := duration.null_count():
+        if endless := duration.null_count():
             self.ledger.notes.append(
-                f"{undated:,} views have no duration, and count as complete after {NOMINAL_DURATION_SECONDS:g} s."
+                f"{endless:,} views have no duration, and count as complete after {NOMINAL_DURATION_SECONDS:g} s."
             )
         derived = measures.derived_click(columns["watch_seconds"], duration)
         if "click" in columns and (blank := columns["click"].null_count()):
