@@ -31,17 +31,23 @@ class Response:
         )
 
 
-def plant(by_lag: Array, variance_weights: Array, sigma: float, logged_share: float = 1.0) -> Response:
+def expected_readings(
+    effects: Array, by_lag: Array, variance_weights: Array, sigma: float, logged_share: float = 1.0
+) -> Array:
     """Plant C = effect × stock + noise, with a stock that fades by `sigma` a view, and a share of the views logged."""
-    effects = np.arange(-450, 451) / 500 * sigma
-    persistence = (1 - sigma + effects)[:, None]
-    stock_variance = 1 / (1 - persistence**2)
     effect = effects[:, None]
+    persistence = 1 - sigma + effect
+    stock_variance = 1 / (1 - persistence**2)
     first = effect * (1 + effect * persistence * stock_variance) / (1 + effect**2 * stock_variance)
     # Between two logged views lies a geometric number of missing ones.
     thinning = logged_share / (1 - (1 - logged_share) * persistence)
     correlation_el = first * thinning * (persistence * thinning) ** np.arange(len(by_lag) - 1)
-    readings = correlation_el @ by_lag[1:] / (1 - correlation_el @ variance_weights[1:])
+    return correlation_el @ by_lag[1:] / (1 - correlation_el @ variance_weights[1:])
+
+
+def plant(by_lag: Array, variance_weights: Array, sigma: float, logged_share: float = 1.0) -> Response:
+    effects = np.arange(-180, 181) / 200 * sigma
+    readings = expected_readings(effects, by_lag, variance_weights, sigma, logged_share)
     zero = len(effects) // 2
     turns = np.flatnonzero(np.diff(readings) <= 0)
     rising = slice(turns[turns < zero].max(initial=-1) + 1, turns[turns >= zero].min(initial=len(effects)) + 1)

@@ -7,6 +7,7 @@ import numpy as np
 from addictsim.addiction.clustered import fit_slope
 from addictsim.addiction.residuals import Feed, remove_effects
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA, UtilityConfig, stock
+from addictsim.addiction.verdicts import MIN_USERS
 from addictsim.basics import Interval, Record
 
 _MIN_CHANGE = 0.1
@@ -26,11 +27,12 @@ class Leaving(Record):
     long_memory: LeavingEffect = LeavingEffect()
 
 
-def measure_leaving(feed: Feed) -> Leaving:
+def measure_leaving(feed: Feed, *, trusted: bool) -> Leaving:
     """A linear model of leaving, within user and position.
 
     The stock is built from C less its user and position effects. A stock of raw C grows with the position, and faster
-    for heavy users, so it would mostly say who has stayed so far.
+    for heavy users, so it would mostly say who has stayed so far. There is no verdict unless the log's order and
+    session ends can be `trusted`.
     """
     factors = [feed.user, feed.slot]
     chance = float(feed.is_last.mean())
@@ -45,6 +47,8 @@ def measure_leaving(feed: Feed) -> Leaving:
             return LeavingEffect()
         mean, margin = np.array([slope.value, slope.margin(0.05)]) * after_view.std()
         change = Interval(mean=mean, low=mean - margin, high=mean + margin)
+        if not trusted or np.count_nonzero(slope.shares) < MIN_USERS:
+            return LeavingEffect(change=change)
         if abs(mean) > margin:
             return LeavingEffect(change=change, verdict="stays longer" if mean < 0 else "leaves sooner")
         ruled_out = abs(mean) + margin < _MIN_CHANGE * chance

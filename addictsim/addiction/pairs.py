@@ -20,6 +20,8 @@ STRETCH = 32
 """Longer sessions are cut into equal stretches of at most this many views, which bounds the work per view."""
 MIN_STRETCH = 4
 """The dummies explain all the pairs of fewer views."""
+MIN_VARIANCE = 1e-4
+"""Residuals smaller than this are what the fit of the other effects left over, not behaviour."""
 LAGS = 2 * STRETCH
 _CALIBRATION_STRETCHES = 20_000
 
@@ -27,6 +29,7 @@ NEXT, SECOND, MEMORY, MAYBE_NEXT = range(4)
 """Regressors: one view apart; two apart; the long-memory stock's weight; the chance of NEXT if ties were shuffled."""
 CONTROLS = list(range(4, 11))
 """Squared distance in position, log position, share of the session and log duration; same category, surface, video."""
+SHORT_TEST, LONG_TEST = [NEXT], [MEMORY, NEXT, SECOND, MAYBE_NEXT]
 _PRODUCT = 11
 _BY_LAG = np.array(
     [np.arange(LAGS) == 1, np.arange(LAGS) == 2, (1 - LONG_MEMORY_SIGMA) ** (np.arange(LAGS) - 1.0)], dtype=float
@@ -41,7 +44,7 @@ class PairSums:
     moments_ukk: Array
     """X'X, with X'y as its last column."""
     variance: Array
-    """Residual variance within stretches, weighted as the regression weights them."""
+    """Half the squared step between neighbours, which no drift inflates, weighted as the regression weights them."""
     neighbours: Array
     layout_2lk: Array
     """By lag, in the file's order and with ties shuffled: the sum of each regressor, then the weight in `variance`."""
@@ -50,11 +53,15 @@ class PairSums:
         names = ("user", "moments_ukk", "variance", "neighbours")
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
 
+    def reading(self, columns: list[int]) -> float:
+        fit = self.fit(columns)
+        return fit[0].value if fit else np.nan
+
     def fit(self, columns: list[int]) -> tuple[Estimate, Array] | None:
         """The first column's coefficient as a share of the residual variance, and what each lag adds to it."""
         fit = fit_first(self.moments_ukk, self.moments_ukk[:, _PRODUCT], columns + CONTROLS)
         information = self.moments_ukk[:, NEXT, NEXT]
-        if fit is None or self.variance.sum() <= 1e-12 * information.sum() or information.sum() < 1e-9:
+        if fit is None or self.variance.sum() <= MIN_VARIANCE * information.sum():
             return None
         covariance, weights = fit
         variance = self.variance.sum() / information.sum()
@@ -70,10 +77,10 @@ class PairSums:
 
 
 def sum_pairs(feed: Feed, timing: Timing, usable: Array, unexpected: Array, with_video: Array) -> PairSums:
-    """Sum the pairs of usable views. A session's last view is never used, since leaving depends on it."""
-    rows = np.flatnonzero(usable & ~feed.is_last)
-    position, before_last = feed.position[rows].astype(np.int64), feed.session_length[rows] - 1
-    piece = position * -(-before_last // STRETCH) // before_last
+    """Sum the pairs of usable views, stretch by stretch."""
+    rows = np.flatnonzero(usable)
+    position, length = feed.position[rows].astype(np.int64), feed.session_length[rows]
+    piece = position * -(-length // STRETCH) // length
     starts = np.flatnonzero(np.diff(rows - position + piece, prepend=-1))
     sizes = np.diff(starts, append=len(rows))
     starts, sizes = starts[sizes >= MIN_STRETCH], sizes[sizes >= MIN_STRETCH]
@@ -99,12 +106,22 @@ def _accumulate(
     width = _PRODUCT + 1
     moments_ukk, layout_2lk = np.zeros((users, width, width)), np.zeros((2, LAGS, width))
     variance, neighbours = np.zeros(users), np.zeros(users, np.int64)
-    x_kp, scratch = np.zeros((width, STRETCH * STRETCH // 2)), np.zeros((width, STRETCH))
+    x_kp, scratch = np.zeros((width + 1, STRETCH * STRETCH // 2)), np.zeros((width, STRETCH))
     stride = 1 + len(starts) // _CALIBRATION_STRETCHES
     for stretch in range(len(starts)):
         n, user = sizes[stretch], owner[stretch]
         views, pairs = rows[starts[stretch] : starts[stretch] + n], n * (n - 1) // 2
-        neighbours[user] += _describe(x_kp, scratch, views, order, traits, unexpected)
+        _describe(x_kp, scratch, views, order, traits, unexpected)
+        steps, squares = 0, 0.0
+        for j in range(1, n):
+            if views[j] == views[j - 1] + 1:
+                # The error in a video's effect is in only one of the two factors, so it does not inflate the variance.
+                i = views[j]
+                squares += (unexpected[i] - unexpected[i - 1]) * (with_video[i] - with_video[i - 1]) / 2
+                steps += 1
+        if steps == 0:
+            continue
+        x_kp[_PRODUCT + 1, :pairs] = x_kp[NEXT, :pairs] / steps
         _remove_view_dummies(x_kp, scratch, n)
         information = 0.0
         for a in range(width):
@@ -115,13 +132,10 @@ def _accumulate(
                 moments_ukk[user, a, b] += total
                 moments_ukk[user, b, a] = moments_ukk[user, a, b]
                 information = total if a == NEXT else information
-        # The error in a video's effect is in only one of the two factors, so it does not inflate the variance.
-        cross, first, second = 0.0, 0.0, 0.0
-        for i in views:
-            cross, first, second = cross + unexpected[i] * with_video[i], first + unexpected[i], second + with_video[i]
-        variance[user] += information * (cross - first * second / n) / (n - 1)
+        variance[user] += information * squares / steps
+        neighbours[user] += steps
         if stretch % stride == 0:
-            x_kp[_PRODUCT, :pairs] = information / pairs
+            x_kp[_PRODUCT, :pairs] = information * x_kp[_PRODUCT + 1, :pairs]
             _tally_by_lag(layout_2lk[0], x_kp, views, order[0])
             _tally_by_lag(layout_2lk[1], x_kp, views, order[1])
     return moments_ukk, variance, neighbours, layout_2lk
@@ -130,21 +144,20 @@ def _accumulate(
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _describe(
     x_kp: Array, trait_kn: Array, views: Array, order: tuple[Array, ...], traits: tuple[Array, ...], unexpected: Array
-) -> int:
-    """Fill in each pair's regressors and outcome, and count the pairs of neighbours."""
+) -> None:
+    """Fill in each pair's regressors and outcome."""
     position, _, session_length, batch, batch_size = order
     log_duration, category, surface, video = traits
     for j, i in enumerate(views):
         trait_kn[4, j], trait_kn[5, j] = position[i], np.log1p(position[i])
         trait_kn[6, j], trait_kn[7, j] = position[i] / session_length[i], log_duration[i]
         trait_kn[8, j], trait_kn[9, j], trait_kn[10, j] = category[i], surface[i], video[i]
-    p = neighbours = 0
+    p = 0
     for j in range(1, len(views)):
         later = views[j]
         for i in range(j):
             earlier = views[i]
             lag, batches = later - earlier, batch[later] - batch[earlier]
-            neighbours += lag == 1
             for k in range(MAYBE_NEXT):
                 x_kp[k, p] = _BY_LAG[k, lag]
             chance = 2.0 if batches == 0 else 1.0 / batch_size[earlier] if batches == 1 else 0.0
@@ -155,7 +168,6 @@ def _describe(
                 x_kp[k, p] = trait_kn[k, j] == trait_kn[k, i]
             x_kp[_PRODUCT, p] = unexpected[earlier] * unexpected[later]
             p += 1
-    return neighbours
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
@@ -186,6 +198,6 @@ def _tally_by_lag(table_lk: Array, x_kp: Array, views: Array, position: Array) -
     for j in range(1, len(views)):
         for i in range(j):
             lag = min(abs(position[views[j]] - position[views[i]]), LAGS - 1)
-            for k in range(len(x_kp)):
+            for k in range(_PRODUCT + 1):
                 table_lk[lag, k] += x_kp[k, p]
             p += 1

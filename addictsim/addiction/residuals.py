@@ -12,6 +12,7 @@ from addictsim.logs.table import DURATION_SECONDS
 _SWEEPS = 4
 _POSITIONS = 64
 _DURATION_BANDS = 24
+_MAX_ABSORBED = 0.9
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Residuals:
     """How many such views there are."""
     user_effect: Array
     duration_effect: Array
+    absorbed_share: float
+    """How much of a view's residual the feed's next choice reveals. Video effects swallow that much of a carry-over."""
 
     @property
     def unexpected(self) -> Array:
@@ -88,7 +91,12 @@ def find_residuals(feed: Feed) -> Residuals:
     factors = [band, feed.user, feed.slot, repeat.astype(np.int32), feed.video]
     rest, (by_band, by_user, _, _, by_video) = remove_effects(feed.consumption, factors)
     with_video = rest + by_video[feed.video]
-    return Residuals(with_video, *_among_others(with_video, feed.user, feed.video), by_user[feed.user], by_band[band])
+    video_effect, witnesses = _among_others(with_video, feed.user, feed.video)
+    before = np.roll((with_video - video_effect) * (witnesses > 0), 1) * (feed.position > 0)
+    revealed, _ = _among_others(before, feed.user, feed.video)
+    total = (before * (witnesses > 0)) @ np.roll(with_video, 1)
+    absorbed = float(np.clip(before @ revealed / total, 0.0, _MAX_ABSORBED)) if total > 0 else 0.0
+    return Residuals(with_video, video_effect, witnesses, by_user[feed.user], by_band[band], absorbed)
 
 
 def remove_effects(values: Array, factors: list[Array], sweeps: int = _SWEEPS) -> tuple[Array, list[Array]]:

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from scipy import special
 
-from addictsim.addiction.calibration import plant
-from addictsim.addiction.pairs import MAYBE_NEXT, MEMORY, NEXT, SECOND, PairSums
+from addictsim.addiction.calibration import expected_readings, plant
+from addictsim.addiction.pairs import LONG_TEST, MAYBE_NEXT, NEXT, SHORT_TEST, PairSums
 from addictsim.addiction.timing import Timing
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Record
@@ -20,10 +21,8 @@ MIN_POWER = 0.8
 MIN_USERS = 10
 _MODEL_ERROR = 0.0015
 """Added to the standard error in quadrature, so that in a huge log a tiny flaw of the model is not a finding."""
-_WEAK_LOG_STRICTNESS = 50
-"""Where power is low a bare 5% result is too often chance, so the level is divided by this."""
-_SUSPECT_ORDER_BIAS = 0.6
-"""What a wrong order may add to the reading if every view is tied."""
+_STRICTNESS = 10
+"""The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
 
 
 class Finding(Record):
@@ -50,6 +49,9 @@ class Doubts:
     timing: Timing
     order_known: bool
     """Tied views are in their true order."""
+    absorbed_share: float
+    last_view_shifts: list[float]
+    """How far the short and the long test's readings move if sessions' last views are kept."""
     weakness: str
     """A clause that names what most limits the log's power."""
     bar: str | None
@@ -64,36 +66,44 @@ def order_is_known(sums: PairSums, timing: Timing) -> bool:
     return fit is not None and fit[0].shares.size >= MIN_USERS and abs(fit[0].value) > fit[0].margin(0.001)
 
 
-def judge(sums: PairSums, doubts: Doubts, *, long_memory: bool = False, alpha: float = 0.05) -> Finding:
+def judge(sums: PairSums, doubts: Doubts, alpha: float = 0.05, *, beyond: Finding | None = None) -> Finding:
+    """The carry-over from the last view, or that of the long-memory stock `beyond` such a finding."""
     counts = {"pairs": int(sums.neighbours.sum()), "users": len(sums.user)}
-    fit = sums.fit([MEMORY, NEXT, SECOND, MAYBE_NEXT] if long_memory else [NEXT])
+    fit = sums.fit(LONG_TEST if beyond else SHORT_TEST)
     if fit is None:
         return Finding(reason=doubts.bar or f"The log cannot measure carry-over: {doubts.weakness}.", **counts)
-    (estimate, by_lag_2l), timing = fit, doubts.timing
-    sigma, order = LONG_MEMORY_SIGMA if long_memory else 1.0, 0 if doubts.order_known else 1
-    weights_2l = sums.variance_weights_2l
+    estimate, timing = fit[0], doubts.timing
+    by_lag_2l, weights_2l = fit[1] * (1 - doubts.absorbed_share), sums.variance_weights_2l
+    sigma, order = LONG_MEMORY_SIGMA if beyond else 1.0, 0 if doubts.order_known else 1
     best, likely, worst = (
         plant(by_lag_2l[ties], weights_2l[ties], sigma, logged_share)
         for ties, logged_share in ((0, 1.0), (order, 1.0), (order, timing.logged_share))
     )
+    reading = estimate.value
+    if beyond and beyond.effect:  # carry-over from one view to the next echoes over several
+        reading -= expected_readings(np.array([beyond.effect]), by_lag_2l[order], weights_2l[order], 1.0)[0]
+
+    # The reading is a range before any noise: from one with sessions' last views to one without, and wider if the
+    # order of ties is suspect.
+    shift = doubts.last_view_shifts[1 if beyond else 0]
+    centre = reading + shift / 2
+    slack = abs(shift) / 2 + timing.order_doubt
     error = math.hypot(estimate.standard_error, _MODEL_ERROR)
-    allowance = _SUSPECT_ORDER_BIAS * timing.tied_share * timing.order_suspect
-    margin = estimate.critical_value(alpha) * error + allowance
-    ends = [end for curve in (best, worst) for end in curve.bounds(estimate.value - margin, estimate.value + margin)]
-    effect, low, high = likely.effect(estimate.value), min(ends), max(ends)
+    margin, strict = (slack + error * estimate.critical_value(level) for level in (alpha, alpha / _STRICTNESS))
+    ends = [end for curve in (best, worst) for end in curve.bounds(centre - margin, centre + margin)]
+    effect = likely.effect(reading)
+    low, high = min(effect, *ends), max(effect, *ends)
     planted = min(worst.reading(SMALLEST_EFFECT), -worst.reading(-SMALLEST_EFFECT))
     power, rules_out = float(special.ndtr((planted - margin) / error)), max(-low, high)
-    if power < MIN_POWER:
-        margin = estimate.critical_value(alpha / _WEAK_LOG_STRICTNESS) * error + allowance
 
-    cause = "over the last ten or so views" if long_memory else "on one video"
     verdict: Verdict = "inconclusive"
     if doubts.bar or len(sums.user) < MIN_USERS:
-        reason = doubts.bar or f"A verdict needs {MIN_USERS} users with usable sessions, and {len(sums.user)} have any."
-    elif abs(estimate.value) > margin:
-        verdict, change = ("reinforcing", "longer") if estimate.value > 0 else ("satiating", "shorter")
+        reason = doubts.bar or f"A verdict needs {MIN_USERS} users with usable sessions; the log has {len(sums.user)}."
+    elif abs(centre) > (margin if power >= MIN_POWER else strict):
+        verdict, change = ("reinforcing", "longer") if centre > 0 else ("satiating", "shorter")
+        cause = "over the last ten or so videos" if beyond else "on one video"
         reason = f"Watching more than expected {cause} is followed by a {change} view of the next."
-    elif power >= MIN_POWER and rules_out < SMALLEST_EFFECT:
+    elif power >= MIN_POWER and abs(centre) + strict < planted:
         verdict, reason = "none detected", f"The log rules out an effect larger than {rules_out:.3f} either way."
     else:
         reason = f"The log cannot tell an effect of {SMALLEST_EFFECT} from none: {doubts.weakness}."
