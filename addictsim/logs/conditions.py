@@ -13,7 +13,7 @@ from addictsim.logs.times import as_instants
 from addictsim.logs.values import BLANK, as_flags, as_labels, as_numbers
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_CONDITION = re.compile(r"(?is)\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>|\snot\s+in\s|\sin\s)\s*([^<>=!\s].*?)\s*")
+_CONDITION = re.compile(r"(?i)\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>|\snot\s+in\s|\sin\s)\s*([^<>=!\s].*?)\s*")
 _EXAMPLES = 'Write one condition a flag, as in "surface=1", "timestamp>=2024-03-01" or "category in a,b".'
 
 
@@ -32,7 +32,7 @@ class Condition:
             if not any(":" in value or value.isdigit() for value in self.values):  # a date stands for its whole day
                 column, values = (c.dt.convert_time_zone(zone).dt.date() for c in (column, values))
         elif column.dtype == pl.Boolean:
-            values = as_flags(values)
+            column, values = column.cast(pl.Int8), as_flags(values).cast(pl.Int8)
         elif column.dtype.is_float() or self.relation in _ORDERS:
             column, values = as_numbers(column, mark), as_numbers(values)
         else:

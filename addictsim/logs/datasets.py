@@ -84,11 +84,14 @@ def _prepare_qilin(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.select(pl.col("^(user|session|request)_idx$"), notes)
     if rows[_QILIN_LIST].dtype == pl.String:
         # NumPy prints only the ends of a long array. That mark is kept as a row, to be counted as unusable.
-        rows = rows.with_columns(notes.str.extract_all(r"\{[^{}]*\}|\.\.\.")).explode(_QILIN_LIST)
+        rows = rows.with_columns(notes.str.extract_all(r"\{[^{}]*\}|\.\.\.")).explode(_QILIN_LIST, empty_as_null=True)
         value = r"""['"]:\s*(?:np\.\w+\()?([^,})]*)"""
         fields = [notes.str.extract(f"['\"]{name}{value}").alias(name) for name in _QILIN_FIELDS]
     else:
-        rows, fields = rows.explode(_QILIN_LIST), [notes.struct.field(name) for name in _QILIN_FIELDS]
+        rows, fields = (
+            rows.explode(_QILIN_LIST, empty_as_null=True),
+            [notes.struct.field(name) for name in _QILIN_FIELDS],
+        )
     dwell, clicked = pl.col("page_time").cast(pl.Float64, strict=False), _text("click") != "0"
     return (
         rows.with_columns(fields)

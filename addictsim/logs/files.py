@@ -65,7 +65,7 @@ def readable(name: object, fix: str = "Check that it is whole and readable.") ->
     """Turn a library's complaint into one line. Only its opening is kept, since the rest can quote a user's row."""
     try:
         yield
-    except (OSError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+    except (OSError, UnicodeError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         reason = re.split(r"[:(\n'\"`]", str(error))[0].strip(" .") or type(error).__name__
         raise InputError(f"{name} cannot be read ({reason}). {fix}") from error
 

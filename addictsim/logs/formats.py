@@ -48,7 +48,7 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
     with readable(name):
         if head.startswith(b"PAR1"):
             with file.open_seekable() as stream:
-                columns = _tidy(pl.DataFrame(pyarrow.parquet.read_schema(stream).empty_table()), name).columns
+                columns = _tidy(_from_arrow(pyarrow.parquet.read_schema(stream).empty_table()), name).columns
             load = partial(_load_parquet, file)
         elif re.match(rb"(\[\s*)?\{", start) or (start and "json" in file.suffix):
             load = partial(_load_json, file)
@@ -72,16 +72,15 @@ def frame_table(frame: Any) -> Table:
     """A Polars, pandas or Arrow table."""
     with readable("The DataFrame", "Give each column one type."):
         if type(frame).__module__.startswith("pandas") and hasattr(frame, "columns"):
-            named = [level for level in frame.index.names if level is not None and level not in frame.columns]
-            frame = frame.reset_index(named) if named else frame
             if frame.columns.has_duplicates:
                 raise InputError("The DataFrame has two columns with one name. Rename or remove one.")
-            frame = pl.from_pandas(frame)
-        elif isinstance(frame, pl.LazyFrame):
-            frame = frame.collect()
-        elif not isinstance(frame, pl.DataFrame | pa.Table):
+            frame = frame.reset_index([name for name in frame.index.names if name and name not in frame.columns])
+            # Arrow would keep the bins of `pd.cut` as pairs of numbers.
+            frame = frame.astype(dict.fromkeys(frame.select_dtypes(["category", "interval"]).columns, "string"))
+            frame = pa.Table.from_pandas(frame, preserve_index=False)
+        if not isinstance(frame, pl.DataFrame | pl.LazyFrame | pa.Table):
             raise InputError(f"A log is a path or a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
-        rows = _tidy(pl.DataFrame(frame), "The DataFrame")
+        rows = _tidy(_from_arrow(frame) if isinstance(frame, pa.Table) else frame.lazy().collect(), "The DataFrame")
     return Table("the DataFrame", rows.columns, lambda wanted: (rows, 0))
 
 
@@ -102,7 +101,9 @@ def _tidy(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     while pending:
         column = pending.pop(0)
         name = column_name(column.name.partition("\0")[0])
-        if column.dtype == pl.Struct:
+        if isinstance(column.dtype, pl.BaseExtension):
+            pending.append(column.ext.storage())
+        elif column.dtype == pl.Struct:
             pending += [part.alias(f"{name}.{part.name}") for part in column.struct.unnest()]
         elif name in columns and not columns[name].equals(column):
             raise InputError(f"{table} has two different columns named {name}. Rename or remove one.")
@@ -111,10 +112,20 @@ def _tidy(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+def _from_arrow(table: pa.Table) -> pl.DataFrame:
+    """Polars refuses zones such as +05:30, which say nothing about the instants anyway."""
+    fields = [
+        field.with_type(pa.timestamp(field.type.unit, "UTC")) if getattr(field.type, "tz", None) else field
+        for field in table.schema
+    ]
+    return pl.DataFrame(table.cast(pa.schema(fields)))
+
+
 def _load_parquet(file: File, wanted: Collection[str] | None) -> tuple[pl.DataFrame, int]:
     with file.open_seekable() as stream:
-        scan = pl.scan_parquet(str(file.path) if file.store.type_name == "local" else stream.read(), glob=False)
-    return scan.select(c for c in scan.collect_schema() if wanted is None or column_name(c) in wanted).collect(), 0
+        parquet = pyarrow.parquet.ParquetFile(stream)
+        names = [name for name in parquet.schema_arrow.names if wanted is None or column_name(name) in wanted]
+        return _from_arrow(parquet.read(names)), 0
 
 
 def _load_json(file: File, wanted: Collection[str] | None) -> tuple[pl.DataFrame, int]:
@@ -190,7 +201,7 @@ def _load_csv(
         except (pa.ArrowInvalid, UnicodeError) as error:
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise _wrong_encoding(name, encoding) from None
-            if "Empty CSV" not in str(error):
+            if not re.search("Empty CSV|Could not skip", str(error)):  # nothing follows the header
                 raise
             table = pa.schema((n, pa.string()) for n in names).empty_table()
     rows = pl.DataFrame(table)

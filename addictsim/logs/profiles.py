@@ -89,4 +89,5 @@ def _years(labels: pl.Series) -> pl.Series:
     number = text.str.extract(r"(\d+(?:[.,]\d+)?)").str.replace(",", ".").cast(pl.Float64, strict=False)
     is_under = text.str.contains(r"(?i)^(<|≤|u\d|[\[(]?0\s*[-–~,t])|under|below|less|younger|up to|以下|未满")
     is_plausible = number.is_between(1, 120) & ~text.str.contains(r"^-|\d[-/.]\d+[-/.]\d")
-    return labels.to_frame().select(pl.when(is_under).then(0.0).when(is_plausible).then(number)).to_series()
+    lowest = number + text.str.contains(r"^(\(\d+,|>\s*\d)")  # (17, 25] and >17 start at 18
+    return labels.to_frame().select(pl.when(is_under).then(0.0).when(is_plausible).then(lowest)).to_series()

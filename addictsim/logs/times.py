@@ -32,6 +32,8 @@ def as_instants(column: pl.Series, source: Source, config: ReadConfig, mark: str
         return _in_utc(column, zone)
     if column.dtype == pl.Duration:
         return column.dt.total_microseconds().cast(INSTANT)
+    if column.dtype == pl.Float32:
+        raise InputError(f"{source.column} is a 32-bit float, which rounds times to minutes. Export it as 64 bits.")
     if column.dtype.is_numeric():
         return _from_numbers(column if column.dtype.is_integer() else as_numbers(column), source, zone, config)
     text = as_text(column)

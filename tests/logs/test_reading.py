@@ -93,10 +93,15 @@ def test_watch_times_decide_neither_which_rows_are_kept_nor_their_order(watch):
 
 def test_pandas_and_arrow_give_the_same_log():
     frame = ROWS.to_pandas().astype({"video_id": "category"})
-    frame["timestamp"] = pd.to_datetime(frame["timestamp"], unit="s", utc=True).dt.tz_convert("Asia/Tokyo")
+    frame["timestamp"] = pd.to_datetime(frame["timestamp"], unit="s", utc=True).dt.tz_convert("+05:30")
     frame["watch_seconds"] = pd.to_timedelta(frame["watch_seconds"], unit="s")
     for source in (frame.set_index("user_id"), ROWS.to_arrow()):
         assert_frame_equal(read(source).views, read(ROWS).views)
+
+
+def test_age_bands_start_at_their_first_year():
+    frame = ROWS.to_pandas().assign(age=pd.cut([15, 18, 40] * 6, [0, 17, 29, 99]))
+    assert read(frame).profiles["age"].to_list() == [18, 0, 30]
 
 
 def test_columns_are_mapped_with_units():
@@ -167,6 +172,7 @@ def test_optional_columns_are_typed():
         (ROWS.with_columns(click_score=pl.col.watch_seconds / 20), {}, "outside 0 to 1"),
         (ROWS.with_columns(user_id=pl.lit("7.12346E+18")), {}, "rounded"),
         (ROWS.with_columns(pl.col.user_id.cast(pl.Float64)), {}, "rounded"),
+        (ROWS.with_columns(pl.col.timestamp.cast(pl.Float32)), {}, "32-bit"),
         ([1, 2], {}, "not a list"),
     ],
 )
