@@ -1,5 +1,7 @@
 """Baselines that a simulator has to beat. Each gives quantiles of C for views whose history is logged."""
 
+from functools import cache
+
 import lightgbm
 import numpy as np
 import polars as pl
@@ -12,7 +14,17 @@ LEVELS = (np.arange(19) + 0.5) / 19
 """The quantile levels at which every forecast is scored."""
 MEDIAN = len(LEVELS) // 2
 BOOSTED_LEVELS = LEVELS[[0, 2, 5, MEDIAN, -6, -3, -1]]
+BOOSTED_LEAVES = (7, 31, 95)
 MAX_BOOSTED_VIEWS = 1_000_000
+_SETTINGS = {
+    "objective": "quantile",
+    "learning_rate": 0.08,
+    "min_data_in_leaf": 100,
+    "feature_fraction": 0.5,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
 
 
 def overall_quantiles(logged: Logged, context: Context) -> Array:
@@ -29,23 +41,21 @@ def user_quantiles(logged: Logged, context: Context) -> Array:
 
 
 def boosted_quantiles(logged: Logged, context: Context, seed: int) -> Array:
-    """LightGBM quantile regression on the fast simulator's features, stopped on the same validation rows."""
+    """LightGBM quantile regression on the fast simulator's features, tuned and stopped on the same validation rows."""
     rng = np.random.default_rng(seed)
     train, validation = (logged.sample(split, MAX_BOOSTED_VIEWS, rng) for split in (Split.TRAIN, Split.VALIDATION))
     data = lightgbm.Dataset(train.context.features, train.consumption, params={"verbosity": -1, "max_bin": 63})
     checks = [data.create_valid(validation.context.features, validation.consumption)] if len(validation) else []
-    fitted = []
-    for level in BOOSTED_LEVELS:
-        settings = {"objective": "quantile", "alpha": level, "learning_rate": 0.08, "min_data_in_leaf": 100}
-        settings |= {
-            "feature_fraction": 0.5,
-            "seed": seed,
-            "deterministic": True,
-            "force_col_wise": True,
-            "verbosity": -1,
-        }
+
+    @cache
+    def fit(level: float, leaves: int) -> lightgbm.Booster:
+        settings = _SETTINGS | {"alpha": level, "num_leaves": leaves, "seed": seed}
         stopping = [lightgbm.early_stopping(20, verbose=False)] if checks else []
-        model = lightgbm.train(settings, data, 500 if checks else 50, valid_sets=checks, callbacks=list(stopping))
-        fitted.append(model.predict(context.features))
+        return lightgbm.train(settings, data, 500 if checks else 50, valid_sets=checks, callbacks=list(stopping))
+
+    leaves = BOOSTED_LEAVES[0]
+    if checks:
+        leaves = min(BOOSTED_LEAVES, key=lambda own: fit(LEVELS[MEDIAN], own).best_score["valid_0"]["quantile"])
+    fitted = [fit(level, leaves).predict(context.features) for level in BOOSTED_LEVELS]
     between = np.stack([np.interp(LEVELS, BOOSTED_LEVELS, unit) for unit in np.eye(len(BOOSTED_LEVELS))])
     return np.sort(np.stack(fitted, axis=1), axis=1).clip(0) @ between

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,9 @@ FEATURE_NAMES = [
     *MEMORY_NAMES,
     "full_consumption",
     "expected_consumption",
+    "patience",
+    "minor",
+    "log_age",
     *(f"surface_{code}" for code in range(MAX_SURFACES)),
 ]
 
@@ -44,18 +48,27 @@ class Basis:
     def context(self, showing: Showing, habits: Array, memory: Array, position: Array, previous_bin: Array) -> Context:
         """Put together the features in FEATURE_NAMES."""
         levels = [to_consumption(showing.duration_seconds), self.habits.expected_consumption(showing, habits)]
+        levels.append(self.habits.patience(habits, position))
         surface = showing.surface[:, None] == np.arange(MAX_SURFACES)
-        features = np.concatenate([habits, memory, np.stack(levels, axis=1), surface], axis=1, dtype=np.float32)
-        return Context(showing, features, position, previous_bin)
+        blocks = [habits, memory, np.stack(levels, axis=1), self._ages[showing.user], surface]
+        return Context(showing, np.concatenate(blocks, axis=1, dtype=np.float32), position, previous_bin)
+
+    @cached_property
+    def _ages(self) -> Array:
+        """By user code: whether they are a minor, and their log age less that of 30. An unknown age counts as 30."""
+        age = np.full(len(self.catalog.users) + 1, np.nan)
+        if "age" in self.profiles.columns and self.profiles["age"].dtype.is_numeric():
+            age[:-1] = self.profiles["age"].cast(pl.Float64).to_numpy()
+        age = np.where((age > 0) & (age < 120), age, 30.0)
+        return np.column_stack([age < 18, np.log(age / 30)]).astype(np.float32)
 
     def logged(self, views: pl.DataFrame) -> Logged:
         """Every view of the log that this was fitted to, with the features that it had at the time."""
         showing = self.catalog.logged(views)
         consumption, left, position, split = labels = _labels(views)
         _, habits = fit_habits(showing, len(self.catalog.surfaces), *labels)
-        memory = recall_logged(
-            position, showing.category, consumption, self.habits.expected_consumption(showing, habits)
-        )
+        expected = self.habits.expected_consumption(showing, habits).astype(np.float32)
+        memory = recall_logged(position, showing.category, consumption, expected, self.habits.appeal(expected, habits))
         bins = self.bins.assign(consumption, showing.duration_seconds)
         context = self.context(showing, habits, memory, position, np.where(position > 0, np.roll(bins, 1), 0))
         return Logged(context, consumption, bins, left, split)
@@ -96,7 +109,7 @@ class Basis:
 
 
 def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, config: UtilityConfig, seed: int) -> Basis:
-    """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so its scores are not used."""
+    """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so is not used."""
     catalog = Catalog.of(views)
     train = views.filter(pl.col.split == Split.TRAIN)
     showing = catalog.logged(train)

@@ -29,7 +29,7 @@ class Bins:
 
     @classmethod
     def fit(cls, consumption: Array, duration_seconds: Array) -> "Bins":
-        relative = np.sort(_relative(consumption, duration_seconds))
+        relative = np.sort(to_relative(consumption, to_consumption(duration_seconds)))
         levels = np.append(np.arange(1, MAX_BINS - 1) / (MAX_BINS - 1), 0.99)
         edges = np.unique(np.quantile(relative, levels, method="lower"))
         edges = edges[edges < relative[-1]]
@@ -42,7 +42,7 @@ class Bins:
         return len(self.quantiles_kg)
 
     def assign(self, consumption: Array, duration_seconds: Array) -> Array:
-        return np.searchsorted(self.edges, _relative(consumption, duration_seconds))
+        return np.searchsorted(self.edges, to_relative(consumption, to_consumption(duration_seconds)))
 
     def centres(self, duration_seconds: Array) -> Array:
         """The middle C of each bin, for each duration."""
@@ -55,13 +55,16 @@ class Bins:
         return chosen, self._absolute(relative, duration_seconds[:, None])
 
     def _absolute(self, relative: Array, duration_seconds: Array) -> Array:
-        full = to_consumption(duration_seconds)
-        return np.minimum(np.where(relative < 1, relative * full, full + relative - 1), self.limit)
+        return np.minimum(to_absolute(relative, to_consumption(duration_seconds)), self.limit)
 
 
-def _relative(consumption: Array, duration_seconds: Array) -> Array:
-    full = to_consumption(duration_seconds)
+def to_relative(consumption: Array, full: Array) -> Array:
+    """`full` is the C of one whole play."""
     return np.where(consumption < full, consumption / full, 1 + consumption - full)
+
+
+def to_absolute(relative: Array, full: Array) -> Array:
+    return np.where(relative < 1, relative * full, full + relative - 1)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -9,9 +9,9 @@ class FastConfig(Settings):
     members: int = Field(8, ge=2, le=64)
     """Refits to reweighted users. Their differences give the model's share of every what-if interval."""
     width: int = Field(64, ge=4, le=1024)
-    epochs: int = Field(12, ge=1)
+    epochs: int = Field(8, ge=1)
     batch_views: int = Field(512, ge=1)
-    learning_rate: float = Field(4e-3, gt=0)
-    weight_decay: float = Field(0.3, ge=0)
+    learning_rate: float = Field(6e-3, gt=0)
+    weight_decay: float = Field(0.2, ge=0)
     max_views: int = Field(1_000_000, ge=1)
     """A larger log is sampled down to this many training views."""

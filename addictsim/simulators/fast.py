@@ -1,65 +1,60 @@
-"""The fast simulator: an ensemble of small networks from a view's features to its watch-time bin and leaving."""
+"""The fast simulator: an ensemble of small networks for the watch-time bin, over linear models of C and of leaving."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor
-from torch.nn import functional
+from safetensors.numpy import load_file, save_file
 
 from addictsim.basics import Array, Progress, no_progress
 from addictsim.logs.sessions import Split
+from addictsim.simulators.basis import FEATURE_NAMES
+from addictsim.simulators.bins import to_absolute, to_relative
 from addictsim.simulators.config import FastConfig
+from addictsim.simulators.forward import CLAMP, Weights, forward
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
+from addictsim.simulators.linear import fit_linear, fit_logistic
 
-SHAPES = 4
-"""Smooth curves over the bins (a constant, a tilt, ...). They let a small log share what it learns between bins."""
-CHUNK = 16_384
+_FULL = FEATURE_NAMES.index("full_consumption")
+_NEVER_DROPPED = ["same_category", "expected_consumption", "user_consumption", "user_leave", "log_position"]
+_NEVER_DROPPED += ["last_surprise", "session_surprise", "own_minutes", "own_stock"]
+"""What policies act through, and what would be mistaken for that if it were left out. A weak effect of these is
+estimated, with its uncertainty, rather than set to zero."""
+_LINEAR_ONLY = ["log_minutes", "long_stock", "last_consumption"]
+"""A network would share the effect of the user's own mood between these and their `own_` twins."""
+_FLOOR, _BROAD_FLOOR = 0.005, 0.2
+"""The least prior spread of a coefficient, in logits for one standard deviation of its feature."""
 
 
 @dataclass(frozen=True)
 class FastSimulator:
-    weights: dict[str, Tensor]
-    """The first axis of each is the member."""
+    weights: dict[str, Array]
+    """The fields of `forward.Weights`."""
 
     @property
     def members(self) -> int:
         return len(self.weights["w0"])
 
-    def logits(self, features_mnf: Tensor, members: slice = slice(None)) -> tuple[Tensor, Tensor]:
-        """Watch and leave logits, member × view × bin."""
-        w = {name: values[members] for name, values in self.weights.items()}
-        inputs = ((features_mnf - w["centre"]) * w["scale"]).clamp(-6, 6)
-        hidden = functional.silu(torch.baddbmm(w["b0"], inputs, w["w0"]))
-        hidden = functional.silu(torch.baddbmm(w["b1"], hidden, w["w1"]))
-        smooth = torch.baddbmm(inputs @ w["direct"], hidden, w["w_smooth"])
-        watch = torch.baddbmm(w["b_watch"], hidden, w["w_watch"]) + smooth[..., :SHAPES] @ w["shapes"]
-        return watch, torch.baddbmm(w["b_leave"], smooth[..., SHAPES:], w["shapes"][:, :2])
+    def forecast(self, features_nf: Array, member: Array) -> Forecast:
+        """Each row by its own member. A row's forecast does not depend on the others, to the last bit."""
+        rows = np.ascontiguousarray(features_nf, np.float32), np.ascontiguousarray(member, np.int64)
+        if features_nf.shape[1] != len(self.weights["centre"]) or not ((member >= 0) & (member < self.members)).all():
+            raise ValueError("The features or members are not those that this simulator was fitted with.")
+        return Forecast(*forward(Weights(**self.weights), *rows, _FULL))
 
-    @torch.no_grad()
     def replay(self, context: Context) -> Forecast:
-        parts = []
-        for features in torch.from_numpy(context.features).split(CHUNK):
-            watch, leave = self.logits(features.expand(self.members, -1, -1))
-            parts.append(torch.stack([watch.softmax(-1).mean(0), leave.sigmoid().mean(0)]))
-        return Forecast(*torch.cat(parts, dim=1).numpy())
+        watch_nk, leaving_nk = np.zeros((2, len(context), len(self.weights["relative"])), np.float32)
+        for member in range(self.members):
+            own = self.forecast(context.features, np.full(len(context), member))
+            watch_nk += own.watch_nk
+            leaving_nk += own.leave_nk
+        return Forecast(watch_nk / self.members, leaving_nk / self.members)
 
     def follow(self, member: Array) -> Follower:
-        @torch.no_grad()
-        def forecast(rows: Array, context: Context) -> Forecast:
-            out = np.empty((2, len(rows), self.weights["b_watch"].shape[-1]), np.float32)
-            for m in np.unique(member[rows]):
-                own = np.flatnonzero(member[rows] == m)
-                watch, leave = self.logits(torch.from_numpy(context.features[own])[None], slice(m, m + 1))
-                out[0, own], out[1, own] = watch[0].softmax(-1).numpy(), leave[0].sigmoid().numpy()
-            return Forecast(*out)
-
-        return forecast
+        return lambda rows, context: self.forecast(context.features, member[rows])
 
     def save(self, path: Path) -> None:
-        save_file({name: values.contiguous() for name, values in self.weights.items()}, path)
+        save_file(self.weights, path)
 
     @classmethod
     def load(cls, path: Path) -> "FastSimulator":
@@ -69,63 +64,82 @@ class FastSimulator:
 def fit_fast(
     logged: Logged, bins: int, config: FastConfig, seed: int, progress: Progress = no_progress
 ) -> FastSimulator:
-    """Maximise the likelihood of training rows, and keep the epoch that does best on validation rows."""
+    """Fit the linear models, then the networks on top, then restore the linear effects that the networks shrank."""
+    from addictsim.simulators.network import Examples, train_networks  # PyTorch takes seconds to import
+
     rng = np.random.default_rng(seed)
     train, validation = (logged.sample(split, config.max_views, rng) for split in (Split.TRAIN, Split.VALIDATION))
-    model = FastSimulator(_initial_weights(train, bins, config, torch.Generator().manual_seed(seed)))
+    features, full = train.context.features, train.context.features[:, _FULL]
+    centre, spread = features.mean(0, dtype=float), features.std(0, dtype=float)
+    scale = (spread > 1e-6) / np.maximum(spread, 1e-6)
+    relative = np.bincount(train.bin, to_relative(train.consumption, full), bins)
+    relative = relative / np.maximum(np.bincount(train.bin, minlength=bins), 1)
     # Each member sees the users with other weights (a Bayesian bootstrap), as if fitted to another sample of them.
-    user = train.context.showing.user
-    weight = torch.from_numpy(rng.exponential(size=(config.members, user.max() + 1))[:, user]).float()
-    learned = [
-        values.requires_grad_() for name, values in model.weights.items() if name not in ("centre", "scale", "shapes")
+    # Every user's weights average 1, so the members together count everyone alike.
+    weight_mu = (config.members * rng.dirichlet(np.ones(config.members), logged.context.showing.user.max() + 1)).T
+    floor = np.where(np.isin(FEATURE_NAMES, _NEVER_DROPPED), _BROAD_FLOOR, _FLOOR)
+
+    networked = ~np.isin(FEATURE_NAMES, _LINEAR_ONLY) & (scale > 0)
+
+    def standardised(own: Logged) -> Array:
+        inputs = np.ones((len(own), len(centre) + 1), np.float32)
+        inputs[:, :-1] = ((own.context.features - centre.astype(np.float32)) * scale.astype(np.float32)).clip(
+            -CLAMP, CLAMP
+        )
+        return inputs
+
+    def leave_inputs(own: Logged) -> Array:
+        c = to_absolute(relative[own.bin], own.context.features[:, _FULL])[:, None] - 1
+        parts = [own.bin[:, None] == np.arange(bins), c, c * c, standardised(own)]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def weights_of(own: Logged) -> Array:
+        return weight_mu.astype(np.float32)[:, own.context.showing.user]
+
+    inputs, weight_mn, free = standardised(train), weights_of(train), np.append(floor, 10.0)
+    target = (train.consumption - train.consumption.mean()) / max(train.consumption.std(), 1e-6)
+    index_mf = fit_linear(inputs, target, np.ones(len(train)), weight_mn, free)
+    index_mf /= max((inputs @ index_mf.mean(0)).std(), 0.1)
+    # A session ends only once, so leaving is short of data. Its model needs no early stopping, and takes both splits.
+    earlier = logged[
+        np.flatnonzero(logged.split != Split.TEST)[:: 1 + (logged.split != Split.TEST).sum() // config.max_views]
     ]
-    groups = [
-        {"params": [p for p in learned if p.shape[1] > 1]},
-        {"params": [p for p in learned if p.shape[1] == 1], "weight_decay": 0},
-    ]
-    optimiser = torch.optim.AdamW(groups, config.learning_rate, weight_decay=config.weight_decay, fused=True)
-    batches = -(-len(train) // config.batch_views)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, config.epochs * batches)
-    best_loss, best = np.inf, model.weights
-    for epoch in range(config.epochs):
-        for rows in np.array_split(rng.permutation(len(train)), batches):
-            optimiser.zero_grad()
-            (_losses(model, train, rows) * weight[:, rows]).mean().backward()
-            optimiser.step()
-            schedule.step()
-        with torch.no_grad():
-            loss = _losses(model, validation, slice(None)).mean().item() if len(validation) else -epoch
-        if loss < best_loss:
-            best_loss, best = loss, {name: values.detach().clone() for name, values in model.weights.items()}
-        progress(epoch + 1, config.epochs)
-    return FastSimulator(best)
+    leave_floor = np.concatenate([np.full(bins, 0.02), [0.1, 0.02], free])
+    leave_mf = fit_logistic(leave_inputs(earlier), earlier.left, weights_of(earlier), leave_floor)
 
+    def examples(own: Logged) -> Examples:
+        own_inputs = standardised(own)
+        linear = index_mf.astype(np.float32) @ own_inputs.T, leave_mf.astype(np.float32) @ leave_inputs(own).T
+        return Examples(own_inputs[:, :-1] * networked, *linear, own.bin, own.left.astype(np.float32), weights_of(own))
 
-def _losses(model: FastSimulator, logged: Logged, rows: Array | slice) -> Tensor:
-    watch, leave = model.logits(torch.from_numpy(logged.context.features[rows]).expand(model.members, -1, -1))
-    label = torch.from_numpy(logged.bin[rows]).expand(model.members, -1)[..., None]
-    left = torch.from_numpy(logged.left[rows]).float().expand(model.members, -1)
-    leaving = functional.binary_cross_entropy_with_logits(leave.gather(-1, label)[..., 0], left, reduction="none")
-    return leaving - watch.log_softmax(-1).gather(-1, label)[..., 0]
-
-
-def _initial_weights(train: Logged, bins: int, config: FastConfig, generator: torch.Generator) -> dict[str, Tensor]:
-    """A network that starts out giving the training rows' plain frequencies."""
-    features, width = torch.from_numpy(train.context.features), config.width
-    spread, leave_rate = features.std(0, correction=0), (train.left.sum() + 1) / (len(train) + 2)
-    shared = {
-        "centre": features.mean(0)[None],
-        "scale": torch.where(spread > 1e-6, 1 / spread, 0)[None],
-        "shapes": torch.cos(torch.pi * torch.arange(SHAPES)[:, None] * (torch.arange(bins) + 0.5) / bins),
-        "b0": torch.zeros(1, width),
-        "b1": torch.zeros(1, width),
-        "direct": torch.zeros(features.shape[1], SHAPES + 2),
-        "w_smooth": torch.zeros(width, SHAPES + 2),
-        "w_watch": torch.zeros(width, bins),
-        "b_watch": torch.from_numpy(np.bincount(train.bin, minlength=bins) + 1.0).log().float()[None],
-        "b_leave": torch.full((1, bins), np.log(leave_rate / (1 - leave_rate))),
+    net = train_networks(examples(train), examples(validation), bins, config, seed, progress)
+    through_index = index_mf[..., None] * net["w_index"]
+    weights = {
+        "centre": centre,
+        "scale": scale,
+        "relative": relative,
+        "w0": net["w0"] * networked[:, None] + through_index[:, :-1],
+        "b0": net["b0"][:, 0] + through_index[:, -1],
+        "w1": net["w1"],
+        "b1": net["b1"][:, 0],
+        "w_out": net["w_out"],
+        "b_watch": net["b_watch"][:, 0],
+        "tilt": np.zeros_like(index_mf),
+        "leave": leave_mf[:, bins + 2 :],
+        "leave_bins": leave_mf[:, : bins + 2],
     }
-    weights = {name: values.expand(config.members, -1, -1).clone() for name, values in shared.items()}
-    for name, inputs in (("w0", features.shape[1]), ("w1", width)):
-        weights[name] = torch.randn(config.members, inputs, width, generator=generator) / inputs**0.5
-    return weights
+    weights = {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
+    residual_mn, variance_mn = _residuals(FastSimulator(weights), train)
+    weights["tilt"] = fit_linear(inputs, residual_mn, variance_mn.mean(0), weight_mn, free).astype(np.float32)
+    return FastSimulator(weights)
+
+
+def _residuals(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array]:
+    """Member × view: C less its forecast mean, and its forecast variance."""
+    features = logged.context.features
+    centres_nk = to_absolute(simulator.weights["relative"], features[:, _FULL, None])
+    mean_mn, square_mn = np.empty((2, simulator.members, len(logged)), np.float32)
+    for member in range(simulator.members):
+        weighted_nk = simulator.forecast(features, np.full(len(logged), member)).watch_nk * centres_nk
+        mean_mn[member], square_mn[member] = weighted_nk.sum(1), np.einsum("nk,nk->n", weighted_nk, centres_nk)
+    return logged.consumption - mean_mn, np.maximum(square_mn - mean_mn**2, 1e-6)

@@ -1,10 +1,11 @@
 """How users and videos usually do, as features that never contain the row's own label or any test row's.
 
 A user's habits come from their earlier sessions outside the test. A video's come from training rows, and for a
-training row from other folds of users.
+training row from other folds of users. Each is a mean of what its parent left unexplained, shrunk towards zero.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numba
 import numpy as np
@@ -15,28 +16,30 @@ from addictsim.basics import Array
 from addictsim.logs.sessions import Split
 
 SKIP_SECONDS = 3.0
-PRIOR_VIEWS = 6.0
-"""A mean is shrunk as if this many ordinary views had been added to it."""
+PRIORS = np.array([np.inf, *(1.5 * 2**power for power in range(11, -1, -1))])
+"""A mean is shrunk as if this many ordinary views had been added to it. Training rows choose one for each habit."""
+EVIDENCE = 3.0
+"""A habit is kept only if it lowers the squared error by this many views' worth."""
+TYPICAL_PRIOR = 20.0
+MAX_PRIOR_ROWS = 300_000
 FOLDS = 10
 OUTCOMES = ("consumption", "skip", "complete", "leave")
-CONTENT_KEYS = ("video", "category")
+CONTENT_KEYS = ("category", "video")
 USER_KEYS = ("user", "user_category", "user_surface", "user_duration")
-HABIT_NAMES = [f"{key}_{name}" for key in CONTENT_KEYS + USER_KEYS for name in (*OUTCOMES, "views")]
+KEYS = CONTENT_KEYS + USER_KEYS
+HABIT_NAMES = [f"{key}_{name}" for key in KEYS[1:] for name in (*OUTCOMES, "views")]
+"""A category's habit is added to its videos'. Alone it varies so little that a model could read the fold from it."""
 
 
 @dataclass(frozen=True)
 class Habits:
     tables: dict[str, Array]
-    """`typical`, the mean outcomes by surface and duration; and for each key its sorted `.values` and their `.means`."""
+    """`typical`, the mean outcomes by surface and duration; `mean_consumption`; `category_views`, by code + 1; and
+    for each key its sorted `.values`, their `.means` and the `.priors` that shrank them."""
 
     def describe(self, showing: Showing) -> Array:
         """The features named in HABIT_NAMES, as they stand after the last session before the test."""
-        blocks = []
-        for key, values in _keys(showing).items():
-            known = self.tables[f"{key}.values"]
-            row = np.minimum(np.searchsorted(known, values), len(known) - 1)
-            blocks.append(self.tables[f"{key}.means"][np.where(known[row] == values, row, -1)])
-        return np.concatenate(blocks, axis=1)
+        return _look_up(*self._joined, *_keys(showing))
 
     def views(self, key: str, showing: Showing) -> Array:
         """How many views each row's habit of this key rests on."""
@@ -47,6 +50,24 @@ class Habits:
         own = habits[:, HABIT_NAMES.index("video_consumption")] + habits[:, HABIT_NAMES.index("user_consumption")]
         return self.tables["typical"][showing.surface, showing.duration_band, 0] + own
 
+    def appeal(self, expected: Array, habits: Array) -> Array:
+        """The part of the expected C that is due to the video, from 0 for an average one."""
+        return expected - habits[:, HABIT_NAMES.index("user_consumption")] - self.tables["mean_consumption"]
+
+    def patience(self, habits: Array, position: Array) -> Array:
+        """How far staying this long has lowered the log of the user's likely rate of leaving."""
+        earlier_views = np.expm1(habits[:, HABIT_NAMES.index("user_views")])
+        return np.log1p(position / (earlier_views + self.tables["user.priors"][-1]))
+
+    @cached_property
+    def _joined(self) -> tuple[Array, Array, Array]:
+        """All keys' values and means end to end, and where each owner's rows start: key × (code + 1)."""
+        values = [self.tables[f"{key}.values"] for key in KEYS]
+        owners = np.arange(-1, max(own[-1] >> 32 for own in values) + 3) << 32
+        offsets = np.cumsum([0] + [len(own) for own in values[:-1]])
+        starts = np.stack([offset + np.searchsorted(own, owners) for offset, own in zip(offsets, values, strict=True)])
+        return starts, np.concatenate(values), np.concatenate([self.tables[f"{key}.means"] for key in KEYS])
+
 
 def fit_habits(
     showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array
@@ -56,46 +77,79 @@ def fit_habits(
         consumption < np.log10(1 + SKIP_SECONDS),
         consumption >= to_consumption(showing.duration_seconds),
     )
-    outcomes = np.stack([consumption, skipped, completed, left], axis=1)
-    train = split == Split.TRAIN
+    outcomes, train = np.stack([consumption, skipped, completed, left], axis=1), split == Split.TRAIN
     tables = {"typical": _typical(showing[train], surfaces, outcomes[train])}
     surprise = np.column_stack(
         [outcomes - tables["typical"][showing.surface, showing.duration_band], np.ones(len(left))]
     )
-    blocks = []
-    for key, values in _keys(showing).items():
-        known, index = np.unique(values, return_inverse=True)
+    tables["mean_consumption"] = consumption[train].mean(keepdims=True)
+    tables["category_views"] = np.bincount(showing.category + 1, train)
+    judges, leave_rate = np.flatnonzero(train)[:: 1 + train.sum() // MAX_PRIOR_ROWS], left[train].mean()
+    blocks, parent = [], None
+    for key, owner, code in zip(KEYS, *_keys(showing), strict=True):
+        known, first, index = np.unique(owner << 32 | code, return_index=True, return_inverse=True)
         if key in CONTENT_KEYS:
             totals, seen = _other_folds(index, len(known), surprise, showing.user % FOLDS, train)
         else:
             totals, seen = _earlier_sessions(index, len(known), surprise, position, split != Split.TEST)
-        tables |= {f"{key}.values": known, f"{key}.means": _means(np.vstack([totals, np.zeros_like(totals[:1])]))}
-        blocks.append(_means(seen))
-        if key == CONTENT_KEYS[-1]:
-            # A user who was shown good videos is not thereby a keen one.
-            surprise[:, :-1] -= blocks[0][:, :-1]
-    return Habits(tables), np.concatenate(blocks, axis=1)
+        target = surprise[judges, :-1]
+        if parent:
+            user_index, final, at_the_time = parent
+            totals[:, :-1] -= totals[:, -1:] * final[user_index[first]]
+            seen[:, :-1] -= seen[:, -1:] * at_the_time
+            target = target - at_the_time[judges]
+        priors = _best_priors(seen[judges], target)
+        final, at_the_time = (sums[:, :-1] / (sums[:, -1:] + priors) for sums in (totals, seen))
+        tables |= {f"{key}.values": known, f"{key}.priors": priors}
+        tables[f"{key}.means"] = _features(final, totals[:, -1] * (key != "category"), leave_rate)
+        blocks.append(_features(at_the_time, seen[:, -1] * (key != "category"), leave_rate))
+        if key in CONTENT_KEYS:
+            surprise[:, :-1] -= at_the_time  # a user who was shown good videos is not thereby a keen one
+        elif key == "user":
+            parent = index, final, at_the_time
+    return Habits(tables), np.concatenate([blocks[0] + blocks[1], *blocks[2:]], axis=1)
 
 
-def _keys(showing: Showing) -> dict[str, Array]:
-    user = showing.user.astype(np.int64) << 32
-    within = (showing.category + 1, showing.surface + 1, showing.duration_band // 3)
-    values = (
-        showing.video.astype(np.int64),
-        showing.category.astype(np.int64),
-        user,
-        *(user + code for code in within),
-    )
-    return dict(zip(CONTENT_KEYS + USER_KEYS, values, strict=True))
+def _keys(showing: Showing) -> tuple[Array, Array]:
+    """Key × view: whose habit it is, and which of theirs."""
+    owner, code = np.empty((len(KEYS), len(showing)), np.int64), np.zeros((len(KEYS), len(showing)), np.int64)
+    owner[0], owner[1], owner[2:] = showing.category, showing.video, showing.user
+    code[3], code[4], code[5] = showing.category + 1, showing.surface + 1, showing.duration_band // 3
+    return owner, code
+
+
+@numba.njit(cache=True, nogil=True)
+def _look_up(starts: Array, values: Array, means: Array, owner: Array, code: Array) -> Array:
+    width = means.shape[1]
+    out = np.zeros((owner.shape[1], (len(owner) - 1) * width), np.float32)
+    for i in range(len(out)):
+        for key in range(len(owner)):
+            place, wanted = min(owner[key, i] + 1, starts.shape[1] - 2), owner[key, i] << 32 | code[key, i]
+            low, high = starts[key, place], starts[key, place + 1]
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if values[middle] <= wanted else (low, middle)
+            if low < high and values[low] == wanted:
+                for column in range(width):
+                    out[i, max(key - 1, 0) * width + column] += means[low, column]
+    return out
 
 
 def _totals(index: Array, size: int, rows: Array) -> Array:
     return np.stack([np.bincount(index, column, size) for column in rows.T], axis=1)
 
 
-def _means(totals: Array) -> Array:
-    views = totals[:, -1:]
-    return np.hstack([totals[:, :-1] / (views + PRIOR_VIEWS), np.log1p(views)]).astype(np.float32)
+def _best_priors(seen: Array, target: Array) -> Array:
+    """For each outcome, the prior under which other rows' sums best predict a row's own."""
+    errors = np.array([((target - seen[:, :-1] / (seen[:, -1:] + prior)) ** 2).sum(0) for prior in PRIORS])
+    errors[0] *= 1 - EVIDENCE / len(target)
+    return PRIORS[errors.argmin(0)]
+
+
+def _features(means: Array, views: Array, leave_rate: float) -> Array:
+    # Rates of leaving multiply, so that habit is the log of a ratio.
+    leave = np.log1p(np.maximum(means[:, -1] / leave_rate, -0.95))
+    return np.column_stack([means[:, :-1], leave, np.log1p(views)]).astype(np.float32)
 
 
 def _typical(showing: Showing, surfaces: int, outcomes: Array) -> Array:
@@ -104,7 +158,7 @@ def _typical(showing: Showing, surfaces: int, outcomes: Array) -> Array:
     totals = _totals(cell, (surfaces + 1) * DURATION_BANDS, rows).reshape(surfaces + 1, DURATION_BANDS, -1)
     typical = outcomes.mean(0)
     for level in (totals.sum(0), totals):
-        typical = (level[..., :-1] + PRIOR_VIEWS * typical) / (level[..., -1:] + PRIOR_VIEWS)
+        typical = (level[..., :-1] + TYPICAL_PRIOR * typical) / (level[..., -1:] + TYPICAL_PRIOR)
     return typical
 
 

@@ -33,10 +33,16 @@ class Sessions:
 
     A session's random draws depend only on its stream and on how far it has come. So its batch mates do not matter,
     and two policies that are given the same streams share their luck.
+
+    One uniform draw, `resolve`, decides when the user leaves: as soon as the chance of having left passes it. A small
+    change to the feed then moves the session's end a little, where a draw for each view would move it rarely but far.
     """
 
-    def __init__(self, basis: Basis, simulator: Simulator, stream: Array, member: Array) -> None:
+    def __init__(
+        self, basis: Basis, simulator: Simulator, stream: Array, member: Array, resolve: Array | None = None
+    ) -> None:
         self._basis, self._stream, self._follower = basis, stream, simulator.follow(member)
+        self._resolve = uniform(streams(stream, 0, 1)) if resolve is None else resolve.copy()
         self._state = new_state(len(stream))
         self._position, self._bin = np.zeros(len(stream), np.int32), np.zeros(len(stream), np.int64)
 
@@ -48,20 +54,27 @@ class Sessions:
     def restart(self, rows: Array, stream: Array) -> None:
         """Open new sessions in these places. Only for a simulator whose follower keeps nothing between views."""
         self._state[rows], self._position[rows], self._bin[rows], self._stream[rows] = 0, 0, 0, stream
+        self._resolve[rows] = uniform(streams(self._stream[rows], 0, 1))
 
     def step(self, rows: Array, showing: Showing) -> Step:
         """Show one video to each of these sessions, which are in rising order. The others have ended."""
         basis, context = self._basis, self.preview(rows, showing)
         position = context.position
         forecast = self._follower(rows, context)
-        watch_draw, leave_draw = (uniform(streams(self._stream[rows], position, kind)) for kind in (0, 1))
+        watch_draw = uniform(streams(self._stream[rows], position, 0))
         drawn = basis.bins.invert(forecast.watch_nk, watch_draw[:, None], showing.duration_seconds)
         bins, consumption = (values[:, 0] for values in drawn)
-        remember(self._state, rows, showing.category, consumption, context.features[:, _EXPECTED])
-        self._position[rows], self._bin[rows] = position + 1, bins
-        return Step(
-            rows, context, forecast, bins, consumption, leave_draw < forecast.leave_nk[np.arange(len(rows)), bins]
+        expected = context.features[:, _EXPECTED]
+        remember(
+            self._state, rows, showing.category, consumption, expected, basis.habits.appeal(expected, context.features)
         )
+        self._position[rows], self._bin[rows] = position + 1, bins
+        chance = forecast.leave_nk[np.arange(len(rows)), bins].astype(float)
+        left = self._resolve[rows] < chance
+        self._resolve[rows] = (self._resolve[rows] - chance) / np.maximum(1 - chance, 1e-12)
+        # Where leaving is ignored the session goes on, with a new draw.
+        self._resolve[rows[left]] = uniform(streams(self._stream[rows[left]], position[left] + 1, 1))
+        return Step(rows, context, forecast, bins, consumption, left)
 
 
 @dataclass(frozen=True)
@@ -117,9 +130,10 @@ def play(
     member: Array,
     leaving: bool = True,
     keep: Sequence[int] = (),
+    resolve: Array | None = None,
 ) -> Played:
     views, left, taken = np.zeros(len(stream), np.int64), np.zeros(len(stream), bool), []
-    for step in steps(Sessions(basis, simulator, stream, member), feeds, leaving):
+    for step in steps(Sessions(basis, simulator, stream, member, resolve), feeds, leaving):
         views[step.rows] += 1
         left[step.rows] = step.left & leaving
         taken.append((step.rows, step.consumption, step.context.features[:, list(keep)]))

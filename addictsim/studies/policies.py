@@ -107,11 +107,8 @@ class Ranker:
     @cached_property
     def _log_shares(self) -> Array:
         """Each category's share of training views, unknown first. Half a view each keeps every share above zero."""
-        codes = np.arange(-1, len(self.basis.catalog.categories), dtype=np.int32)
-        unknown = np.full(len(codes), -1, np.int32)
-        views = (
-            self.basis.habits.views("category", Showing(unknown, unknown, codes, unknown, np.ones(len(codes)))) + 0.5
-        )
+        views, seen = np.full(len(self.basis.catalog.categories) + 1, 0.5), self.basis.habits.tables["category_views"]
+        views[: len(seen)] += seen
         return views / views.sum()
 
     @cached_property

@@ -1,5 +1,6 @@
 """Run a what-if study: choose the sessions, check each simulator against the log, and compare the policies."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -138,8 +139,8 @@ def _run(
     longest = np.max([lists.lengths for lists in (slate.candidates, *slate.given.values())], axis=0)
     earlier = earlier_lengths(views)
     typical_views = np.minimum(earlier, longest.mean()).mean() if config.leaving else longest.mean()
-    samples = config.samples or int(
-        np.clip(VIEWS_PER_ARM / (len(slate) * simulator.members * typical_views), 1, MAX_SAMPLES)
+    samples = config.samples or min(
+        math.ceil(VIEWS_PER_ARM / (len(slate) * simulator.members * typical_views)), MAX_SAMPLES
     )
     checked_views = checks.MAX_VIEWS
     if slow:

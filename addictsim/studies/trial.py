@@ -11,7 +11,7 @@ from addictsim.addiction.catalog import Showing
 from addictsim.basics import Array, Progress
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
-from addictsim.simulators.rollout import Feeds, Played, play, streams
+from addictsim.simulators.rollout import Feeds, Played, play, streams, uniform
 from addictsim.studies import tally
 from addictsim.studies.candidates import Lists, Slate
 from addictsim.studies.config import Policy, StudyConfig
@@ -32,6 +32,8 @@ class Chunk:
     """Whether the policies apply to each session."""
     groups_gn: Array
     """Whether each session belongs to each group. The first is everyone."""
+    first: int = 0
+    """How many of the study's sessions come before these."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Trial:
         """The sums of all chunks, cluster × arm × group × member × sum."""
         size = PMMF_PAGES * max(CHUNK_PLAYS // (PMMF_PAGES * self.simulator.members * self.samples), 1)
         spans = [np.arange(first, min(first + size, len(whole.slate))) for first in range(0, len(whole.slate), size)]
-        chunks = [Chunk(whole.slate[r], whole.cluster[r], whole.treated[r], whole.groups_gn[:, r]) for r in spans]
+        chunks = [Chunk(whole.slate[r], whole.cluster[r], whole.treated[r], whole.groups_gn[:, r], r[0]) for r in spans]
         shape = (whole.cluster[-1] + 1, len(self.arms), len(whole.groups_gn), self.simulator.members, tally.WIDTH)
         total = np.zeros(shape)
         progress(0, len(chunks))
@@ -91,7 +93,7 @@ class Trial:
     def _sessions(self, chunk: Chunk) -> Iterator[Array]:
         """For each arm, session × member × sum."""
         ranker, copies = Ranker(self.basis, chunk.slate, self.config.page, self.seed), self._copies
-        base = self._play(chunk.slate, ranker.feeds(self.arms[0].policy))
+        base = self._play(chunk, ranker.feeds(self.arms[0].policy))
 
         def feeds(policy: Policy | str) -> Lists:
             lists = ranker.feeds(policy, base.lists)
@@ -100,7 +102,7 @@ class Trial:
         for arm in self.arms:
             lists = base.lists if arm.role == "stop" else feeds(arm.policy)
             agreed = _common_start(lists.video, lists.bounds, base.lists.video, base.lists.bounds)
-            shown = base if agreed.min() == _WHOLE else self._play(chunk.slate, lists)
+            shown = base if agreed.min() == _WHOLE else self._play(chunk, lists)
             sums_nms = np.zeros((len(chunk.slate), self.simulator.members, tally.WIDTH))
             if not len(shown.rows):
                 yield sums_nms
@@ -127,13 +129,18 @@ class Trial:
     def _copies(self) -> int:
         return self.simulator.members * self.samples
 
-    def _play(self, slate: Slate, lists: Lists) -> _Shown:
+    def _play(self, chunk: Chunk, lists: Lists) -> _Shown:
+        slate = chunk.slate
         rows, showing = np.flatnonzero(lists.lengths), show(self.basis, slate.user, lists)
         copy = np.repeat(np.arange(self._copies), len(rows))
         stream = streams(np.tile(slate.stream(self.seed)[rows], self._copies), copy)
         feeds = Feeds(showing, np.tile(lists.bounds[rows], self._copies), np.tile(lists.lengths[rows], self._copies))
         member, leaving = copy // self.samples, self.config.leaving
-        played = play(self.basis, self.simulator, feeds, stream, member, leaving, tally.KEPT_COLUMNS)
+        # Most of a session's variance is in when it ends. That draw is spread evenly over samples and over sessions (by
+        # the golden ratio), and is the same for all members, so that they differ by their models and not by luck.
+        offset = (uniform(streams(self.seed, 7)) + (chunk.first + rows) * (5**0.5 - 1) / 2) % 1
+        resolve = (copy % self.samples + np.tile(offset, self._copies)) / self.samples
+        played = play(self.basis, self.simulator, feeds, stream, member, leaving, tally.KEPT_COLUMNS, resolve)
         # Most of an extended feed is never reached, and needs no score.
         reached, click_score = np.flatnonzero(np.bincount(played.source)), np.zeros(len(showing))
         click_score[reached] = self.basis.clicks.score(showing[reached])
