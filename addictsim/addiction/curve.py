@@ -1,6 +1,7 @@
 """The pooled utility curve (Eq. 7): a, b and w, its peak, and the curve beside the log's own means (Fig. 1)."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -77,6 +78,14 @@ class Curve(Record):
     by_session_minutes: list[Band]
     """By minutes watched earlier in the session. Only the sessions that last so long count towards a late band."""
 
+    def falls_after(self, seconds: float) -> bool:
+        """Whether the log's own mean is ever clearly lower, beyond this watch time, than it was earlier."""
+        bands = self.by_watch_seconds
+        return any(
+            late.middle > seconds and late.preference.high < early.preference.low
+            for early, late in combinations(bands, 2)
+        )
+
 
 def describe_fit(fit: PooledFit, extent: Extent) -> Pooled:
     errors = np.sqrt(np.diag(fit.covariance))
@@ -142,7 +151,7 @@ def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
 
 def _utility_at(fit: PooledFit, consumption: Array, stock: float) -> Interval | None:
     terms = utility(np.eye(3), consumption, np.asarray(stock))
-    return around(terms @ fit.coefficients, np.sqrt(np.abs(terms @ fit.covariance @ terms)), fit.users)
+    return around(float(terms @ fit.coefficients), np.sqrt(np.abs(terms @ fit.covariance @ terms)), fit.users)
 
 
 def _bands(views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> list[Band]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtri
 
 from addictsim.addiction.estimates import MIN_USERS, wilson
 from addictsim.addiction.shrinkage import ShrunkFits
@@ -29,9 +29,9 @@ class PerUser(Record):
     w_edges: list[float]
     raw: Spread | None
     shrunk: Spread
-    clearly_positive: Interval
+    clearly_positive: Interval | None
     """The share of users whose own w is above zero with a posterior probability of 95% or more."""
-    clearly_negative: Interval
+    clearly_negative: Interval | None
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,16 @@ def describe_users(raw: Array, shrunk: ShrunkFits) -> PerUser | None:
         return None
     raw, w = raw[np.isfinite(raw[:, 2])], shrunk.coefficients[:, 2]
     has_raw = len(raw) >= MIN_USERS
-    # Bins centred on zero's edge show the sign at a glance, and round ones give away no user's own value.
-    reach = np.abs(np.quantile(np.append(w, raw[:, 2]) if has_raw else w, [0.05, 0.95])).max()
-    edges = np.linspace(-1, 1, _BINS) * float(f"{max(1.3 * reach, 1e-6):.1g}")
-    chance = ndtr(w / np.maximum(shrunk.standard_errors[:, 2], 1e-12))
+    # Zero is an edge, so that the sign shows at a glance. Raw fits have tails that no range would hold.
+    reach = max(np.quantile(np.abs(w), 0.98), np.quantile(np.abs(raw[:, 2]), 0.8) if has_raw else 0.0)
+    edges = np.linspace(-1, 1, _BINS) * float(f"{max(2 * reach, 1e-6):.2g}")
+    margin = ndtri(0.95) * shrunk.standard_errors[:, 2]
     return PerUser(
         w_edges=edges.tolist(),
         raw=_spread(raw, edges, Signs.of(raw[:, 2])) if has_raw else None,
         shrunk=_spread(shrunk.coefficients, edges, Signs.of(w, shrunk.perturbed_w_22u)),
-        clearly_positive=wilson((chance >= 0.95).mean(), len(w)),
-        clearly_negative=wilson((chance <= 0.05).mean(), len(w)),
+        clearly_positive=Signs.of(w - margin, shrunk.perturbed_w_22u - margin).rate(),
+        clearly_negative=Signs.of(-w - margin, -shrunk.perturbed_w_22u - margin).rate(),
     )
 
 
@@ -85,7 +85,7 @@ def _spread(fits: Array, edges: Array, signs: Signs) -> Spread:
     percentiles = np.percentile(fits, PERCENTILES, axis=0).T
     return Spread(
         users=len(fits),
-        percentiles={name: [float(f"{x:.3g}") for x in row] for name, row in zip("abw", percentiles, strict=True)},
+        percentiles=dict(zip("abw", percentiles.round(4).tolist(), strict=True)),
         w_counts=np.histogram(fits[:, 2].clip(edges[0], edges[-1]), edges)[0].tolist(),
         positive=signs.rate(),
     )

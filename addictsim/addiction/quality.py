@@ -78,7 +78,8 @@ def assess_quality(views: pl.DataFrame, facts: LogFacts, users: int, identified:
 
 
 def _median(values: Array) -> float | None:
-    return float(np.median(values)) if len(values) else None
+    """Of at most about a million evenly spaced values, which is plenty for a diagnostic."""
+    return float(np.median(values[:: 1 + len(values) // 1_000_000])) if len(values) else None
 
 
 def _cautions(quality: Quality, facts: LogFacts, users: int, identified: bool, unfilled: bool) -> list[Caution]:
@@ -97,13 +98,11 @@ def _cautions(quality: Quality, facts: LogFacts, users: int, identified: bool, u
         cause = "no session has a second view" if no_stock else "its watch times and stocks vary too little"
         add("not identified", f"It cannot tell a, b and w apart, as {cause}.", True)
     if quality.sampled_feed:
-        evidence = (
-            f": within a session the median gap is {quality.median_gap_seconds:,.0f} s, "
-            f"against {quality.median_watched_seconds:,.0f} s watched"
-        )
+        gap, watched = quality.median_gap_seconds, quality.median_watched_seconds
+        evidence = f": a session's median gap is {gap:,.0f} s, against {watched:,.0f} s watched" if unfilled else ""
         verb = "holds" if facts.sampled_feed else "seems to hold"
         effect = "Neighbours in the log may not have been neighbours on screen, which hides carry-over."
-        add("sampled feed", f"It {verb} only a sample of each feed{evidence if unfilled else ''}. {effect}")
+        add("sampled feed", f"It {verb} only a sample of each feed{evidence}. {effect}")
     if quality.one_view_session_share > 0.5:
         share = f"{quality.one_view_session_share:.0%} of its sessions"
         add("short sessions", f"{share} have one view, and say nothing of how one video acts on the next.")

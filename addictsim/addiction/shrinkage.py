@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import pinvh
 from scipy.optimize import nnls
 
-from addictsim.addiction.regression import PooledFit, Sums
+from addictsim.addiction.regression import PooledFit, Sums, fit_users
 from addictsim.basics import Array
 
 _TINY = 1e-12
@@ -70,7 +70,10 @@ def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Arra
     residual = np.append(-pooled, 1.0)
     size = np.trace(xx, axis1=1, axis2=2) / 3
     mean_weight = sums.squared_weights / sums.sessions
-    prior, level = np.zeros((3, 3)), mean_weight
+    blocks_per_user = np.where(sums.sessions < 1.5, sums.views, sums.sessions)
+    least_level = mean_weight * max(_own_variance(sums, mean_weight) / 2, _TINY)
+    prior = np.zeros((3, 3))
+    level = np.maximum(mean_weight * sums.squared_error(pooled).sum() / sums.sessions.sum(), least_level)
     for _ in range(3):
         # Weights near the inverse variance, so that a few heavy users do not decide the prior.
         weights = 1.0 / (level + size * np.trace(prior) / 3) ** 2
@@ -87,18 +90,25 @@ def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Arra
         # The floor keeps a prior that was overestimated by chance from explaining all of the noise away.
         shape = _floor_eigenvalues(within - np.tensordot(within_xx, prior), 0.01 * np.trace(within) / 3 + _TINY)
         shape /= np.trace(shape) / 3
-        form = np.outer(residual, residual) - np.pad(basis.T @ prior @ basis, (0, 1))
-        energy = sums.block_total(np.einsum("ik,jl->ijkl", basis.T @ basis, form)) / 3
+        explained = np.pad(basis.T @ prior @ basis, (0, 1))
+        form = np.outer(residual, residual) - explained
+        signal, energy = (sums.block_total(np.einsum("ik,jl->ijkl", basis.T @ basis, m)) / 3 for m in (explained, form))
         # Noise of single views averages out in a long session; noise that a session shares does not.
         parts = np.column_stack([mean_weight, np.ones(len(sums))])
-        precision = np.sqrt(np.maximum(sums.sessions, 1.0)) / level
-        fitted = nnls(parts * (precision * size / sums.sessions)[:, None], precision * energy / sums.sessions)[0]
-        level = np.maximum(parts @ fitted, _TINY * mean_weight)
+        precision = np.sqrt(blocks_per_user) / (level * (size + sums.sessions) + signal)
+        level = np.maximum(parts @ nnls(parts * (precision * size)[:, None], precision * energy)[0], least_level)
     # Users are independent, so the scatter of their own terms in the moment equations gives the prior's error.
     own = scores**2 - ((xx @ prior) * xx).sum(-1)
     own -= np.column_stack([sums.block_total(np.einsum("i,k,jl->ijkl", row, row, form)) for row in basis])
     error = np.diag(inverse)[::4] * np.sqrt(weights**2 @ own**2)
     return prior, np.diag(error), shape, level
+
+
+def _own_variance(sums: Sums, mean_weight: Array) -> float:
+    """Of residuals about users' own fits. No overestimate of the prior can lower it, so it bounds the noise below."""
+    errors, freedom = sums.squared_error(fit_users(sums)), sums.sessions - 3 * mean_weight
+    usable = np.isfinite(errors) & (sums.views > 3)
+    return errors[usable].sum() / max(freedom[usable].sum(), 1.0)
 
 
 def _floor_eigenvalues(matrix: Array, floor: float) -> Array:

@@ -14,6 +14,7 @@ LONG_SESSION_MINUTES = 20.0
 """Of watch time."""
 NIGHT_HOURS = (22, 6)
 
+_QUARTER_HOUR_US = 900_000_000
 _DAILY = ("minutes_per_day", "sessions_per_day")
 
 
@@ -40,14 +41,13 @@ class UserTotals:
             figure = ratio(totals[users], counts[users], 0.0, np.inf if name in _DAILY else 1.0)
             if figure and name not in _DAILY and figure.low == figure.high:
                 # Seeing no long session among a few users does not show that there are none.
-                figure = wilson(figure.mean, np.count_nonzero(counts[users]))
+                figure = wilson(figure.mean, int(np.count_nonzero(counts[users])))
             figures[name] = figure
         return Usage(**figures)
 
 
 def total_usage(views: pl.DataFrame, facts: LogFacts, quality: Quality) -> UserTotals:
-    local = views["timestamp"].dt.convert_time_zone(facts.timezone or "UTC").dt.replace_time_zone(None)
-    day, time_of_day_us = np.divmod(local.dt.epoch("us").to_numpy(), 86_400_000_000)
+    day, time_of_day_us = np.divmod(_local_microseconds(views["timestamp"], facts.timezone or "UTC"), 86_400_000_000)
     user, minutes = views["user"].to_numpy(), views["watch_seconds"].to_numpy() / 60
     night = (time_of_day_us >= NIGHT_HOURS[0] * 3.6e9) | (time_of_day_us < NIGHT_HOURS[1] * 3.6e9)
     starts = np.flatnonzero(views["position"].to_numpy() == 0)
@@ -68,7 +68,18 @@ def total_usage(views: pl.DataFrame, facts: LogFacts, quality: Quality) -> UserT
         notes.append("The users' midnight is not known, so a day is 24 hours from an arbitrary start.")
     if "night_share" not in withheld and quality.sampled_feed:
         notes.append("Night use is that of the logged views, and holds for all views only if logging ignored the hour.")
+    if any(rows and "--where" in reason for reason, rows in facts.dropped.items()):
+        notes.append("Only the rows that --where selected count, so a user's whole time may be greater.")
     return UserTotals({name: part for name, part in parts.items() if name not in withheld}, withheld, notes)
+
+
+def _local_microseconds(instants: pl.Series, zone: str) -> Array:
+    """Clocks change only on a quarter hour, so the zone's rules are looked up once for each, not for each view."""
+    utc = instants.dt.epoch("us").to_numpy()
+    quarter = utc // _QUARTER_HOUR_US
+    starts = np.arange(quarter.min(), quarter.max() + 1) * _QUARTER_HOUR_US
+    local = pl.Series(starts).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    return utc + (local.dt.epoch("us").to_numpy() - starts)[quarter - quarter.min()]
 
 
 def _withheld(facts: LogFacts, quality: Quality, users: int, has_times: bool) -> dict[str, str]:

@@ -3,24 +3,29 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
+from addictsim.addiction.carryover import Carryover
 from addictsim.addiction.cohorts import Cohort
-from addictsim.addiction.curve import Band, Curve
+from addictsim.addiction.curve import Curve
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.prevalence import PerUser
 from addictsim.addiction.robustness import Folds, SigmaPoint
+from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
-from addictsim.report.audit_tables import effect_of
+from addictsim.report.audit_tables import carryover_gaps, effect_of
 from addictsim.report.drawing import (
     BLUE,
-    COLOURS,
     GREY,
     INK,
+    LABEL_INCHES,
     ORANGE,
     as_svg,
     band,
+    colour_of,
     forest,
+    forest_row,
+    means_of,
     name_rows,
     panels,
     points,
@@ -33,20 +38,31 @@ ROWS_A_FIGURE = 40
 
 
 @as_svg
+def carryover_effects(test: Carryover) -> Figure:
+    effects = {"the last view": effect_of(test), "about the last ten views": effect_of(test.long_memory)}
+    if test.instrumented:
+        effects["a randomised last view"] = effect_of(test.instrumented)
+    figure = forest_row(list(effects), {"Carry-over into the next view": list(effects.values())})
+    figure.axes[0].axvspan(-SMALLEST_EFFECT, SMALLEST_EFFECT, color=GREY, alpha=0.15, linewidth=0)
+    figure.axes[0].set_xlabel("← satiating      reinforcing →")
+    reach = max(map(abs, figure.axes[0].get_xlim()))
+    figure.axes[0].set_xlim(-1.2 * reach, 1.2 * reach)
+    return figure
+
+
+@as_svg
 def utility_curve(curve: Curve, peak: Interval | None) -> Figure:
     figure, (video, session) = panels(2, 3.1, gap=0.22)
-    _label_curves(video, session)
     seconds = [point.watch_seconds for point in curve.model]
     band(video, seconds, [point.at_zero_stock for point in curve.model], BLUE, label="model, first video")
     band(video, seconds, [point.at_mean_stock for point in curve.model], ORANGE, label="model, mean stock")
-    points(video, *_means(curve.by_watch_seconds), INK, label="the log's mean")
+    points(video, *means_of(curve.by_watch_seconds), INK, label="the log's mean")
     if peak:
-        video.axvline(peak.mean, color=BLUE, linestyle=":", linewidth=1, label="peak")
-    minutes, preference = _means(curve.by_session_minutes)
+        video.axvline(peak.mean, 0.4, 1, color=BLUE, linestyle=":", linewidth=1, label="peak")
+    minutes, preference = means_of(curve.by_session_minutes)
     session.plot(minutes, [point.fitted for point in curve.by_session_minutes], color=BLUE, label="model, same views")
     points(session, minutes, preference, INK, label="the log's mean")
-    for axes in (video, session):
-        axes.set_xlim(left=-0.08)
+    _label_curves(video, session)
     session.margins(y=0.35)
     video.legend(loc="lower right")
     session.legend(loc="lower left", ncols=2)
@@ -56,17 +72,15 @@ def utility_curve(curve: Curve, peak: Interval | None) -> Figure:
 @as_svg
 def compared_curves(curves: dict[str, Curve]) -> Figure:
     figure, (video, session) = panels(2, 3.5, gap=0.22)
-    _label_curves(video, session)
     lines = []
     for k, curve in enumerate(curves.values()):
-        colour, style = COLOURS[k % len(COLOURS)], ("-", "--", ":")[k // len(COLOURS) % 3]
+        colour, style = colour_of(k), ("-", "--", ":")[k % 3]
         seconds = [point.watch_seconds for point in curve.model]
         band(video, seconds, [point.at_mean_stock for point in curve.model], colour, linestyle=style)
-        band(session, *_means(curve.by_session_minutes), colour, linestyle=style, marker="o", markersize=3)
+        band(session, *means_of(curve.by_session_minutes), colour, linestyle=style, marker="o", markersize=3)
         lines.append(video.lines[-1])
     video.legend(lines, [shorten(name) for name in curves], loc="lower right")
-    for axes in (video, session):
-        axes.set_xlim(left=-0.08)
+    _label_curves(video, session)
     return figure
 
 
@@ -75,10 +89,6 @@ def _label_curves(video: Axes, session: Axes) -> None:
     session.set(title="Through a session", ylabel="preference")
     time_axis(video, "seconds watched")
     time_axis(session, "minutes watched earlier in the session")
-
-
-def _means(bands: list[Band]) -> tuple[list[float], list[Interval]]:
-    return [one.middle for one in bands], [one.preference for one in bands]
 
 
 @as_svg
@@ -142,24 +152,24 @@ def group_forest(audit: Audit, cohorts: list[Cohort]) -> Figure:
     y = [k + attributes.index(cohort.attribute) + 1 for k, cohort in enumerate(cohorts)]
     tested = {(finding.attribute, finding.group): finding for finding in audit.carryover.groups}
     effects = [effect_of(tested.get((cohort.attribute, cohort.group))) for cohort in cohorts]
+    highest = {(finding.attribute, finding.group) for finding, _ in carryover_gaps(audit)}
+    apart = [ORANGE if (cohort.attribute, cohort.group) in highest else BLUE for cohort in cohorts]
     blue, marked = [BLUE] * len(y), [ORANGE if cohort.differs else BLUE for cohort in cohorts]
     columns = [
-        ("Carry-over", effects, effect_of(audit.carryover), blue),
+        ("Carry-over", effects, effect_of(audit.carryover), apart),
         ("Pooled w", [cohort.pooled.intervals["w"] for cohort in cohorts], audit.pooled.intervals["w"], marked),
         ("Peak, a/b", [cohort.pooled.peak.consumption for cohort in cohorts], audit.pooled.peak.consumption, blue),
     ]
     columns = [column for column in columns if any(column[1])] or columns[1:2]
-    figure, row = panels(len(columns), 0.9 + 0.19 * y[-1], left_inches=2.4, gap=0.14)
+    figure, row = panels(len(columns), 0.9 + 0.19 * y[-1], LABEL_INCHES, gap=0.14)
     for axes, (title, values, overall, colours) in zip(row, columns, strict=True):
-        forest(axes, y, values, colours)
-        axes.set_title(title)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        forest(axes, title, y, values, colours)
         if overall:
             axes.axvline(overall.mean, color=GREY, linestyle="--", linewidth=0.8)
         if not title.startswith("Peak"):
             axes.axvline(0, color=GREY, linewidth=0.8)
     heads = [y[[cohort.attribute for cohort in cohorts].index(attribute)] - 1 for attribute in attributes]
-    name_rows(row, heads + y, [shorten(name) for name in [*attributes, *(cohort.group for cohort in cohorts)]])
+    name_rows(row, heads + y, attributes + [cohort.group for cohort in cohorts])
     for heading in row[0].texts[: len(heads)]:
         heading.set_fontweight("bold")
     return figure
@@ -167,18 +177,9 @@ def group_forest(audit: Audit, cohorts: list[Cohort]) -> Figure:
 
 @as_svg
 def compared_findings(audits: dict[str, Audit]) -> Figure:
-    figure, row = panels(3, 1.0 + 0.3 * len(audits), left_inches=2.4, gap=0.14)
-    y, colours = range(len(audits)), [COLOURS[k % len(COLOURS)] for k in range(len(audits))]
     columns = {
         "Carry-over": [effect_of(audit.carryover) for audit in audits.values()],
         "Pooled w": [audit.pooled.intervals["w"] for audit in audits.values()],
         "Peak, a/b": [audit.pooled.peak.consumption for audit in audits.values()],
     }
-    for axes, (title, values) in zip(row, columns.items(), strict=True):
-        forest(axes, y, values, colours)
-        axes.set_title(title)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    for axes in row[:2]:
-        axes.axvline(0, color=GREY, linewidth=0.8)
-    name_rows(row, y, [shorten(name) for name in audits])
-    return figure
+    return forest_row(list(audits), columns, [colour_of(k) for k in range(len(audits))])

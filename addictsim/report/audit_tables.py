@@ -1,5 +1,6 @@
 """The audit's findings as tables."""
 
+from addictsim.addiction.carryover import GroupFinding
 from addictsim.addiction.curve import Band, Peak
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.instrument import Instrumented
@@ -29,6 +30,21 @@ def effect_of(finding: Finding | Instrumented | None) -> Interval | None:
 
 def peak_cell(peak: Peak) -> Cell:
     return peak.seconds or "no peak"
+
+
+def carryover_gaps(audit: Audit) -> list[tuple[GroupFinding, GroupFinding]]:
+    """The highest and lowest group of each attribute where they differ.
+
+    The groups' intervals hold all at once, so a gap between two of them is already corrected for multiple comparisons.
+    """
+    gaps = []
+    for attribute in dict.fromkeys(finding.attribute for finding in audit.carryover.groups):
+        measured = [(e, f) for f in audit.carryover.groups if f.attribute == attribute and (e := effect_of(f))]
+        if measured:
+            top, highest = max(measured, key=lambda pair: pair[0].low)
+            bottom, lowest = min(measured, key=lambda pair: pair[0].high)
+            gaps += [(highest, lowest)] * (top.low > bottom.high)
+    return gaps
 
 
 def audit_tables(audit: Audit) -> dict[str, Table]:
@@ -63,12 +79,10 @@ def _quality(audit: Audit) -> Table:
         ["Median gap between a session's timestamps, seconds", quality.median_gap_seconds],
         ["Median watched in that gap, seconds", quality.median_watched_seconds],
         ["Users whose raw a, b and w are not identified", audit.users_not_identified],
-        *(
-            [f"Views joined to {join.table}, %", 100 * join.views_joined / max(join.views, 1)]
-            for join in audit.source.joins
-        ),
         ["Held-out AUC of the click model (NFM)", audit.click_auc],
     ]
+    for join in audit.source.joins:
+        rows.append([f"Views joined to {join.table}, %", 100 * join.views_joined / max(join.views, 1)])
     return Table({"Measure": "", "Value": ""}, [row for row in rows if row[1] is not None])
 
 
@@ -181,8 +195,8 @@ def _groups(audit: Audit) -> dict[str, Table]:
     finding_columns = {"Carry-over": "z.3f", "Verdict": "", "Rate of w > 0": ".0%", "Share of all with w > 0": ".0%"}
     fit_columns = {"a": "z.2f", "b": "z.2f", "w": "z.3f", "Peak seconds": ",.0f", "w less others": "z.3f"}
     return {
-        "groups": Table(_GROUP | finding_columns, findings),
-        "group_fits": Table(_GROUP | fit_columns | {"Adjusted p": ".3f"}, fits),
+        "groups": Table(_GROUP | finding_columns, findings, sectioned=True),
+        "group_fits": Table(_GROUP | fit_columns | {"Adjusted p": ".3f"}, fits, sectioned=True),
     }
 
 
@@ -190,6 +204,6 @@ def _usage(audit: Audit) -> Table:
     def figures(usage: Usage) -> list[Cell]:
         return [getattr(usage, name) for name in USAGE]
 
-    rows: list[list[Cell]] = [["all", "all users", audit.users, *figures(audit.usage)]]
+    rows: list[list[Cell]] = [["overall", "all users", audit.users, *figures(audit.usage)]]
     rows += [[cohort.attribute, cohort.group, cohort.users, *figures(cohort.usage)] for cohort in audit.groups]
-    return Table(_GROUP | dict(USAGE.values()), rows if any(figures(audit.usage)) else [])
+    return Table(_GROUP | dict(USAGE.values()), rows if any(figures(audit.usage)) else [], sectioned=True)

@@ -39,12 +39,14 @@ class Table:
     columns: dict[str, str]
     """Each heading with the format of its numbers."""
     rows: list[list[Cell]]
+    sectioned: bool = False
+    """On the page the first column becomes headings between the rows."""
 
     def trimmed(self) -> "Table":
         """Without the columns that hold nothing."""
         kept = [k for k in range(len(self.columns)) if any(row[k] is not None for row in self.rows)]
         columns = list(self.columns.items())
-        return Table(dict(columns[k] for k in kept), [[row[k] for k in kept] for row in self.rows])
+        return Table(dict(columns[k] for k in kept), [[row[k] for k in kept] for row in self.rows], self.sectioned)
 
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], int | float | Interval) for row in self.rows)

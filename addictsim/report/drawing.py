@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -14,11 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
+from addictsim.addiction.curve import Band
 from addictsim.basics import Interval
 
 INK, GREY, BLUE, ORANGE = "#1f2933", "#8993a1", "#1f6aa5", "#c8581b"
-COLOURS = (BLUE, ORANGE, "#1b8a6b", "#8a4fa3", "#a58200", "#c23b6e", "#4aa3c7", INK)
-WIDTH_INCHES = 8.6
+_COLOURS = (BLUE, ORANGE, "#1b8a6b", "#8a4fa3", "#a58200", "#c23b6e", "#4aa3c7", INK)
+WIDTH_INCHES, LABEL_INCHES = 8.6, 2.3
 
 _STYLE: Any = {
     # Text stays text: the browser has fonts for Chinese, and a label with two dollar signs is no formula.
@@ -73,6 +74,14 @@ def panels(count: int, height_inches: float = 2.9, left_inches: float = 0.7, gap
     return figure, row
 
 
+def colour_of(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def means_of(bands: list[Band]) -> tuple[list[float], list[Interval]]:
+    return [one.middle for one in bands], [one.preference for one in bands]
+
+
 def band(axes: Axes, x: Any, values: Sequence[Interval | None], colour: str, **line: Any) -> None:
     mean, low, high = _ends(values)
     axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
@@ -85,10 +94,25 @@ def points(axes: Axes, x: Any, values: Sequence[Interval | None], colour: str, *
     axes.plot(x, mean, "o", color=colour, **marker)
 
 
-def forest(axes: Axes, y: Any, values: Sequence[Interval | None], colours: Sequence[str]) -> None:
+def forest(axes: Axes, title: str, y: Any, values: Sequence[Interval | None], colours: Sequence[str]) -> None:
     mean, low, high = _ends(values)
     axes.hlines(y, low, high, colors=colours, linewidth=1.4)
     axes.scatter(mean, y, c=colours, s=18, zorder=3)
+    axes.set_title(title)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+
+
+def forest_row(
+    labels: Sequence[str], columns: Mapping[str, Sequence[Interval | None]], colours: Sequence[str] | None = None
+) -> Figure:
+    """Forest plots side by side that share their rows, each with a line at zero."""
+    figure, row = panels(len(columns), 0.9 + 0.26 * len(labels), LABEL_INCHES, gap=0.16)
+    y = range(len(labels))
+    for axes, (title, values) in zip(row, columns.items(), strict=True):
+        forest(axes, title, y, values, colours or [BLUE] * len(y))
+        axes.axvline(0, color=GREY, linewidth=0.8)
+    name_rows(row, y, labels)
+    return figure
 
 
 def name_rows(row: Sequence[Axes], y: Any, labels: Sequence[str]) -> None:
@@ -97,7 +121,7 @@ def name_rows(row: Sequence[Axes], y: Any, labels: Sequence[str]) -> None:
         axes.set(ylim=(max(y) + 0.7, min(y) - 0.7), yticks=[])
         axes.spines["left"].set_visible(False)
     for place, label in zip(y, labels, strict=True):
-        row[0].text(-0.03, place, label, ha="right", va="center", transform=row[0].get_yaxis_transform())
+        row[0].text(-0.03, place, shorten(label), ha="right", va="center", transform=row[0].get_yaxis_transform())
 
 
 def shorten(label: str, width: int = 30) -> str:
@@ -113,7 +137,7 @@ def time_axis(axes: Axes, label: str) -> None:
     axes.xaxis.set_major_locator(FixedLocator([0, 1, 3, 10, 30, 100, 300, 1000, 3000]))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
-    axes.set_xlabel(label)
+    axes.set(xlabel=label, xlim=(-0.08, None))
 
 
 def _ends(values: Sequence[Interval | None]) -> Any:

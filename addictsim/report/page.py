@@ -8,12 +8,15 @@ from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
-from addictsim.report import audit_figures
-from addictsim.report.audit_tables import USAGE, audit_tables, effect_of
+from addictsim.evaluation.results import Evaluation
+from addictsim.report import audit_figures, simulator_figures
+from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of
 from addictsim.report.cells import show, show_parts
 from addictsim.report.comparison import comparison_sentences, differences, period, side_by_side
-from addictsim.report.provenance import flatten_settings
-from addictsim.report.summary import SYNTHETIC, audit_sentences
+from addictsim.report.provenance import flatten_settings, without_folders
+from addictsim.report.summary import SYNTHETIC, audit_sentences, simulator_sentences
+from addictsim.report.tables import all_tables
+from addictsim.training.history import TrainingLog
 
 if TYPE_CHECKING:
     from addictsim.studies.results import Study
@@ -26,9 +29,11 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"show": show, "show_parts": show_parts, "effect": effect_of, "period": period}
+_TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "without_folders": without_folders}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
     "draw": audit_figures,
+    "draw_simulators": simulator_figures,
     "MIN_USERS": MIN_USERS,
     "SMALLEST_EFFECT": SMALLEST_EFFECT,
     "USAGE": USAGE,
@@ -38,8 +43,8 @@ _TEMPLATES.globals |= {
 def render_report(
     audit: Audit,
     provenance: dict[str, Any],
-    evaluation: Any = None,
-    trainings: Any = None,
+    evaluation: Evaluation | None = None,
+    trainings: dict[str, TrainingLog] | None = None,
     study: "Study | None" = None,
 ) -> str:
     """`provenance` holds the version, the seed, when the run was `created`, and its nested `settings`."""
@@ -47,9 +52,10 @@ def render_report(
     # Each section is a template of that name, and sees every value below.
     sections = {
         "carryover": described and "Carry-over",
-        "usage": described and "Time spent",
         "groups": described and "Groups",
+        "usage": described and "Time spent",
         "curve": described and "The utility curve",
+        "simulators": (evaluation or trainings) and "Simulators",
         "quality": "Data quality",
         "method": described and "Method and limits",
         "record": "Record",
@@ -60,9 +66,9 @@ def render_report(
         settings=flatten_settings(provenance.get("settings") or {}),
         synthetic=audit.source.synthetic and SYNTHETIC,
         answer=audit_sentences(audit),
-        later_answers=study.sentences() if study else [],
+        later_answers=simulator_sentences(evaluation, study),
         sections={name: title for name, title in sections.items() if title},
-        tables=audit_tables(audit),
+        tables=all_tables(audit, evaluation, study),
         evaluation=evaluation,
         trainings=trainings or {},
         study=study,

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-_PATH = re.compile(r"^([a-z0-9]+://|[A-Za-z]:\\|[/~.\\])")
+_PATH = re.compile(r"^([a-z0-9]+://|[A-Za-z]:\\|~?[/\\]|\.\.?[/\\])")
 _TABLES = ("users", "videos", "feeds")
 _WITHHELD = "a condition on user ids (withheld)"
 
@@ -21,11 +21,14 @@ def flatten_settings(settings: dict[str, Any]) -> dict[str, str]:
         for text in map(_spelled, value if isinstance(value, list | tuple) else [value]):
             if key in ("where", "group") and id_column.match(text):
                 text = _WITHHELD
-            elif key in _TABLES or _PATH.match(text):
-                text = re.split(r"[/\\]", text.rstrip("/"))[-1]
-            texts.append(text)
+            texts.append(without_folders(f"./{text}" if key in _TABLES else text))
         lines[name] = ", ".join(texts) or "none"
     return lines
+
+
+def without_folders(text: str) -> str:
+    """A path's folders may say more about the analyst than a filed report should. A model's hub name is no path."""
+    return re.split(r"[/\\]", text.rstrip("/"))[-1] if _PATH.match(text) else text
 
 
 def _leaves(settings: dict[str, Any], prefix: str) -> list[tuple[str, Any]]:

@@ -1,28 +1,35 @@
 """The answer in a few plain sentences, for the top of the report and for the command line."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.grouping import MINORS
-from addictsim.report.audit_tables import effect_of
+from addictsim.evaluation.results import Evaluation
+from addictsim.report.audit_tables import carryover_gaps, effect_of
 from addictsim.report.cells import show
+from addictsim.report.simulators import evaluation_sentences
 
 if TYPE_CHECKING:
     from addictsim.studies.results import Study
 
-SYNTHETIC = "This log is synthetic: its figures show how the tool works and describe no real users."
+SYNTHETIC = "This log is synthetic: its figures describe no real users."
 _HEADLINES = {
-    "reinforcing": "Watching feeds more watching in this log: carry-over is reinforcing.",
-    "satiating": "Watching wears off in this log: carry-over is satiating.",
-    "none detected": "No carry-over was detected: watching one video for longer does not lengthen the next.",
-    "inconclusive": "This log cannot say whether watching feeds more watching: the carry-over test is inconclusive.",
+    "reinforcing": "In this log, longer views are followed by longer views: carry-over is reinforcing.",
+    "satiating": "In this log, longer views are followed by shorter views: carry-over is satiating.",
+    "none detected": "There is no sign that one view lengthens or shortens the next: the verdict is none detected.",
+    "inconclusive": "This log cannot say whether watching leads to more watching: the verdict is inconclusive.",
 }
-_NAMED_GROUPS = 4
+_NAMED_GROUPS = 3
+_UNINFORMATIVE_WIDTH = 0.5
 
 
-def summarise(audit: Audit, evaluation: Any = None, study: "Study | None" = None) -> list[str]:
+def summarise(audit: Audit, evaluation: Evaluation | None = None, study: "Study | None" = None) -> list[str]:
     label = [SYNTHETIC] if audit.source.synthetic else []
-    return label + audit_sentences(audit) + (study.sentences() if study else [])
+    return label + audit_sentences(audit) + simulator_sentences(evaluation, study)
+
+
+def simulator_sentences(evaluation: Evaluation | None, study: "Study | None") -> list[str]:
+    return (evaluation_sentences(evaluation) if evaluation else []) + (study.sentences() if study else [])
 
 
 def audit_sentences(audit: Audit) -> list[str]:
@@ -46,7 +53,7 @@ def audit_sentences(audit: Audit) -> list[str]:
 
 def _carryover(audit: Audit) -> str:
     test, effect = audit.carryover, effect_of(audit.carryover)
-    if effect is None:
+    if effect is None or effect.high - effect.low > _UNINFORMATIVE_WIDTH:
         return test.reason
     estimate = f"The effect is {show(effect, '+z.3f')}"
     if test.verdict in ("none detected", "inconclusive"):
@@ -61,14 +68,13 @@ def _carryover(audit: Audit) -> str:
 
 def _leaving(audit: Audit) -> str:
     leaving = audit.carryover.leaving
-    if audit.quality.sampled_feed or not (change := leaving.long_memory.change):
-        return ""
     odds = {"stays longer": "less", "leaves sooner": "more"}.get(leaving.long_memory.verdict)
-    if odds is None:
+    if odds is None or leaving.chance is None or leaving.long_memory.change is None:
         return ""
+    after = min(max(leaving.chance + leaving.long_memory.change.mean, 0.0), 1.0)
     return (
-        f"After watching more than usual, users are {odds} likely to leave: the chance, {show(leaving.chance, '.1%')} "
-        f"a view, moves by {show(change, '+z.2%').replace('%', '')} points."
+        f"After a run of longer views than usual, users are {odds} likely to leave: about {after:.1%} a view, "
+        f"against {leaving.chance:.1%} on average."
     )
 
 
@@ -82,13 +88,19 @@ def _minors(audit: Audit) -> str:
 
 
 def _groups(audit: Audit) -> str:
-    if not any(cohort.p_adjusted is not None for cohort in audit.groups):
-        return ""
-    differing = list(dict.fromkeys(cohort.attribute for cohort in audit.groups if cohort.differs))
-    if not differing:
-        return "No group's w differs clearly from the others'."
-    more = f" and {len(differing) - _NAMED_GROUPS} more" * (len(differing) > _NAMED_GROUPS)
-    return f"The paper's w differs by {', '.join(differing[:_NAMED_GROUPS])}{more}."
+    gaps = [
+        f"by {high.attribute} ({high.group} {show(high.effect, '+z.2f')}, {low.group} {show(low.effect, '+z.2f')})"
+        for high, low in carryover_gaps(audit)
+    ]
+    differing = [f"by {name}" for name in dict.fromkeys(cohort.attribute for cohort in audit.groups if cohort.differs)]
+    sentences = [f"Carry-over differs {_listed(gaps)}."] * bool(gaps)
+    sentences += [f"The paper's w differs {_listed(differing)}."] * bool(differing)
+    return " ".join(sentences) or "No clear difference between groups was found." * bool(audit.groups)
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _NAMED_GROUPS
+    return " and ".join(items[:_NAMED_GROUPS]) + f", and by {more} more" * (more > 0)
 
 
 def _usage(audit: Audit) -> str:

@@ -1,0 +1,74 @@
+"""The simulators' held-out errors in sentences and tables."""
+
+from addictsim.evaluation.results import ERRORS, Errors, Evaluation
+from addictsim.report.cells import Cell, Table, show
+
+UNTRAINED = "llm-base"
+_RIVALS = {"median": "one median for all", "boosted": "boosted trees", UNTRAINED: "the untrained model"}
+_HEADINGS = dict(zip(ERRORS, ("Video MAE", "Video RMSE", "Session MAE", "Session RMSE", "CRPS"), strict=True))
+_ERROR_COLUMNS = dict.fromkeys(_HEADINGS.values(), ".3f")
+
+
+def pairings(evaluation: Evaluation) -> list[tuple[str, str]]:
+    """Each trained simulator with what it has to beat. A baseline is known by having no free run."""
+    return [
+        (name, rival)
+        for name, scores in evaluation.simulators.items()
+        if scores.free_running and name != UNTRAINED
+        for rival in _RIVALS
+        if scores.versus.get(rival) and (rival != UNTRAINED or name.startswith("llm"))
+    ]
+
+
+def evaluation_sentences(evaluation: Evaluation) -> list[str]:
+    sentences = []
+    for name, scores in evaluation.simulators.items():
+        if not scores.free_running or name == UNTRAINED:
+            continue
+        by_outcome: dict[str, list[str]] = {}
+        for rival in (rival for own, rival in pairings(evaluation) if own == name):
+            gap = scores.versus[rival]["video_mae"]
+            outcome = "better than" if gap.high < 0 else "worse than" if gap.low > 0 else "not clearly different from"
+            by_outcome.setdefault(outcome, []).append(
+                f"{_RIVALS[rival]} ({evaluation.simulators[rival].video_mae:.3f})"
+            )
+        verdicts = "; ".join(f"{outcome} {' and '.join(rivals)}" for outcome, rivals in by_outcome.items())
+        error = show(scores.intervals.get("video_mae", scores.video_mae), ".3f")
+        sentences.append(f"The {name} simulator's held-out video MAE is {error}{': ' * bool(verdicts)}{verdicts}.")
+    return sentences
+
+
+def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
+    simulators = evaluation.simulators.items()
+    errors: list[list[Cell]] = [[name, *_errors(scores), scores.video_mae_seconds] for name, scores in simulators]
+    gaps: list[list[Cell]] = [
+        [name, rival, *(evaluation.simulators[name].versus[rival].get(error) for error in ERRORS)]
+        for name, rival in pairings(evaluation)
+    ]
+    free: list[list[Cell]] = [
+        [name, *_errors(run), run.mean_ratio, run.spread_ratio]
+        for name, scores in simulators
+        if (run := scores.free_running)
+    ]
+    calibration: list[list[Cell]] = [
+        [level, *(scores.coverage[k] for _, scores in simulators)] for k, level in enumerate(evaluation.levels)
+    ]
+    by_group: dict[tuple[str, str], dict[str, Cell]] = {}
+    for name, scores in simulators:
+        for attribute, groups in scores.groups.items():
+            for group, own in groups.items():
+                by_group.setdefault((attribute, group), {})[name] = _errors(own)[0]
+    names = dict.fromkeys(evaluation.simulators, ".3f")
+    grouped: list[list[Cell]] = [[*who, *map(maes.get, names)] for who, maes in by_group.items()]
+    tables = {
+        "simulator_errors": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Video MAE, seconds": ".1f"}, errors),
+        "simulator_differences": Table({"Simulator": "", "Less": ""} | dict.fromkeys(_ERROR_COLUMNS, "+z.3f"), gaps),
+        "simulator_free_running": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Mean": ".2f", "Spread": ".2f"}, free),
+        "simulator_calibration": Table({"Quantile": ""} | names, calibration),
+        "simulator_video_mae_by_group": Table({"Attribute": "", "Group": ""} | names, grouped, sectioned=True),
+    }
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _errors(errors: Errors) -> list[Cell]:
+    return [errors.intervals.get(name) or getattr(errors, name) for name in ERRORS]
