@@ -34,8 +34,14 @@ HABIT_NAMES = [f"{key}_{name}" for key in KEYS[1:] for name in (*OUTCOMES, "view
 @dataclass(frozen=True)
 class Habits:
     tables: dict[str, Array]
-    """`typical`, the mean outcomes by surface and duration; `mean_consumption`; `category_views`, by code + 1; and
-    for each key its sorted `.values`, their `.means` and the `.priors` that shrank them."""
+    """`typical`, the mean outcomes by surface and duration; `mean_consumption`; `category_views`, by code + 1;
+    `sessions_by_length`; and for each key its sorted `.values`, their `.means` and the `.priors` that shrank them."""
+
+    @cached_property
+    def session_lengths(self) -> Array:
+        """Of the sessions before the test, sorted."""
+        counts = self.tables["sessions_by_length"]
+        return np.repeat(np.arange(len(counts)), counts)
 
     def describe(self, showing: Showing) -> Array:
         """The features named in HABIT_NAMES, as they stand after the last session before the test."""
@@ -83,6 +89,7 @@ def fit_habits(
         [outcomes - tables["typical"][showing.surface, showing.duration_band], np.ones(len(left))]
     )
     tables["mean_consumption"] = consumption[train].mean(keepdims=True)
+    tables["sessions_by_length"] = np.bincount(position[left & (split != Split.TEST)] + 1)
     tables["category_views"] = np.bincount(showing.category + 1, train)
     judges, leave_rate = np.flatnonzero(train)[:: 1 + train.sum() // MAX_PRIOR_ROWS], left[train].mean()
     blocks, parent = [], None

@@ -9,6 +9,7 @@ import polars as pl
 
 from addictsim.basics import Array, InputError
 from addictsim.logs.sessions import Split, positions
+from addictsim.simulators.basis import Basis
 from addictsim.simulators.rollout import streams
 from addictsim.studies.config import StudyConfig
 
@@ -80,14 +81,10 @@ def sample_rows(views: pl.DataFrame, limit: int, seed: int) -> Array:
     return np.sort(rows[np.argsort(luck)[:limit]])
 
 
-def earlier_lengths(views: pl.DataFrame) -> Array:
-    return views["session_length"].filter((views["position"] == 0) & (views["split"] != Split.TEST)).to_numpy()
-
-
-def horizon_of(views: pl.DataFrame, config: StudyConfig) -> int | None:
+def horizon_of(basis: Basis, config: StudyConfig) -> int | None:
     if config.candidates == "own":
         return None
-    return config.horizon or int(np.clip(math.ceil(1.5 * np.quantile(earlier_lengths(views), 0.99)), *HORIZONS))
+    return config.horizon or int(np.clip(math.ceil(1.5 * np.quantile(basis.habits.session_lengths, 0.99)), *HORIZONS))
 
 
 def held_out(views: pl.DataFrame, rows: Array, horizon: int | None, seed: int) -> Slate:

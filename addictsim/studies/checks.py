@@ -4,18 +4,17 @@ import numpy as np
 
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Interval
-from addictsim.logs.sessions import positions
+from addictsim.logs.sessions import Split
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.studies import tally
-from addictsim.studies.candidates import spans
 from addictsim.studies.outcomes import NAMES, Measured
 from addictsim.studies.results import Check, Checks
 
 MAX_VIEWS = 200_000
 _MIN_BAND_VIEWS = 200
-_POSITIONS = {"view 1": 0, "view 2": 1, "views 3 to 5": 2, "6 to 10": 5, "11 to 20": 10, "21 to 50": 20, "over 50": 50}
+_POSITIONS = {"1": 0, "2": 1, "3 to 5": 2, "6 to 10": 5, "11 to 20": 10, "21 to 50": 20, "over 50": 50}
 _SHORT_SECONDS, _LONG_SECONDS = 3, (30, 60, 180)
 _TOTALS = {
     "minutes_per_session": "minutes per session",
@@ -24,14 +23,10 @@ _TOTALS = {
 }
 
 
-def check_views(
-    basis: Basis, simulator: Simulator, logged: Logged, starts: Array, lengths: Array, max_views: int, seed: int
-) -> Checks:
-    """On as many of the sessions at `starts` as fit into `max_views`, chosen at random."""
-    order = np.random.default_rng([seed, 5]).permutation(len(starts))
-    chosen = np.sort(order[: max(np.searchsorted(np.cumsum(lengths[order]), max_views, "right"), 1)])
-    starts, lengths = starts[chosen], np.minimum(lengths[chosen], max_views)
-    real = logged[spans(starts, lengths)]
+def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks:
+    """On random held-out sessions with about `max_views` views in all."""
+    real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), max_views // 2)]
+    starts = np.flatnonzero(real.context.position == 0)
     user = np.unique(real.context.showing.user, return_inverse=True)[1]
     chance = simulator.replay(real.context).leave_nk[np.arange(len(real)), real.bin].astype(float)
 
@@ -40,11 +35,11 @@ def check_views(
 
     bands = int(np.clip(real.left.sum() // 25, 1, 8))
     ranked = np.array_split(np.argsort(chance, kind="stable"), bands)
-    stage = np.searchsorted(list(_POSITIONS.values()), positions(lengths), "right") - 1
+    stage = np.searchsorted(list(_POSITIONS.values()), real.context.position, "right") - 1
     stages = {label: np.flatnonzero(stage == k) for k, label in enumerate(_POSITIONS)}
 
     # The same videos, so that each user has as many simulated views as real ones and the two are equally noisy.
-    feeds = Feeds(real.context.showing, np.cumsum(lengths) - lengths, lengths)
+    feeds = Feeds(real.context.showing, starts, np.diff(starts, append=len(real)))
     member = np.arange(len(starts)) * simulator.members // len(starts)
     free = play(basis, simulator, feeds, streams(seed, 5, starts), member, leaving=False).consumption
     both = to_seconds(np.stack([real.consumption, free])).round(6)

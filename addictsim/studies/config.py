@@ -13,6 +13,7 @@ MAX_POLICIES = 64
 
 class Kind(NamedTuple):
     label: str
+    """{} stands for the strength."""
     role: Literal["order", "rerank", "cap", "stop"]
     """An order needs no categories. A re-ranker adjusts the NFM ranking. A cap or a stop alters the baseline's feed."""
     strength: float | None = None
@@ -30,9 +31,9 @@ KINDS = {
     "mmr": Kind("MMR", "rerank", 0.5, ladder=(0.003, 0.01, 0.03, 0.1, 0.5)),
     "dpp": Kind("DPP", "rerank", 0.05, ladder=(0.003, 0.01, 0.05, 0.2, 0.5)),
     "calibrated": Kind("Calibrated", "rerank", 0.5, ladder=(0.01, 0.03, 0.1, 0.5, 0.9)),
-    "cap": Kind("Cap on category runs", "cap", 1, (1, MAX_FEED_VIEWS), (5, 3, 2, 1)),
-    "limit": Kind("Session limit", "stop", 20, (0.1, 1440), (60, 40, 20, 10, 5)),
-    "break": Kind("Break prompt", "stop", 10, (0.1, 1440), (40, 20, 10, 5)),
+    "cap": Kind("Category runs capped at {}", "cap", 1, (1, MAX_FEED_VIEWS), (5, 3, 2, 1)),
+    "limit": Kind("Limit of {} min", "stop", 20, (0.1, 1440), (60, 40, 20, 10, 5)),
+    "break": Kind("Break prompt every {} min", "stop", 10, (0.1, 1440), (40, 20, 10, 5)),
 }
 PAPER_POLICIES = ("logged", "nfm", "cpfair", "pmmf")
 DEFAULT_SWEEP = ("mmr", "cap", "limit")
@@ -72,9 +73,8 @@ class Policy(NamedTuple):
     @property
     def label(self) -> str:
         kind = KINDS[self.kind]
-        unit = " min" if kind.role == "stop" else ""
-        plain = kind.strength is None or (kind.role == "rerank" and self.strength == kind.strength)
-        return kind.label if plain else f"{kind.label} ({self.strength:g}{unit})"
+        tuned = kind.role == "rerank" and self.strength != kind.strength
+        return f"{kind.label} at {self.strength:g}" if tuned else kind.label.format(f"{self.strength:g}")
 
 
 class StudyConfig(Settings):

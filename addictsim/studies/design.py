@@ -35,22 +35,17 @@ class Design:
         return list(dict.fromkeys(arm for arms in listed for arm in arms))
 
 
-def obstacles(basis: Basis, session_lengths: Array | None) -> dict[str, str]:
-    """Why each kind of policy that cannot be tested cannot, given the lengths of the sessions before the test."""
-    reasons = {}
+def obstacles(basis: Basis) -> dict[str, str]:
+    """The kinds of policy that this log cannot test, and why."""
+    reasons, lengths = {}, basis.habits.session_lengths
+    enough = int((lengths >= REORDERABLE_VIEWS).sum())
+    if enough < max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths)):
+        counts = f"{enough:,} of {len(lengths):,} have {REORDERABLE_VIEWS} views or more"
+        reordering = [name for name, kind in KINDS.items() if kind.role != "stop" and name != "logged"]
+        reasons = dict.fromkeys(reordering, f"too few sessions are long enough to reorder ({counts})")
     if len(basis.catalog.categories) < 2:
         reason = "it has only one category" if basis.catalog.categories else "it has no categories"
-        reasons = {name: reason for name, kind in KINDS.items() if kind.role in ("rerank", "cap")}
-    if session_lengths is not None:
-        enough = int((session_lengths >= REORDERABLE_VIEWS).sum())
-        if enough < max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(session_lengths)):
-            reason = (
-                f"too few sessions are long enough to reorder ({enough:,} of {len(session_lengths):,} have "
-                f"{REORDERABLE_VIEWS} views or more)"
-            )
-            reasons = {
-                name: reason for name, kind in KINDS.items() if kind.role != "stop" and name != "logged"
-            } | reasons
+        reasons |= {name: reason for name, kind in KINDS.items() if kind.role in ("rerank", "cap")}
     return reasons
 
 
@@ -89,7 +84,7 @@ def plan(
 
 def conclude(design: Design, trial: Trial, whole: Chunk, group_names: Sequence[str], sums_cagms: Array) -> Comparison:
     index, limit = {arm: a for a, arm in enumerate(trial.arms)}, float(trial.basis.bins.limit[0])
-    copies, measured = trial.simulator.members * trial.samples, {}
+    measured: dict[tuple[Arm, int], Measured] = {}
 
     def measure(arm: Arm, group: int = 0) -> Measured:
         if (arm, group) not in measured:
@@ -135,7 +130,7 @@ def conclude(design: Design, trial: Trial, whole: Chunk, group_names: Sequence[s
     simulated = [a for a, arm in enumerate(trial.arms) if arm.role != "stop"]
     return Comparison(
         baseline=design.baseline,
-        members=copies // trial.samples,
+        members=trial.simulator.members,
         sessions=len(whole.slate),
         samples=trial.samples,
         simulated_views=int(sums_cagms[:, simulated, 0, :, tally.VIEWS].sum()),
@@ -156,5 +151,7 @@ def _verdict(change: Interval | None, changed: float) -> Literal["shorter", "lon
 def _assumption(arms: list[Arm]) -> str | None:
     if len(arms) == 3:
         shares = np.array([arm.take_up for arm in arms[1:]]) * 100
-        return f"This assumes that {shares[0]:g}% to {shares[1]:g}% of prompts end the session, for good."
-    return "This assumes that nobody comes back to make up the time." if arms[0].role == "stop" else None
+        return (
+            f"A break's take-up is assumed, not learned: {shares[0]:g}% to {shares[1]:g}% of prompts end the session."
+        )
+    return "A limit assumes that nobody comes back to make up the time." if arms[0].role == "stop" else None

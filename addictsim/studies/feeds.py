@@ -31,10 +31,10 @@ class OwnFeeds:
 
 def export_feeds(basis: Basis, views: pl.DataFrame, config: StudyConfig, seed: int) -> pl.DataFrame:
     """The candidates of the held-out sessions that a study would play, in logged order, with the NFM's scores."""
-    slate = held_out(views, sample_rows(views, config.sessions, seed), horizon_of(views, config), seed)
+    slate = held_out(views, sample_rows(views, config.sessions, seed), horizon_of(basis, config), seed)
     showing = show(basis, slate.user, slate.candidates)
     table = basis.catalog.videos[showing.video].with_columns(
-        policy=pl.lit("logged"),
+        policy=pl.lit("custom"),
         user_id=basis.catalog.users["user_id"].gather(showing.user),
         session_id=_PREFIX + pl.Series(np.repeat(slate.session, slate.candidates.lengths)).cast(pl.String),
         score=basis.clicks.score(showing),
@@ -105,7 +105,7 @@ def read_feeds(basis: Basis, views: pl.DataFrame, table: pl.DataFrame, config: S
         )
     rows = _exported_rows(views, sessions)
     if rows is not None:
-        return OwnFeeds(replace(held_out(views, rows, horizon_of(views, config), seed), given=given), rows, notes)
+        return OwnFeeds(replace(held_out(views, rows, horizon_of(basis, config), seed), given=given), rows, notes)
     user, person, session = (sessions[name].to_numpy() for name in ("user", "person", "session"))
     return OwnFeeds(Slate(user, person, session, given.get(config.baseline, given[names[0]]), given), None, notes)
 

@@ -44,7 +44,7 @@ class PolicyResult(Outcomes):
     label: str
     verdict: Literal["baseline", "shorter", "longer", "no clear change", "unchanged"]
     """What happens to minutes per session, going by the change's interval."""
-    sessions_changed: float | None
+    sessions_changed: float
     """The share of sessions that were shown something other than under the baseline, or were stopped."""
     sessions_reranked: float | None = None
     """For a re-ranker, the share that were shown something other than under the NFM ranking."""

@@ -14,7 +14,7 @@ from addictsim.logs.table import Log, LogFacts
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.studies import checks, tally
-from addictsim.studies.candidates import Lists, Slate, earlier_lengths, held_out, horizon_of, sample_rows, spans
+from addictsim.studies.candidates import Lists, Slate, held_out, horizon_of, sample_rows, spans
 from addictsim.studies.config import DEFAULT_SWEEP, KINDS, MAX_FEED_VIEWS, PAPER_POLICIES, Policy, StudyConfig
 from addictsim.studies.design import Design, conclude, obstacles, plan
 from addictsim.studies.feeds import CustomPolicy, apply_custom, export_feeds, read_feeds, validated
@@ -60,7 +60,7 @@ def run_study(
     """`views` is the log that `basis` was fitted to. Simulators named llm... play a sample, and never via `mapper`."""
     if not simulators:
         raise InputError("The run has no simulator: train one first.")
-    horizon, tables = horizon_of(views, config), [] if feeds is None else [validated(feeds)]
+    horizon, tables = horizon_of(basis, config), [] if feeds is None else [validated(feeds)]
     if custom:
         if taken := [name for name in custom if tables and name in tables[0]["policy"]]:
             raise InputError(f"{taken[0]!r} is both a function and a policy in the feeds: rename one.")
@@ -79,7 +79,7 @@ def run_study(
     if config.group and count_users(slate.person[in_group(basis.profiles, config.group)[slate.user]]) < MIN_USERS:
         raise InputError(f"Fewer than {MIN_USERS} of the study's users have {config.group}: widen the group.")
 
-    reasons, everything = obstacles(basis, earlier_lengths(views)), not config.policies and not tables
+    reasons, everything = obstacles(basis), not config.policies and not tables
     names = [*slate.given, *(KINDS if everything else config.policies)]
     sweeps = config.sweep or [kind for kind in DEFAULT_SWEEP if everything and kind not in reasons]
     design = plan(config, baseline, names, sweeps, slate.given, reasons)
@@ -122,7 +122,7 @@ def compare_sessions(
     user, number = np.asarray(users, np.int32), np.arange(len(lengths))
     person = np.where(user >= 0, user, len(basis.profiles) + number)
     slate, cluster = deal(Slate(user, person, number, Lists(np.concatenate(videos).astype(np.int32), lengths)), seed)
-    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), obstacles(basis, None))
+    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), obstacles(basis))
     whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], np.ones((1, len(slate)), bool))
     anything = np.tile([[-np.inf], [np.inf]], len(tally.KEPT_COLUMNS))
     samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
@@ -137,8 +137,9 @@ def _run(
 ) -> Comparison:
     basis, views, config, seed, slate = setting.basis, setting.views, setting.config, setting.seed, setting.slate
     longest = np.max([lists.lengths for lists in (slate.candidates, *slate.given.values())], axis=0)
-    earlier = earlier_lengths(views)
-    typical_views = np.minimum(earlier, longest.mean()).mean() if config.leaving else longest.mean()
+    typical_views = (
+        np.minimum(basis.habits.session_lengths, longest.mean()).mean() if config.leaving else longest.mean()
+    )
     samples = config.samples or min(
         math.ceil(VIEWS_PER_ARM / (len(slate) * simulator.members * typical_views)), MAX_SAMPLES
     )
@@ -160,7 +161,7 @@ def _run(
     starts = np.flatnonzero((setting.logged.context.position == 0) & (setting.logged.split == Split.TEST))
     if not len(starts):
         return found
-    checked = checks.check_views(basis, simulator, setting.logged, starts, lengths[starts], checked_views, seed)
+    checked = checks.check_views(basis, simulator, setting.logged, checked_views, seed)
     logged_order = Arm(Policy.parse("logged"))
     comparable = setting.rows is not None and config.candidates == "pool" and config.leaving
     if comparable and logged_order in (trial.arms[:1] if config.group else trial.arms):

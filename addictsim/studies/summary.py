@@ -2,73 +2,94 @@
 
 from collections import defaultdict
 
+from addictsim.basics import Interval
 from addictsim.studies.config import Policy
 from addictsim.studies.results import Comparison, PolicyResult, Study
 
 RAN_OUT_WARNING = 0.05
 OUTSIDE_WARNING = 0.25
+_OPENINGS = {"shorter": "Sessions get shorter", "longer": "Sessions get longer", "no clear change": "No clear change"}
+_REPEATS = {
+    "shorter": "The same videos hold users for less time once runs of one category are broken up.",
+    "longer": "The same videos hold users for longer once runs of one category are broken up.",
+    "no clear change": "Breaking up runs of one category, with the same videos, has no clear effect on time spent.",
+}
 
 
 def summarise(study: Study) -> list[str]:
     name, main = next(iter(study.simulators.items()))
     base = main.policies[study.baseline]
-    lines = _warnings(name, main, study)
+    lines = warnings_of(study)
     if base.minutes_per_session:
         lines.append(
-            f"{base.label}, the baseline: {base.minutes_per_session:.3g} minutes a session, by the {name} simulator on "
-            f"{main.sessions:,} sessions."
+            f"The baseline, {base.label}, gives {base.minutes_per_session:.2f} minutes a session, by the {name} "
+            f"simulator on {main.sessions:,} sessions."
         )
     if study.config.group:
-        lines.append(f"The policies apply only to users with {study.config.group}; these changes are over everyone.")
-    lines += [_finding(policy, base) for policy in main.policies.values() if policy is not base]
-    by_reason = defaultdict(list)
-    for policy, reason in study.untestable.items():
-        by_reason[reason].append(Policy.parse(policy).label)
-    lines += [f"{_listed(labels)} cannot be tested on this log: {reason}." for reason, labels in by_reason.items()]
+        lines.append(
+            f"The policies apply only to users with {study.config.group}; the changes below are over everyone."
+        )
+    lines += _findings([policy for policy in main.policies.values() if policy is not base])
+    cap = main.policies.get("cap")
+    if cap and cap.label != "cap" and study.baseline == "logged" and cap.verdict in _REPEATS:
+        lines.append(_REPEATS[cap.verdict])
+    lines += untestable_sentences(study)
     if study.agreement:
         verdicts = [row.verdict for row in study.agreement]
-        lines.append(
-            f"Of {len(verdicts)} changes in minutes, the simulators agree on {verdicts.count('agree')} and disagree on "
-            f"{verdicts.count('disagree')}; {verdicts.count('too uncertain')} are too uncertain to compare."
-        )
+        counts = (f"{verdict} {verdicts.count(verdict)}" for verdict in ("agree", "disagree", "too uncertain"))
+        lines.append(f"Policies on which the simulators' changes in minutes were compared: {', '.join(counts)}.")
     return lines + study.notes
 
 
-def _warnings(name: str, main: Comparison, study: Study) -> list[str]:
-    lines = []
-    if checks := main.checks:
-        every = [checks.leaving, *checks.totals, *checks.tails, checks.user_spread]
-        off = [f"{c.label} ({c.simulated:.3g} against a real {c.real:.3g})" for c in every if c and c.off]
-        if off:
-            lines.append(f"Take care: on held-out sessions the {name} simulator misses {_listed(off)}.")
+def warnings_of(study: Study) -> list[str]:
+    """Why the first simulator's answers may not hold."""
+    (name, main), lines = next(iter(study.simulators.items())), []
+    if off := _misses(main):
+        lines.append(f"Take care: on held-out sessions the {name} simulator misses {_listed(off)}.")
     ran_out = max(policy.ran_out_share for policy in main.policies.values())
     if study.truncated or not study.config.leaving:
         lines.append("Sessions are truncated at the end of their feeds, so these are not real session totals.")
     elif ran_out > RAN_OUT_WARNING:
-        lines.append(
-            f"Up to {ran_out:.0%} of a policy's feeds ran out before the user left, so its totals are too low."
-        )
+        lines.append(f"Up to {ran_out:.0%} of a policy's feeds ran out before the user left, so totals are too low.")
     if far := [p.label for p in main.policies.values() if (p.outside_training_share or 0) > OUTSIDE_WARNING]:
-        lines.append(f"Over a quarter of the views under {_listed(far)} are unlike the training data.")
+        lines.append(f"Over {OUTSIDE_WARNING:.0%} of the views under {_listed(far)} are unlike the training data.")
     return lines
 
 
-def _finding(policy: PolicyResult, base: PolicyResult) -> str:
-    minutes, preference = policy.minutes_per_session, policy.mean_preference
-    if policy.verdict == "unchanged":
-        return f"{policy.label} changed no session."
-    if minutes is None or minutes.change is None or base.minutes_per_session is None:
-        return f"{policy.label} has too few users for an interval."
-    share = abs(minutes.change.mean) / max(base.minutes_per_session.mean, 1e-9)
-    effect = "no clear change" if policy.verdict == "no clear change" else f"sessions {share:.1%} {policy.verdict}"
-    parts = [f"{policy.label}: {effect}, {minutes.change:+.2f} minutes"]
-    if policy.minutes_against_nfm:
-        parts.append(f"against the NFM ranking {policy.minutes_against_nfm:+.2f}")
-    if preference and preference.change:
-        parts.append(f"preference {preference.change.mean:+.3f}")
-    if policy.sessions_changed is not None:
-        parts.append(f"{policy.sessions_changed:.0%} of sessions changed")
-    return "; ".join(parts) + "." + (f" {policy.assumption}" if policy.assumption else "")
+def untestable_sentences(study: Study) -> list[str]:
+    by_reason = defaultdict(list)
+    for policy, reason in study.untestable.items():
+        by_reason[reason].append(Policy.parse(policy).label)
+    return [f"{_listed(labels)} cannot be tested on this log: {reason}." for reason, labels in by_reason.items()]
+
+
+def _misses(main: Comparison) -> list[str]:
+    checks = main.checks
+    every = [checks.leaving, *checks.totals, *checks.tails, checks.user_spread] if checks else []
+    return [f"{c.label} ({c.simulated:.3g} against a real {c.real:.3g})" for c in every if c and c.off]
+
+
+def _findings(policies: list[PolicyResult]) -> list[str]:
+    lines = []
+    for verdict, opening in _OPENINGS.items():
+        if own := [_change(policy) for policy in policies if policy.verdict == verdict]:
+            lines.append(f"{opening} with {'; '.join(own)}.")
+    if idle := [policy.label for policy in policies if policy.verdict == "unchanged"]:
+        lines.append(f"{_listed(idle)} changed no session.")
+    if reranked := [f"{p.label} {_minutes(p.minutes_against_nfm)}" for p in policies if p.minutes_against_nfm]:
+        lines.append(f"Against the NFM ranking that they adjust: {'; '.join(reranked)}.")
+    return lines + list(dict.fromkeys(policy.assumption for policy in policies if policy.assumption))
+
+
+def _change(policy: PolicyResult) -> str:
+    change = policy.minutes_per_session and policy.minutes_per_session.change
+    size = _minutes(change) if change else "too few users for an interval"
+    share = policy.sessions_changed
+    return f"{policy.label}, {size}, changing {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of sessions"
+
+
+def _minutes(change: Interval) -> str:
+    return f"{change.mean:+z.2f} minutes ({change.low:+z.2f} to {change.high:+z.2f})"
 
 
 def _listed(items: list[str]) -> str:
