@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.instrument import Instrumented, measure_instrumented
 from addictsim.addiction.leaving import Leaving, measure_leaving
 from addictsim.addiction.pairs import LONG_TEST, MIN_STRETCH, MIN_VARIANCE, SHORT_TEST, PairSums, sum_pairs
@@ -12,7 +13,6 @@ from addictsim.addiction.timing import Timing, read_timing
 from addictsim.addiction.verdicts import Doubts, Finding, judge, order_is_known
 from addictsim.basics import Array
 
-MIN_GROUP_USERS = 20
 _MIN_LOGGED_SHARE = 0.1
 _SENSITIVITY_VIEWS = 1_000_000
 _MAX_ORDER_DOUBT = 0.02
@@ -106,7 +106,7 @@ def _by_group(sums: PairSums, doubts: Doubts, groups: dict[str, Array]) -> list[
     for attribute, labels in groups.items():
         labelled = pl.DataFrame({"group": labels[sums.user].tolist()}, {"group": pl.String}).with_row_index("row")
         for group, rows in labelled.drop_nulls().group_by("group").agg("row").sort("group").iter_rows():
-            if len(rows) >= MIN_GROUP_USERS:
+            if len(rows) >= MIN_USERS:
                 members[attribute, group] = np.array(rows)
     return [
         GroupFinding(attribute=name, group=group, **dict(judge(sums.of_users(rows), doubts, 0.05 / len(members))))

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 
 from addictsim.addiction.clustered import fit_slope
+from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.residuals import Feed, remove_effects
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA, UtilityConfig, stock
-from addictsim.addiction.verdicts import MIN_USERS
 from addictsim.basics import Interval, Record
 
 _MIN_CHANGE = 0.1

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from addictsim.addiction.calibration import expected_readings, plant
+from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.pairs import LONG_TEST, MAYBE_NEXT, NEXT, SHORT_TEST, PairSums
 from addictsim.addiction.timing import Timing
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
@@ -18,7 +19,6 @@ Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
 SMALLEST_EFFECT = 0.05
 """The effect that a log must be able to find, and must rule out, before it may say "none detected"."""
 MIN_POWER = 0.8
-MIN_USERS = 10
 _MODEL_ERROR = 0.0015
 """Added to the standard error in quadrature, so that in a huge log a tiny flaw of the model is not a finding."""
 _STRICTNESS = 10
