@@ -6,7 +6,6 @@ import polars as pl
 from addictsim.addiction.carryover import Carryover, measure_carryover
 from addictsim.addiction.cohorts import Cohort, compare_cohorts
 from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, trace_curve
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.grouping import Minors, group_users
 from addictsim.addiction.prevalence import PerUser, Signs, describe_users
 from addictsim.addiction.quality import Quality, assess_quality
@@ -59,10 +58,6 @@ def describe(
     grouping, totals = group_users(log, sums.views), total_usage(views, log.facts, quality)
     signs = Signs.of(shrunk.coefficients[:, 2], shrunk.perturbed_w_22u) if config.shrink else Signs.of(raw[:, 2])
     stock_totals = np.bincount(views["user"].to_numpy(), views["stock"].to_numpy())
-    carryover = measure_carryover(views, grouping.labels(), seed, sampled_feed=log.facts.sampled_feed)
-    if len(sums) < MIN_USERS:
-        too_few = {"verdict": "inconclusive", "reason": f"A verdict needs at least {MIN_USERS} users."}
-        carryover = carryover.model_copy(update=too_few)
     audit = Audit(
         rows_read=log.facts.rows_read,
         views=len(views),
@@ -71,7 +66,7 @@ def describe(
         dropped=log.facts.dropped,
         users_not_identified=int(np.isnan(raw[:, 2]).sum()),
         pooled=describe_fit(fit, extent),
-        carryover=carryover,
+        carryover=measure_carryover(views, grouping.labels(), seed, sampled_feed=log.facts.sampled_feed),
         click_auc=click_auc,
         curve=None if quality.too_thin else trace_curve(views, fit, extent),
         robustness=None if quality.too_thin else check_robustness(views, sums, config, extent, seed),

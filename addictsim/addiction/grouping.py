@@ -1,5 +1,6 @@
 """Which users form a group (Fig. 5, Table 2), so that nobody is left out and no small group can be singled out."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ class Levels:
     codes: Array
     """Each user's index into `names`; -1 where the value is missing."""
     names: list[str]
+    ordered: bool = False
 
 
 class Minors(Record):
@@ -78,13 +80,18 @@ def _levels(log: Log, name: str) -> Levels:
         return _banded(values, distinct[1:].tolist(), [_number(value) for value in distinct])
     column = column.cast(pl.String).rename("level")
     counts = column.drop_nulls().value_counts().sort("count", "level", descending=[True, False])
-    names = sorted(set(counts["level"].head(MAX_LEVELS)) - {OTHERS})
+    names = sorted(set(counts["level"].head(MAX_LEVELS)) - {OTHERS}, key=_reading_order)
     codes = column.replace_strict(names, range(len(names)), default=-1, return_dtype=pl.Int64).fill_null(-1)
     return Levels(codes.to_numpy(), names)
 
 
+def _reading_order(label: str) -> tuple[list[int], str]:
+    """By the numbers in a label, so that "[5,30)" comes before "[30,60)"."""
+    return [int(digits) for digits in re.findall(r"[0-9]{1,18}", label)], label
+
+
 def _banded(values: Array, cuts: list[int] | list[float], names: list[str]) -> Levels:
-    return Levels(np.where(np.isnan(values), -1, np.searchsorted(cuts, values, "right")), names)
+    return Levels(np.where(np.isnan(values), -1, np.searchsorted(cuts, values, "right")), names, ordered=True)
 
 
 def _thirds(values: Array, unit: str = "") -> Levels:
@@ -110,14 +117,16 @@ def _without_small_groups(levels: Levels) -> Levels:
     counts = np.bincount(levels.codes + 1, minlength=len(levels.names) + 1)[1:]
     kept = np.flatnonzero(counts >= MIN_USERS)
     names, pooled = [levels.names[k] for k in kept], len(levels.codes) - counts[kept].sum()
-    hosts = [k for k, name in enumerate(names) if name != MINORS]
-    target = len(names)
+    hosts = np.flatnonzero([name != MINORS for name in names])
+    recode = np.full(len(counts) + 1, len(kept))  # the last entry is for code -1
     if pooled >= MIN_USERS:
         names.append(OTHERS)
-    elif pooled and hosts:
-        target = max(hosts, key=lambda k: counts[kept[k]])
-        names[target] += " + a few others"
-    recode = np.full(len(counts) + 1, target)
+    elif len(hosts):
+        recode[:] = hosts[counts[kept[hosts]].argmax()]
+        if levels.ordered:  # a few of the heaviest users would distort the lightest band
+            recode[:-1] = hosts[np.abs(np.arange(len(counts))[:, None] - kept[hosts]).argmin(1)]
+        for host in np.unique(recode[levels.codes[~np.isin(levels.codes, kept)]]):
+            names[host] += " + a few others"
     recode[kept] = np.arange(len(kept))
     return Levels(recode[levels.codes], names)
 

@@ -17,7 +17,7 @@ _SWIPE_SECONDS = 5.0
 
 class Caution(Record):
     kind: str
-    """few users, sampled feed, short sessions, ties, not identified or watch from gaps."""
+    """few users, sampled feed, one-view sessions, tied timestamps, not identified or watch from gaps."""
     text: str
     fatal: bool = False
     """The log is too thin to describe at all."""
@@ -90,7 +90,11 @@ def _cautions(quality: Quality, facts: LogFacts, users: int, identified: bool, u
 
     if users < MIN_USERS:
         count = "one user" if users == 1 else f"{users} users"
-        add("few users", f"It has {count}; under {MIN_USERS}, a figure is unreliable and could expose someone.", True)
+        add(
+            "few users",
+            f"It has {count}. Figures for fewer than {MIN_USERS} are unreliable and could expose someone.",
+            True,
+        )
     elif users < FEW_USERS:
         add("few users", f"It has only {users} users, so the intervals are wide, and may still be too narrow.")
     if not identified:
@@ -105,10 +109,13 @@ def _cautions(quality: Quality, facts: LogFacts, users: int, identified: bool, u
         add("sampled feed", f"It {verb} only a sample of each feed{evidence}. {effect}")
     if quality.one_view_session_share > 0.5:
         share = f"{quality.one_view_session_share:.0%} of its sessions"
-        add("short sessions", f"{share} have one view, and say nothing of how one video acts on the next.")
+        add("one-view sessions", f"{share} have one view, and say nothing of how one video acts on the next.")
     if quality.tied_share > 0.2:
         share = f"{quality.tied_share:.0%} of its views"
-        add("ties", f"{share} share a timestamp with another. They are taken in file order, which may not be true.")
+        add(
+            "tied timestamps",
+            f"{share} share a timestamp with another. They are taken in file order, which may not be true.",
+        )
     if facts.watch_from_gaps:
         add("watch from gaps", "Its watch times are gaps between events, which include time spent on anything else.")
     return cautions

@@ -86,7 +86,8 @@ def _withheld(facts: LogFacts, quality: Quality, users: int, has_times: bool) ->
     everything, totals = tuple(Usage.model_fields), (*_DAILY, "long_session_share")
     rules = [
         (users < MIN_USERS, everything, f"the log has fewer than {MIN_USERS} users"),
-        (quality.sampled_feed, totals, "the log holds only a sample of each feed, so totals would be too low"),
+        (facts.sampled_feed, totals, "the log holds only a sample of each feed, so totals would be too low"),
+        (quality.sampled_feed, totals, "the log seems to omit many views, so totals could be far too low"),
         (quality.span_days < 0.9, _DAILY, "the log covers less than a day"),
         (facts.relative_clock, ("night_share",), "the log's clock has an unknown zero"),
         (not has_times, everything[1:], "the timestamps have no time of day"),

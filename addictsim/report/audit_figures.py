@@ -44,7 +44,7 @@ def carryover_effects(test: Carryover) -> Figure:
         effects["a randomised last view"] = effect_of(test.instrumented)
     figure = forest_row(list(effects), {"Carry-over into the next view": list(effects.values())})
     figure.axes[0].axvspan(-SMALLEST_EFFECT, SMALLEST_EFFECT, color=GREY, alpha=0.15, linewidth=0)
-    figure.axes[0].set_xlabel("← satiating      reinforcing →")
+    figure.axes[0].set_xlabel("← satiating · reinforcing →")
     reach = max(map(abs, figure.axes[0].get_xlim()))
     figure.axes[0].set_xlim(-1.2 * reach, 1.2 * reach)
     return figure

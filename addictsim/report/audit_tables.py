@@ -2,6 +2,7 @@
 
 from addictsim.addiction.carryover import GroupFinding
 from addictsim.addiction.curve import Band, Peak
+from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.instrument import Instrumented
 from addictsim.addiction.prevalence import PERCENTILES
@@ -16,16 +17,17 @@ USAGE = {
     "night_share": ("Watch time at night ({:02}:00 to {:02}:00)".format(*NIGHT_HOURS), ".1%"),
     "long_session_share": (f"Sessions of {LONG_SESSION_MINUTES:g} minutes or more", ".1%"),
 }
+_WIDEST_EFFECT = 1.0
 _GROUP = {"Attribute": "", "Group": "", "Users": ""}
 
 
 def effect_of(finding: Finding | Instrumented | None) -> Interval | None:
-    """None where the log gives no estimate, or one whose interval tells nothing."""
+    """None where there is no estimate, where its interval tells next to nothing, or where too few users gave it."""
     if finding is None or finding.effect is None or finding.low is None or finding.high is None:
         return None
-    return (
-        None if finding.high - finding.low >= 2 else Interval(mean=finding.effect, low=finding.low, high=finding.high)
-    )
+    if finding.high - finding.low > _WIDEST_EFFECT or finding.users < MIN_USERS:
+        return None
+    return Interval(mean=finding.effect, low=finding.low, high=finding.high)
 
 
 def peak_cell(peak: Peak) -> Cell:

@@ -106,7 +106,7 @@ def forest_row(
     labels: Sequence[str], columns: Mapping[str, Sequence[Interval | None]], colours: Sequence[str] | None = None
 ) -> Figure:
     """Forest plots side by side that share their rows, each with a line at zero."""
-    figure, row = panels(len(columns), 0.9 + 0.26 * len(labels), LABEL_INCHES, gap=0.16)
+    figure, row = panels(len(columns), 0.9 + 0.26 * len(labels), LABEL_INCHES, gap=0.24)
     y = range(len(labels))
     for axes, (title, values) in zip(row, columns.items(), strict=True):
         forest(axes, title, y, values, colours or [BLUE] * len(y))

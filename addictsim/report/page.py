@@ -1,6 +1,6 @@
 """report.html and the comparison page, each one self-contained file."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -9,17 +9,16 @@ from addictsim.addiction.findings import Audit
 from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
 from addictsim.evaluation.results import Evaluation
-from addictsim.report import audit_figures, simulator_figures
+from addictsim.report import audit_figures, simulator_figures, study_figures
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of
 from addictsim.report.cells import show, show_parts
 from addictsim.report.comparison import comparison_sentences, differences, period, side_by_side
 from addictsim.report.provenance import flatten_settings, without_folders
 from addictsim.report.summary import SYNTHETIC, audit_sentences, simulator_sentences
 from addictsim.report.tables import all_tables
+from addictsim.studies import summary as study_summary
+from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
-
-if TYPE_CHECKING:
-    from addictsim.studies.results import Study
 
 _TEMPLATES = Environment(
     loader=PackageLoader("addictsim.report"),
@@ -34,6 +33,8 @@ _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
     "draw": audit_figures,
     "draw_simulators": simulator_figures,
+    "draw_study": study_figures,
+    "study_summary": study_summary,
     "MIN_USERS": MIN_USERS,
     "SMALLEST_EFFECT": SMALLEST_EFFECT,
     "USAGE": USAGE,
@@ -45,17 +46,18 @@ def render_report(
     provenance: dict[str, Any],
     evaluation: Evaluation | None = None,
     trainings: dict[str, TrainingLog] | None = None,
-    study: "Study | None" = None,
+    study: Study | None = None,
 ) -> str:
     """`provenance` holds the version, the seed, when the run was `created`, and its nested `settings`."""
     described = not audit.quality.too_thin
     # Each section is a template of that name, and sees every value below.
     sections = {
         "carryover": described and "Carry-over",
-        "groups": described and "Groups",
         "usage": described and "Time spent",
         "curve": described and "The utility curve",
+        "groups": described and "Groups",
         "simulators": (evaluation or trainings) and "Simulators",
+        "study": study and "What if",
         "quality": "Data quality",
         "method": described and "Method and limits",
         "record": "Record",

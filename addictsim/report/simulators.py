@@ -62,7 +62,7 @@ def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
     grouped: list[list[Cell]] = [[*who, *map(maes.get, names)] for who, maes in by_group.items()]
     tables = {
         "simulator_errors": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Video MAE, seconds": ".1f"}, errors),
-        "simulator_differences": Table({"Simulator": "", "Less": ""} | dict.fromkeys(_ERROR_COLUMNS, "+z.3f"), gaps),
+        "simulator_differences": Table({"Simulator": "", "Less": ""} | dict.fromkeys(_ERROR_COLUMNS, "+z.4f"), gaps),
         "simulator_free_running": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Mean": ".2f", "Spread": ".2f"}, free),
         "simulator_calibration": Table({"Quantile": ""} | names, calibration),
         "simulator_video_mae_by_group": Table({"Attribute": "", "Group": ""} | names, grouped, sectioned=True),

@@ -20,7 +20,6 @@ _HEADLINES = {
     "inconclusive": "This log cannot say whether watching leads to more watching: the verdict is inconclusive.",
 }
 _NAMED_GROUPS = 3
-_UNINFORMATIVE_WIDTH = 0.5
 
 
 def summarise(audit: Audit, evaluation: Evaluation | None = None, study: "Study | None" = None) -> list[str]:
@@ -53,7 +52,7 @@ def audit_sentences(audit: Audit) -> list[str]:
 
 def _carryover(audit: Audit) -> str:
     test, effect = audit.carryover, effect_of(audit.carryover)
-    if effect is None or effect.high - effect.low > _UNINFORMATIVE_WIDTH:
+    if effect is None:
         return test.reason
     estimate = f"The effect is {show(effect, '+z.3f')}"
     if test.verdict in ("none detected", "inconclusive"):
@@ -95,7 +94,8 @@ def _groups(audit: Audit) -> str:
     differing = [f"by {name}" for name in dict.fromkeys(cohort.attribute for cohort in audit.groups if cohort.differs)]
     sentences = [f"Carry-over differs {_listed(gaps)}."] * bool(gaps)
     sentences += [f"The paper's w differs {_listed(differing)}."] * bool(differing)
-    return " ".join(sentences) or "No clear difference between groups was found." * bool(audit.groups)
+    measured = audit.carryover.verdict != "inconclusive" and any(map(effect_of, audit.carryover.groups))
+    return " ".join(sentences) or "No clear difference between groups was found." * measured
 
 
 def _listed(items: list[str]) -> str:

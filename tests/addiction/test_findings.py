@@ -155,7 +155,7 @@ def test_a_sample_of_the_feed_is_recognised_from_its_gaps():
 
 
 def test_tied_timestamps_are_named_and_not_mistaken_for_a_sample():
-    assert cautions(audited(generated(users=80, views_per_timestamp=4))[0]) == {"ties"}
+    assert cautions(audited(generated(users=80, views_per_timestamp=4))[0]) == {"tied timestamps"}
 
 
 def test_dates_with_no_time_give_no_night_use(log):
@@ -208,7 +208,7 @@ def test_one_view_in_all(log):
 def test_kuairand_pure_is_a_sparse_sample(shared_data):
     log = read_log(shared_data / "kuairand-pure", ReadConfig())
     audit = audited(replace(log, facts=log.facts.model_copy(update={"sampled_feed": False})))[0]
-    assert cautions(audit) == {"sampled feed", "short sessions"}
+    assert cautions(audit) == {"sampled feed", "one-view sessions"}
     assert 0.25 < audit.users_not_identified / audit.users < 0.4
     assert audit.usage.minutes_per_day is None
     assert not audit.minors.assessed

@@ -40,7 +40,7 @@ def test_a_small_group_cannot_be_had_by_subtraction():
 
 def test_minors_are_kept_apart_from_everyone_else():
     grouping = grouped(age={17.0: 60, 18.0: 25, 36.0: 20, 70.0: 4, 0.0: 2})
-    assert sizes(grouping, "age") == {"under 18": 60, "18 to 35 + a few others": 31, "36 to 55": 20}
+    assert sizes(grouping, "age") == {"under 18": 60, "18 to 35 + a few others": 27, "36 to 55 + a few others": 24}
     assert grouping.minors.assessed
 
 

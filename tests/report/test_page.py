@@ -94,7 +94,7 @@ def test_a_log_with_no_peak_and_no_groups_is_still_drawn(audit_of, rows):
 def test_comparison_flags_unlike_settings_and_keeps_thin_runs_out_of_figures(audit, audit_of, rows):
     other, thin = audit_of(rows, UtilityConfig(sigma=0.5)), audit_of(rows.filter(pl.col.user_id == "person9x"))
     page = render_comparison({"_快手": audit, "<b>May</b>": other, "thin": thin})
-    assert "σ: 0.9 in _快手; 0.5 in <b>May</b>" in text_of(page)
+    assert "σ: 0.5 in <b>May</b>; 0.9 in _快手, thin." in text_of(page)
     assert "<b>May" not in page
     assert "thin (synthetic): too thin" in page
     assert len(re.findall(r"<text[^>]*>_快手<", page)) == 2
@@ -102,7 +102,7 @@ def test_comparison_flags_unlike_settings_and_keeps_thin_runs_out_of_figures(aud
 
     alike = {"a": thin, "b": thin}
     assert "not like for like" not in render_comparison(alike)
-    assert "gap: 60 in a; 30 in b" in text_of(render_comparison(alike, {"a": {"gap": 60}, "b": {"gap": 30}}))
+    assert "gap: 30 in b; 60 in a" in text_of(render_comparison(alike, {"a": {"gap": 60}, "b": {"gap": 30}}))
 
 
 def test_a_condition_on_a_mapped_user_column_is_withheld():
