@@ -1,6 +1,11 @@
+import shutil
 from pathlib import Path
 
 import pytest
+
+import addictsim
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +15,65 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public logs are not beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Makes a two-block model of any architecture, with random weights and a real tokenizer."""
+
+    def make(architecture="llama", **sizes):
+        import torch
+        import transformers
+
+        folder = tmp_path_factory.getbasetemp() / f"tiny-{architecture}-{len(sizes)}"
+        if not folder.exists():
+            tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+            shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "initializer_range": 0.1}
+            shape |= {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": len(tokenizer), **sizes}
+            torch.manual_seed(0)
+            config = transformers.AutoConfig.for_model(architecture, bos_token_id=0, eos_token_id=0, **shape)
+            transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def sample_log():
+    return addictsim.generate(users=60, videos=120, seed=5).log
+
+
+@pytest.fixture(scope="session")
+def fast_run(tmp_path_factory, sample_log):
+    """Audited, with a fast simulator. Not to be changed: take `own_run` for that."""
+    run = addictsim.audit(sample_log, tmp_path_factory.mktemp("fast") / "run", quiet=True)
+    return addictsim.train(run, simulator="fast", fast_members=2, fast_epochs=3, quiet=True)
+
+
+@pytest.fixture
+def own_run(fast_run, tmp_path):
+    return addictsim.Run(shutil.copytree(fast_run.path, tmp_path / "run"))
+
+
+@pytest.fixture(scope="session")
+def brief(tiny_model):
+    """Settings for a few quick steps."""
+    sizes = {"steps": 4, "views_per_step": 40, "checkpoint_steps": 2, "validation_views": 50}
+    return {"model": tiny_model(), "precision": "float32", **sizes}
+
+
+@pytest.fixture(scope="session")
+def make_course(fast_run, brief):
+    def make(**settings):
+        from addictsim.simulators.llm.backends import load_tokenizer
+        from addictsim.simulators.llm.prompts import Prompter
+        from addictsim.training.config import TrainConfig
+        from addictsim.training.lessons import plan
+
+        config, basis = TrainConfig(**brief | settings), fast_run.basis()
+        prompter = Prompter(load_tokenizer(config), basis, config)
+        course, lessons = plan(config, basis, fast_run.fast(), prompter, basis.logged(fast_run.views), seed=0)
+        return course, list(lessons)
+
+    return make

@@ -17,7 +17,7 @@ from addictsim.basics import Array, Interval
 FOLDS = 4
 FACTORS = 8
 HIDDEN = 8
-MAX_EPOCHS = 20
+MAX_EPOCHS, PATIENCE = 20, 3
 MAX_ROWS = 2_000_000
 """Each fold's model trains on at most this many rows, and scores all of its own."""
 LEARNING_RATE = 0.1
@@ -103,13 +103,16 @@ def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tu
     layer[:, FACTORS] = 0
     squares = np.full_like(table, 0.1), np.full_like(layer, 1.0)
     best_loss, best = np.inf, (table.copy(), layer.copy())
+    stalled = 0
     for _ in range(MAX_EPOCHS if aside else 0):
         _pass(levels[aside:], table, layer, (click[aside:], *squares))
         logits = _pass(levels[:aside], table, layer)
         loss = np.mean(np.logaddexp(0, logits) - click[:aside] * logits)
-        if loss > best_loss - 1e-4:
+        stalled = 0 if loss < best_loss - 1e-4 else stalled + 1
+        if loss < best_loss:
+            best_loss, best = loss, (table.copy(), layer.copy())
+        if stalled == PATIENCE:
             break
-        best_loss, best = loss, (table.copy(), layer.copy())
     return best
 
 
@@ -126,6 +129,9 @@ def _pass(levels: Array, table: Array, layer: Array, training: tuple[Array, Arra
             for f in range(FACTORS):
                 pooled[f] += total[f] * table[level, f]
                 total[f] += table[level, f]
+        # The pooled products also reach the output directly, as in a plain factorisation machine. Through the hidden
+        # layer alone, their gradient is too faint to get started.
+        logit += pooled.sum()
         pooled[FACTORS] = 1.0
         for h in range(HIDDEN):
             unit = 0.0
@@ -137,7 +143,7 @@ def _pass(levels: Array, table: Array, layer: Array, training: tuple[Array, Arra
         if training is not None:
             click, table_squares, layer_squares = training
             error = 1.0 / (1.0 + np.exp(-logit)) - click[i]
-            back[:] = 0.0
+            back[:] = error
             for h in range(HIDDEN):
                 if hidden[h] > 0:
                     signal = error * layer[h, FACTORS + 1]

@@ -1,11 +1,11 @@
-"""Rollout actors: each holds its own copy of the model, under vLLM or transformers, and plays sessions for a trainer."""
+"""Rollout actors. Each has its own model, under vLLM or transformers, and plays sessions for one trainer."""
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import ray
 import torch
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from addictsim.simulators.llm.config import Backend
 from addictsim.simulators.llm.network import Network
@@ -37,7 +37,7 @@ class RolloutActor:
 
 
 def start_actor(course: Course, backend: Backend, bundle: dict[str, float], threads: int) -> Actor:
-    handle = (
+    handle: Any = (
         ray.remote(RolloutActor)
         .options(
             num_cpus=bundle["CPU"],
@@ -45,7 +45,7 @@ def start_actor(course: Course, backend: Backend, bundle: dict[str, float], thre
             max_restarts=RESTARTS,
             max_task_retries=RESTARTS,
             # Left to itself, an actor would wait for room in its trainer's placement group, which has none.
-            scheduling_strategy=PlacementGroupSchedulingStrategy(None),
+            scheduling_strategy="DEFAULT",
             runtime_env={"env_vars": {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}},
         )
         .remote(course, backend, threads)

@@ -10,15 +10,14 @@ from threading import Thread
 
 import ray
 import ray.train
-import ray.train.collective
 import torch
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 
 from addictsim.basics import InputError, Progress
 from addictsim.distributed.actors import RESTARTS, start_actor
 from addictsim.distributed.cluster import on_loopback, require
 from addictsim.distributed.data import dataset_of, objects_of
+from addictsim.distributed.rendezvous import FileRendezvous, join_process_group
 from addictsim.training.config import Resources
 from addictsim.training.lessons import Course, Lesson
 from addictsim.training.loop import Trainer, run_lessons
@@ -36,7 +35,7 @@ class _Job:
 
     def __call__(self) -> None:
         torch.set_num_threads(self.threads)
-        _join_process_group(self.folder, self.resources.gpu)
+        join_process_group(self.folder, self.resources.gpu)
         backend = self.resources.rollout_backend
         try:
             actor = None if backend == "inline" else start_actor(self.course, backend, self.bundle, self.threads)
@@ -70,15 +69,17 @@ def train_on_ray(
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     trainer = TorchTrainer(
         _Job(course, resources, reward, folder, bundle, threads).__call__,
-        scaling_config=ray.train.ScalingConfig(resources.workers, resources.gpu, resources_per_worker=bundle),
-        torch_config=_FileRendezvous() if on_loopback() else None,
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=resources.workers, use_gpu=resources.gpu, resources_per_worker=bundle
+        ),
+        torch_config=FileRendezvous() if on_loopback() else None,
         datasets={"lessons": dataset_of(lessons).materialize()},
         # Every worker reads each lesson and takes its own share, so the result does not depend on their number.
         dataset_config=ray.train.DataConfig(datasets_to_split=[]),
         run_config=ray.train.RunConfig(
             name=secrets.token_hex(8),
             storage_path=str(folder / "ray"),
-            failure_config=ray.train.FailureConfig(RESTARTS),
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
         ),
     )
     fitted = _in_background(trainer)
@@ -103,28 +104,3 @@ def _in_background(trainer: TorchTrainer) -> Future[object]:
 
     Thread(target=fit, daemon=True).start()
     return future
-
-
-class _NoRendezvous(Backend):
-    share_cuda_visible_devices = True
-
-
-@dataclass
-class _FileRendezvous(TorchConfig):
-    """Torch's usual rendezvous listens on every interface and looks up host names. On one machine a file does."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _NoRendezvous
-
-
-def _join_process_group(folder: Path, gpu: bool) -> None:
-    context = ray.train.get_context()
-    if context.get_world_size() > 1 and not torch.distributed.is_initialized():
-        name = ray.train.collective.broadcast_from_rank_zero(f"rendezvous-{secrets.token_hex(8)}")
-        torch.distributed.init_process_group(
-            "nccl" if gpu else "gloo",
-            (folder / name).as_uri(),
-            rank=context.get_world_rank(),
-            world_size=context.get_world_size(),
-        )

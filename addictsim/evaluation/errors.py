@@ -68,11 +68,10 @@ def crps(quantiles_nq: Array, truth: Array) -> Array:
     return 2 * np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(1)
 
 
-def coverage(quantiles_nq: Array, truth: Array, rng: np.random.Generator) -> Array:
-    """A view that ties with several quantiles, as a zero does, takes a random rank among them."""
-    below, tied = (quantiles_nq < truth[:, None]).sum(1), (quantiles_nq == truth[:, None]).sum(1)
-    rank = below + rng.integers(0, tied + 1)
-    return np.cumsum(np.bincount(rank, minlength=len(LEVELS) + 1))[:-1] / len(truth)
+def coverage(quantiles_nq: Array, truth: Array) -> Array:
+    """A view that ties with several quantiles, as a zero does, is spread evenly over their levels."""
+    below, tied = (quantiles_nq < truth[:, None]).mean(1), (quantiles_nq == truth[:, None]).mean(1)
+    return ((LEVELS - below[:, None]) / tied.clip(1e-9)[:, None]).clip(0, 1).mean(0)
 
 
 def xauc(predicted: Array, truth: Array, rng: np.random.Generator) -> float | None:

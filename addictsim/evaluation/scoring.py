@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.estimates import MIN_USERS
+from addictsim.addiction.grouping import Levels
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array
 from addictsim.evaluation.errors import Misses, coverage, crps, xauc
@@ -15,8 +16,7 @@ from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
 
 
-def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], groups: dict[str, Array]) -> Evaluation:
-    """`groups` gives each attribute's label for each user."""
+def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], groups: dict[str, Levels]) -> Evaluation:
     logged, test = held_out.logged, held_out.logged.context[held_out.rows]
     on_history = _score(held_out, held_out.rows, {name: f["quantiles"] for name, f in forecasts.items()}, groups)
     free = {name: forecast for name, forecast in forecasts.items() if "free_quantiles" in forecast}
@@ -48,12 +48,12 @@ def prediction_table(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]
     )
 
 
-def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: dict[str, Array]) -> dict[str, Scores]:
+def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: dict[str, Levels]) -> dict[str, Scores]:
     truth, context = held_out.logged.consumption[rows], held_out.logged.context[rows]
     user, session = context.showing.user, session_index(context.position)
     misses = {name: Misses(user, session, q[:, MEDIAN] - truth, crps(q, truth)) for name, q in quantiles.items()}
     estimates = {name: missed.estimates() for name, missed in misses.items()}
-    members = {attribute: _members(labels, user) for attribute, labels in groups.items()}
+    members = {attribute: _members(levels, user) for attribute, levels in groups.items()}
     scores = {}
     for name, q in quantiles.items():
         rng, own = np.random.default_rng([held_out.seed, 5]), estimates[name]
@@ -67,7 +67,7 @@ def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: 
             **dict(misses[name].errors()),
             **{f"{error}_seconds": seconds[error].value for error in ERRORS if error != "crps"},
             xauc=xauc(q[:, MEDIAN], truth, rng),
-            coverage=coverage(q, truth, rng).tolist(),
+            coverage=coverage(q, truth).tolist(),
             mean_ratio=q.mean() / truth.mean() if truth.mean() else None,
             spread_ratio=q.std() / truth.std() if truth.std() else None,
             versus={
@@ -80,8 +80,7 @@ def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: 
     return scores
 
 
-def _members(labels: Array, user: Array) -> dict[str, Array]:
+def _members(levels: Levels, user: Array) -> dict[str, Array]:
     """Each group's views. If one group is too small to show, none is: the others would give it away."""
-    names, codes = np.unique(labels, return_inverse=True)
-    sizes = np.bincount(codes[np.unique(user)], minlength=len(names))
-    return {name: codes[user] == code for code, name in enumerate(names)} if sizes.min() >= MIN_USERS else {}
+    shown = np.bincount(levels.codes[np.unique(user)], minlength=len(levels.names)).min() >= MIN_USERS
+    return {name: levels.codes[user] == code for code, name in enumerate(levels.names) if shown}

@@ -1,5 +1,6 @@
 """addictsim evaluate."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.runs import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles, user_quantiles
+from addictsim.simulators.interface import Context, Logged
 
 
 def evaluate(run: str | Path | Run, **settings: Any) -> Run:
@@ -40,7 +42,7 @@ def evaluation_stages(work: Work, options: Options) -> None:
     def held_out() -> HeldOut:
         return HeldOut.choose(run.basis(), run.views, limit, config.free_views, seed)
 
-    baselines = {
+    baselines: dict[str, Callable[[Logged, Context], Array]] = {
         "median": overall_quantiles,
         "user-median": user_quantiles,
         "boosted": partial(boosted_quantiles, seed=seed),
@@ -59,7 +61,7 @@ def evaluation_stages(work: Work, options: Options) -> None:
     def write(out: Path, _progress: Progress) -> None:
         test, forecasts = held_out(), {name: load_file(run.path / file) for name, file in files.items()}
         log = Log(test.views, test.basis.profiles, run.audit.source)
-        groups = group_users(log, np.bincount(test.logged.context.showing.user)).labels()
+        groups = group_users(log, np.bincount(test.logged.context.showing.user)).attributes
         (out / "evaluation.json").write_text(
             score_all(test, forecasts, groups).model_dump_json(indent=1), encoding="utf-8"
         )

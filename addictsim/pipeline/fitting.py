@@ -12,8 +12,9 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
 from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators
-from addictsim.pipeline.runs import FAST_WEIGHTS, UNTRAINED, Run
+from addictsim.pipeline.runs import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, plain, working
+from addictsim.report.simulators import UNTRAINED
 from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast

@@ -71,7 +71,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "evaluate": [Execution, Inference, EvaluationConfig],
     "whatif": [General, Execution, Inference, StudyConfig],
     "run": [General, Execution, Inference, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
-    "reproduce": [General, Execution, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig],
+    "reproduce": [General, Execution, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "serve": [Inference],
     "generate": [World],
 }

@@ -1,12 +1,13 @@
 """A run as it stands on disk. Every verb returns one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
 from addictsim.addiction.findings import Audit
-from addictsim.basics import InputError
+from addictsim.basics import InputError, Record
+from addictsim.evaluation.grid import Reproduction
 from addictsim.evaluation.results import Evaluation
 from addictsim.report.summary import summarise
 from addictsim.simulators.basis import Basis
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from addictsim.simulators.fast import FastSimulator
 
 FAST_WEIGHTS = "simulators/fast.safetensors"
-UNTRAINED = "llm-base"
+_Result = TypeVar("_Result", bound=Record)
 
 
 class Run:
@@ -28,13 +29,14 @@ class Run:
 
     def __init__(self, path: "str | Path | Run") -> None:
         self.folder = RunFolder(path.path if isinstance(path, Run) else path)
-        self.path = self.folder.path
+        self.path: Path = self.folder.path
         if not self.folder.finished("audit"):
             raise InputError(f"{self.path} holds no finished audit: run `addictsim audit LOG --out {self.path}` first.")
 
     def __str__(self) -> str:
         trained = [f"{name}: {log}" for name, log in self.trainings.items() if log.steps]
         sentences = summarise(self.audit, self.evaluation, self.study)
+        sentences += reproduction.sentences() if (reproduction := self.reproduction) else []
         return "\n".join([*sentences, *(trained if not self.evaluation else []), f"Report: {self.report}"])
 
     __repr__ = __str__
@@ -49,13 +51,15 @@ class Run:
 
     @property
     def evaluation(self) -> Evaluation | None:
-        finished = self.folder.finished("evaluation")
-        return Evaluation.model_validate_json((self.path / "evaluation.json").read_bytes()) if finished else None
+        return self._result("evaluation", Evaluation)
 
     @property
     def study(self) -> Study | None:
-        finished = self.folder.finished("whatif")
-        return Study.model_validate_json((self.path / "whatif.json").read_bytes()) if finished else None
+        return self._result("whatif", Study)
+
+    @property
+    def reproduction(self) -> Reproduction | None:
+        return self._result("reproduction", Reproduction)
 
     @property
     def trainings(self) -> dict[str, TrainingLog]:
@@ -130,8 +134,12 @@ class Run:
 
     def environment(self, sessions: int | None = None, simulator: str = "fast", **options: Any) -> Any:
         """A Gymnasium environment on a trained simulator: a single one, or a vector of this many sessions."""
-        from addictsim.studies.environment import FeedEnv, FeedVectorEnv
+        from addictsim.studies.environment import EnvironmentConfig, FeedEnv, FeedVectorEnv
 
-        basis = self.basis()
+        basis, config = self.basis(), EnvironmentConfig(**options)
         parts = basis, self.simulator(simulator, basis)
-        return FeedEnv(*parts, **options) if sessions is None else FeedVectorEnv(*parts, sessions, **options)
+        return FeedEnv(*parts, config) if sessions is None else FeedVectorEnv(*parts, sessions, config)
+
+    def _result(self, stage: str, record: type[_Result]) -> _Result | None:
+        finished = self.folder.finished(stage)
+        return record.model_validate_json((self.path / f"{stage}.json").read_bytes()) if finished else None

@@ -12,7 +12,7 @@ from addictsim.pipeline.options import Execution, Options
 from addictsim.pipeline.runs import Run
 from addictsim.store.folder import RunFolder
 
-_REPORTED = ("audit.json", "evaluation.json", "whatif.json", "training.json")
+_REPORTED = ("audit.json", "evaluation.json", "whatif.json", "reproduction.json", "training.json")
 
 
 class Work:
@@ -72,7 +72,12 @@ class Work:
             created = max(stages[name].created for name in settings)
             provenance = {"version": stages["audit"].version, "seed": run.general["seed"], "created": created}
             page = render_report(
-                run.audit, provenance | {"settings": settings}, run.evaluation, run.trainings, run.study
+                run.audit,
+                provenance | {"settings": settings},
+                run.evaluation,
+                run.trainings,
+                run.study,
+                run.reproduction,
             )
             (out / "report.html").write_text(page, encoding="utf-8")
 

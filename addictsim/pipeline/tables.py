@@ -1,6 +1,5 @@
 """Tables that the verbs read and write outside a run: feeds and generated logs."""
 
-import gzip
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +38,8 @@ def save_table(table: pl.DataFrame, path: Path, replace_if_it_has: str) -> None:
         elif name.endswith(".jsonl"):
             table.write_ndjson(partial)
         else:
-            with (gzip.open if name.endswith(".gz") else open)(partial, "wb") as file:
-                table.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1")).write_csv(file)
+            as_text = table.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1"))
+            as_text.write_csv(partial, compression="gzip" if name.endswith(".gz") else "uncompressed")
 
 
 def _has_column(path: Path, column: str) -> bool:

@@ -8,8 +8,9 @@ from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
+from addictsim.evaluation.grid import Reproduction
 from addictsim.evaluation.results import Evaluation
-from addictsim.report import audit_figures, simulator_figures, study_figures
+from addictsim.report import audit_figures, published, simulator_figures, study_figures
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of
 from addictsim.report.cells import show, show_parts
 from addictsim.report.comparison import comparison_sentences, differences, period, side_by_side
@@ -33,6 +34,7 @@ _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
     "draw": audit_figures,
     "draw_simulators": simulator_figures,
+    "published": published,
     "draw_study": study_figures,
     "study_summary": study_summary,
     "MIN_USERS": MIN_USERS,
@@ -47,6 +49,7 @@ def render_report(
     evaluation: Evaluation | None = None,
     trainings: dict[str, TrainingLog] | None = None,
     study: Study | None = None,
+    reproduction: Reproduction | None = None,
 ) -> str:
     """`provenance` holds the version, the seed, when the run was `created`, and its nested `settings`."""
     described = not audit.quality.too_thin
@@ -58,6 +61,7 @@ def render_report(
         "groups": described and "Groups",
         "simulators": (evaluation or trainings) and "Simulators",
         "study": study and "What if",
+        "paper": reproduction and "Beside the paper",
         "quality": "Data quality",
         "method": described and "Method and limits",
         "record": "Record",
@@ -74,6 +78,7 @@ def render_report(
         evaluation=evaluation,
         trainings=trainings or {},
         study=study,
+        reproduction=reproduction,
     )
 
 

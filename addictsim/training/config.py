@@ -44,7 +44,7 @@ class TrainConfig(LlmConfig):
     """The discount on later views in a session's reward (Eq. 10)."""
     eta: float = Field(0.9, ge=0, le=1)
     """The discount on earlier views when that reward is shared out (Eq. 14)."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(3e-3, gt=0)
     lora_rank: int = Field(8, ge=1, le=64)
     lora_layers: int = Field(8, ge=1)
     """How many of the top blocks get an adapter."""

@@ -50,7 +50,7 @@ class Trainer:
         return list(range(len(lesson.sessions)))[parallel.own_share()]
 
     def backward(self, lesson: Lesson, groups: list[Group]) -> Tensor:
-        """Set the gradient of the whole lesson's mean loss on every rank. Returns mean reward, KL, entropy, and the gap."""
+        """Give every rank the gradient of the lesson's mean loss. Returns reward, KL, entropy and the rollout gap."""
         pieces = self.objective.pieces(lesson, groups, parallel.own_share(), self.resources.batch_tokens)
         idle = parallel.idle_passes(self.network, len(pieces)) if self.resources.shard else 0
         totals, gap = torch.zeros(3, device=self.network.device), 0.0
@@ -60,7 +60,7 @@ class Trainer:
         for piece in pieces:
             terms = self.objective.terms(piece, lesson)
             (terms.loss.sum() / lesson.views).backward()
-            totals += torch.stack([terms.reward.sum(), terms.kl.sum(), terms.entropy.sum()]) / lesson.views
+            totals += terms.measures.sum(1) / lesson.views
             gap = max(gap, terms.rollout_gap)
         for _ in range(idle):
             self.objective.idle().backward()

@@ -44,9 +44,8 @@ class Terms:
     """For each view of a piece."""
 
     loss: Tensor
-    reward: Tensor
-    kl: Tensor
-    entropy: Tensor
+    measures: Tensor
+    """Reward, KL and entropy, along the first axis."""
     rollout_gap: float
 
 
@@ -108,7 +107,7 @@ class Objective:
         entropy = -(log_p.exp() * log_p).sum(-1)
         # A rollout's view is one of G attempts at a logged view, and together they weigh as much as one.
         weight = 1 if isinstance(views, Targets) else 1 / config.group_size
-        return Terms(loss * weight, *(values.detach() * weight for values in (reward.mean(-1), kl, entropy)), gap)
+        return Terms(loss * weight, torch.stack([reward.mean(-1), kl, entropy]).detach() * weight, gap)
 
     def idle(self) -> Tensor:
         """A loss of zero, from the same passes through the network as `terms` makes."""

@@ -86,7 +86,7 @@ class _Cache:
         tokens, lengths = network.pad(added), torch.tensor([len(new) for new in added], device=network.device)
         width = tokens.shape[1]
         self._mask = torch.cat([self._mask, torch.arange(width, device=network.device) < lengths[:, None]], dim=1)
-        output = network.model(
+        output = network.run(
             input_ids=tokens,
             attention_mask=self._mask,
             position_ids=self._mask.cumsum(1)[:, -width:] - 1,

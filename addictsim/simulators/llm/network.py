@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
 from peft.utils import load_peft_weights
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -47,9 +48,10 @@ class _AnswerHead(nn.Module):
         return self.rows
 
     def forward(self, hidden: Tensor) -> Tensor:
-        hidden = hidden.float()
-        value = nn.functional.normalize(hidden.detach(), dim=-1) @ self.value.T
-        return torch.cat([nn.functional.linear(hidden, self.rows, self.offsets), value], dim=-1)
+        with torch.autocast(hidden.device.type, enabled=False):
+            hidden = hidden.float()
+            value = nn.functional.normalize(hidden.detach(), dim=-1) @ self.value.T
+            return torch.cat([nn.functional.linear(hidden, self.rows, self.offsets), value], dim=-1)
 
 
 class Network(nn.Module):
@@ -57,14 +59,19 @@ class Network(nn.Module):
 
     def __init__(self, model: Any, answers: Sequence[int]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._half = model, model.get_output_embeddings().weight.dtype == torch.bfloat16
         self.head = _AnswerHead(model.get_output_embeddings(), answers)
         # Swapping the layer keeps whatever an architecture does to its logits, and skips the rest of the vocabulary.
         model.set_output_embeddings(self.head)
-        for module in model.modules():
+        self._settle()
+
+    def _settle(self) -> None:
+        """No dropout, and no float32 copy of every adapted layer's input."""
+        for module in self.eval().modules():
             if isinstance(module, nn.Dropout):
                 module.p = 0.0
-        self.eval()
+            elif isinstance(module, LoraLayer):
+                module.cast_input_dtype_enabled = False
 
     @property
     def device(self) -> torch.device:
@@ -73,9 +80,14 @@ class Network(nn.Module):
     def pad(self, sequences: Sequence[Sequence[int]]) -> Tensor:
         return pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True).to(self.device)
 
+    def run(self, **inputs: Any) -> Any:
+        """Call the model. The adapter is stored in float32 but computes in the model's precision, as under vLLM."""
+        with torch.autocast(self.device.type, torch.bfloat16, self._half):
+            return self.model(**inputs)
+
     def forward(self, passages: Sequence[Passage]) -> Tensor:
         """The outputs at every end of every passage. Padding is on the right, where a causal model needs no mask."""
-        outputs = self.model(input_ids=self.pad([passage.tokens for passage in passages]), use_cache=False).logits
+        outputs = self.run(input_ids=self.pad([passage.tokens for passage in passages]), use_cache=False).logits
         rows = [row for row, passage in enumerate(passages) for _ in passage.ends]
         return outputs[rows, [end for passage in passages for end in passage.ends]]
 
@@ -91,7 +103,8 @@ class Network(nn.Module):
         if isinstance(self.model, PeftModel):
             set_peft_model_state_dict(self.model, load_peft_weights(str(folder), device="cpu"))
         else:
-            self.model = PeftModel.from_pretrained(self.model, folder).eval()
+            self.model = PeftModel.from_pretrained(self.model, folder)
+            self._settle()
 
     def save_adapter(self, folder: Path, weights: dict[str, Tensor]) -> None:
         """Write PEFT's format, with the same bytes for the same weights."""
@@ -101,7 +114,7 @@ class Network(nn.Module):
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
 
     def checkpoint_activations(self) -> None:
-        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        self.model.activation_checkpointing_enable()
         # Transformers would otherwise carry gradients all the way down through layers that have no adapter.
         self.model.disable_input_require_grads()
 

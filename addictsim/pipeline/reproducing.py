@@ -1,0 +1,80 @@
+"""addictsim reproduce."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from addictsim.basics import InputError, Progress
+from addictsim.evaluation.grid import GridCell, compare_over_seeds
+from addictsim.logs.reading import LogSource
+from addictsim.pipeline.auditing import audit_stage
+from addictsim.pipeline.evaluating import evaluation_stages, require_test_views
+from addictsim.pipeline.fitting import fast_stages, llm_settings, llm_stage
+from addictsim.pipeline.options import General, Grid, Options
+from addictsim.pipeline.runs import Run
+from addictsim.pipeline.stages import working
+from addictsim.pipeline.studying import study_stage
+from addictsim.training.config import TrainConfig
+
+_ABLATIONS = {"no-stage-1": "without stage 1", "no-stage-2": "without stage 2", "sparse-reward": "sparse reward"}
+
+
+def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings: Any) -> Run:
+    """Train the paper's grid on a log, and report it beside the published values.
+
+    Every cell is a stage of one run, so a second call goes on where the first was stopped.
+    """
+    options = Options("reproduce", settings)
+    planned = list(_grid(options))
+    cells = [cell for cell, _ in planned]
+    with working(out, options) as work:
+        audit_stage(work, log, options)
+        fast_stages(work, options)
+        require_test_views(work.run)
+        for cell, own in planned:
+            llm_stage(work, cell.simulator, *llm_settings(own), cell.seed)
+        evaluation_stages(work, options)
+        study_stage(work, options, None, {})
+
+        def write(folder: Path, _progress: Progress) -> None:
+            predictions = work.run.predictions
+            assert predictions is not None
+            result = compare_over_seeds(cells, predictions)
+            (folder / "reproduction.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
+
+        grid = {"cells": [cell.simulator for cell in cells]}
+        work.stage("reproduction", "Compare over seeds", write, grid, work.run.files("evaluation"))
+    return work.run
+
+
+def _grid(options: Options) -> Iterator[tuple[GridCell, Options]]:
+    grid, first_seed = options.get(Grid), options.get(General).seed
+
+    def cell(
+        part: Any, label: str, suffix: str = "", seed: int = first_seed, **changes: Any
+    ) -> tuple[GridCell, Options]:
+        own = Options("train", options.for_verb("train") | changes)
+        config, _ = llm_settings(own)
+        name = config.name + re.sub(r"[^a-z0-9.]+", "-", suffix and f"-{suffix.lower()}")
+        return GridCell(
+            simulator=name, part=part, label=label, strategy=config.strategy, model=config.model, seed=seed
+        ), own
+
+    if "base" in grid.strategies and options.get(TrainConfig).prior:
+        yield cell("strategy", "Base, prompt only", "prompt only", strategy="base", prior=False)
+    for strategy in dict.fromkeys(grid.strategies):
+        yield cell("strategy", "Base" if strategy == "base" else strategy.upper(), strategy=strategy)
+        for seed in range(first_seed + 1, first_seed + grid.seeds) if strategy in ("grpo", "m2a") else ():
+            yield cell("seed", f"{strategy.upper()}, seed {seed}", f"seed {seed}", seed, strategy=strategy)
+    for ablation, label in _ABLATIONS.items() if grid.ablations else ():
+        yield cell("ablation", f"M2A, {label}", ablation=ablation)
+    for number, model in enumerate(grid.backbones, 2):
+        for strategy in ("base", "grpo", "m2a"):
+            yield cell("backbone", strategy.upper(), f"backbone {number}", strategy=strategy, model=model)
+    for text in grid.vary:
+        name, _, values = text.partition("=")
+        if (name := name.strip().replace("-", "_")) not in TrainConfig.model_fields or not values:
+            raise InputError(f"--vary takes a training setting and its values, as in beta=0.1,0.9, not {text!r}.")
+        for value in map(str.strip, values.split(",")):
+            yield cell("setting", f"M2A, {name} = {value}", f"{name} {value}", first_seed, **{name: value})

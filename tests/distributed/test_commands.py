@@ -1,0 +1,146 @@
+"""The installed command, with the real pretrained model, its own embedded Ray and real HTTP."""
+
+import ipaddress
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import psutil
+import pytest
+
+import addictsim
+
+SMALL = shlex.split("--steps 8 --views-per-step 24 --checkpoint-steps 2 --validation-views 30 --recipe cpu")
+WEIGHTS = "simulators/llm-m2a/adapter/adapter_model.safetensors"
+
+
+def started_by(mark):
+    """Every live process that inherited the mark, wherever it has been re-parented."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("ADDICTSIM_TEST") == mark and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def wait_until(condition, process=None, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline and (process is None or process.poll() is None)
+        time.sleep(0.1)
+
+
+def assert_on_loopback(process):
+    addresses = []
+    for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+        with suppress(psutil.Error):
+            addresses += [ipaddress.ip_address(link.laddr.ip) for link in member.net_connections()]
+    assert addresses and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses)
+
+
+@contextmanager
+def command(*arguments):
+    """Whatever happens in the block, the command must have left no process behind by its end."""
+    mark = os.urandom(8).hex()
+    # Ray's process titles would otherwise overwrite the environment that `started_by` reads.
+    environment = os.environ | {"ADDICTSIM_TEST": mark, "SPT_NOENV": "1"}
+    words = [sys.executable, "-m", "addictsim", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(words, env=environment, text=True, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+            wait_until(lambda: not started_by(mark), seconds=30 if process.returncode == -signal.SIGKILL else 1)
+        finally:
+            for left in started_by(mark):
+                left.kill()
+
+
+@pytest.fixture(scope="module")
+def whole_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    addictsim.generate(folder / "log.csv", users=40, videos=100)
+    sizes = shlex.split("--fast-epochs 2 --test-views 200 --free-views 40 --llm-views 200 --sessions 40 --samples 1")
+    with command("run", folder / "log.csv", "--out", folder / "run", *SMALL, *sizes) as process:
+        output = process.communicate()[0]
+    assert process.returncode == 0 and "synthetic" in output and "Warning" not in output, output
+    return addictsim.Run(folder / "run")
+
+
+def test_one_command_writes_every_result(whole_run):
+    scores = json.loads((whole_run.path / "evaluation.json").read_text())["simulators"]
+    assert {"median", "boosted", "fast", "llm-base", "llm-m2a"} <= scores.keys()
+    assert [step.phase for step in whole_run.trainings["llm-m2a"].steps] == ["pooled"] * 4 + ["personal"] * 4
+    policies = json.loads((whole_run.path / "whatif.json").read_text())["simulators"]["llm-m2a"]["policies"]
+    assert all(policies[name]["minutes_per_session"]["mean"] > 0 for name in ("nfm", "cpfair", "pmmf"))
+    assert "llm-m2a" in whole_run.report.read_text()
+    kinds = {file.suffix for file in whole_run.path.rglob("*.*") if file.is_file() and "tensorboard" not in file.parts}
+    assert kinds <= {".json", ".parquet", ".safetensors", ".html", ""}
+
+
+def test_training_survives_ctrl_c_and_a_killed_driver(whole_run, tmp_path):
+    folder = shutil.copytree(whole_run.path, tmp_path / "run")
+    (folder / WEIGHTS).unlink()
+
+    def step():
+        return max((int(file.read_text() or 0) for file in folder.glob(".scratch/*/*/progress")), default=0)
+
+    with command("train", folder, *SMALL) as process:
+        wait_until(lambda: step() >= 2, process)
+        assert_on_loopback(process)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.communicate()[0]
+        assert process.returncode == 130 and "Traceback" not in output, output
+    reached = step()
+    with command("train", folder, *SMALL) as process:
+        wait_until(lambda: step() > reached, process)
+        process.kill()
+        process.wait()
+    with command("train", folder, *SMALL) as process:
+        assert process.wait() == 0
+    assert (folder / WEIGHTS).read_bytes() == (whole_run.path / WEIGHTS).read_bytes()
+
+
+def test_the_served_run_answers_over_http(whole_run):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    users, videos = whole_run.users["user_id"].to_list(), whole_run.views["video_id"].unique().sort().to_list()
+    sessions = [
+        {"user_id": int(users[0]), "video_ids": videos[:1]},
+        {"user_id": "new", "video_ids": [*videos[:20], "x"]},
+    ]
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+    with command("serve", whole_run.path, "--port", port) as process, client:
+        assert "Serving" in process.stdout.readline()
+        assert client.get("/healthz").status_code == 200
+        assert_on_loopback(process)
+        for simulator in ("fast", "llm-m2a"):
+            request = {"sessions": sessions, "seed": 0, "simulator": simulator}
+            short, long = client.post("/v1/simulate", json=request).json()["sessions"]
+            assert 0 < short["minutes"] < long["minutes"] and short["views"] == 1
+            assert (short["known_user"], long["known_user"], long["unknown_videos"]) == (True, False, 1)
+            assert client.post("/v1/simulate", json=request).json()["sessions"] == [short, long]
+        feeds = [{"user_id": user, "video_ids": videos[:15]} for user in users]
+        compared = client.post("/v1/whatif", json={"sessions": feeds, "policies": ["nfm", "limit:1"]}).json()[
+            "policies"
+        ]
+        assert compared["limit:1"]["minutes_per_session"]["mean"] < compared["logged"]["minutes_per_session"]["mean"]
+        mistakes = {
+            "video_ids": {"sessions": [{"user_id": 1, "video_ids": []}]},
+            "simulator": {"sessions": sessions, "simulator": "oracle"},
+            "no policy": {"sessions": sessions, "policies": ["magic"]},
+            "Send fewer": {"sessions": feeds, "simulator": "llm-m2a", "samples": 256},
+        }
+        for named, request in mistakes.items():
+            refusal = client.post("/v1/whatif", json=request)
+            assert refusal.status_code == 422 and named in refusal.json()["detail"]
+        process.terminate()
+        assert "Traceback" not in process.communicate()[0]

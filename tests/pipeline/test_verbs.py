@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+
+import addictsim
+from addictsim.pipeline.options import CONFIGS, fields_of
+
+QUICK = {"simulator": "fast", "fast_epochs": 2, "fast_members": 2, "policies": ["nfm", "cpfair"], "samples": 1}
+
+
+def cli(*arguments):
+    return subprocess.run([sys.executable, "-m", "addictsim", *map(str, arguments)], capture_output=True, text=True)
+
+
+def redone(capsys):
+    return [line.partition(":")[0] for line in capsys.readouterr().err.splitlines() if ": done in" in line]
+
+
+def test_a_rerun_redoes_exactly_what_is_outdated(sample_log, tmp_path, capsys):
+    log, out = tmp_path / "log.csv", tmp_path / "run"
+    sample_log.write_csv(log)
+    addictsim.run(log, out, **QUICK)
+    everything = redone(capsys)
+    addictsim.run(log, out, **QUICK)
+    assert redone(capsys) == []
+    addictsim.run(log, out, **QUICK | {"samples": 2})
+    assert redone(capsys) == ["Simulate the policies", "Write the report"]
+    addictsim.run(log, out, timezone="UTC", **QUICK | {"samples": 2})
+    assert redone(capsys) == ["Audit the log", "Write the report"]
+    sample_log[1:].write_csv(log)
+    run = addictsim.audit(log, out, quiet=True)
+    assert run.evaluation is None and not (out / "whatif.json").exists()
+    addictsim.run(log, out, **QUICK)
+    assert redone(capsys) == everything[1:]
+
+
+def test_the_same_seed_gives_the_same_files_and_the_predictions_give_the_scores(sample_log, tmp_path):
+    seeds = {"one": 0, "again": 0, "other": 1}
+    one, again, other = (
+        addictsim.run(sample_log.to_pandas(), tmp_path / name, seed=seed, quiet=True, **QUICK)
+        for name, seed in seeds.items()
+    )
+    for file in ("audit.json", "users.parquet", "evaluation.json", "predictions.parquet", "whatif.json"):
+        assert (one.path / file).read_bytes() == (again.path / file).read_bytes() != (other.path / file).read_bytes()
+    for (name,), rows in one.predictions.to_pandas().groupby(["simulator"]):
+        error = np.log10(1 + rows.predicted_seconds) - np.log10(1 + rows.watch_seconds)
+        scores, by_session = one.evaluation.simulators[name], error.groupby([rows.user_id, rows.session]).sum()
+        assert (scores.video_mae, scores.session_mae) == pytest.approx((error.abs().mean(), by_session.abs().mean()))
+
+
+def test_the_paper_method_reaches_every_stage(sample_log, tiny_model, tmp_path):
+    sizes = {"steps": 2, "test_views": 50, "free_views": 10, "validation_views": 10, "llm_views": 100, "sessions": 25}
+    settings = QUICK | sizes | {"simulator": "llm", "model": tiny_model(), "engine": "local", "quiet": True}
+    run = addictsim.run(sample_log, tmp_path, method="paper", **settings)
+    training = run.stage("llm-m2a").settings["training"]
+    assert (training["beta"], training["epsilon"], training["reward"], training["prompt"]) == (
+        0.9,
+        0.3,
+        "utility",
+        "per-view",
+    )
+    assert run.audit.settings.stock == "positional"
+    assert not addictsim.whatif(run, policies="nfm", sessions=25, llm_views=100, quiet=True).study.config.leaving
+
+
+def test_exported_feeds_come_back_whole_and_stay_text(sample_log, tmp_path):
+    log = sample_log.with_columns(video_id="=" + pl.col.video_id.cast(pl.String))
+    run, file = addictsim.run(log, tmp_path / "run", quiet=True, **QUICK), tmp_path / "feeds.csv"
+    addictsim.whatif(run, export_feeds=file, sessions=80, quiet=True)
+    feeds = pl.read_csv(file)
+    assert feeds["video_id"].str.starts_with("'=").all()
+    feeds.sort("score", descending=True, maintain_order=True).with_columns(policy=pl.lit("mine")).write_csv(
+        file, separator=";"
+    )
+    assert cli("whatif", run.path, "--feeds", file, "--policy", "nfm", "random", "--samples", 2).returncode == 0
+    policies = run.study.simulators["fast"].policies
+    assert policies["mine"].minutes_per_session.mean == pytest.approx(policies["nfm"].minutes_per_session.mean)
+    assert "random" in policies
+
+
+def test_export_and_compare_hold_no_user(sample_log, tmp_path):
+    log = sample_log.with_columns(user_id="person-" + pl.col.user_id.cast(pl.String))
+    runs = [
+        addictsim.run(log, tmp_path / name / "run", sigma=sigma, quiet=True, **QUICK)
+        for name, sigma in (("a", 0.9), ("b", 0.5))
+    ]
+    addictsim.export(runs[0])
+    files = [*addictsim.export(runs[0]).path.iterdir(), addictsim.compare(runs, tmp_path / "both.html").path]
+    assert {"report.html", "both.html"} < {file.name for file in files}
+    assert not any("person-" in text for text in [str(runs[0]), *(file.read_text() for file in files)])
+    with pytest.raises(addictsim.InputError, match="left alone"):
+        addictsim.export(runs[0], tmp_path / "a")
+
+
+def test_a_log_with_nothing_to_hold_out_keeps_its_audit(tmp_path):
+    log = addictsim.generate(users=30, sessions_per_user=1).log
+    with pytest.raises(addictsim.InputError, match="nothing can be held out"):
+        addictsim.run(log, tmp_path, quiet=True)
+    assert (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("audit {}/absent.csv --out {}/run", "absent.csv"),
+        ("audit {}/notes.csv --out {}/run", "user_id"),
+        ("run {}/notes.csv --out {}", "not an AddictSim run"),
+        ("run {}/notes.csv --out {}/run --sigma 7", "--sigma"),
+        ("run {}/notes.csv --out {}/run --policy magic", "no policy"),
+        ("audit {}/notes.csv", "--out"),
+        ("evaluate {}/run", "addictsim audit"),
+        ("generate --out {}/notes.csv", "left alone"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_nothing(tmp_path, arguments, named):
+    (tmp_path / "notes.csv").write_text("what,when\nmilk,today\n")
+    result = cli(*arguments.replace("{}", str(tmp_path)).split())
+    assert result.returncode != 0 and named in result.stderr and len(result.stderr.splitlines()) == 1, result.stderr
+    assert [(file.name, file.stat().st_size) for file in tmp_path.iterdir()] == [("notes.csv", 21)]
+
+
+def test_help_and_the_training_step_import_nothing_heavy():
+    def imported(statement):
+        code = f"import sys, json; {statement}; print(json.dumps(list(sys.modules)))"
+        return set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
+
+    assert not imported("import addictsim.cli") & {"numpy", "polars", "torch", "ray"}
+    assert not imported("import addictsim.training.loop") & {"ray", "vllm"}
+    bare = imported("import addictsim.training.objectives, addictsim.simulators.llm.network")
+    assert not bare & {"addictsim.basics", "polars", "numba"}
+
+
+def test_no_two_settings_share_a_keyword_by_accident():
+    for configs in CONFIGS.values():
+        counts = Counter(keyword for config in configs for keyword in fields_of(config))
+        assert {keyword for keyword, count in counts.items() if count > 1} <= {"leaving"}
