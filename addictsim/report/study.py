@@ -19,7 +19,7 @@ _CURVE = {
     "a": ("a", ".2f"),
     "b": ("b", ".2f"),
     "w": ("w", ".3f"),
-    "peak_consumption": ("Peak, a/b", ".2f"),
+    "peak_ratio": ("a/b", ".2f"),
     "peak_seconds": ("Peak, seconds", ".1f"),
     "carryover": ("Carry-over", ".3f"),
 }
@@ -40,7 +40,14 @@ def study_tables(study: Study) -> dict[str, Table]:
     main, several = main_of(study), len(study.simulators) > 1
     every = [(name, own) for name, found in study.simulators.items() for own in found.policies.values()]
     checks: list[list[Cell]] = [
-        [name, check.label.removeprefix("the ").capitalize(), check.real, check.simulated, check.gap, "off" * check.off]
+        [
+            name,
+            check.label.removeprefix("the ").capitalize(),
+            check.real,
+            check.simulated,
+            check.gap,
+            "off" if check.off else None,
+        ]
         for name, found in study.simulators.items()
         if found.checks
         for check in (found.checks.leaving, *found.checks.totals, *found.checks.tails, found.checks.user_spread)

@@ -64,14 +64,15 @@ def addiction(study: Study) -> Figure:
     policies = list(main_of(study).policies.values())
     figure, row = panels(3, 0.9 + 0.26 * len(policies), LABEL_INCHES, gap=0.16)
     y, colours = range(len(policies)), [INK if p.verdict == "baseline" else BLUE for p in policies]
-    titles = {"peak_seconds": "Peak, seconds", "w": "w", "carryover": "Carry-over"}
+    titles = {"peak_ratio": "Peak, a/b", "w": "w", "carryover": "Carry-over"}
     for axes, (name, title) in zip(row, titles.items(), strict=True):
         values = [getattr(policy, name) for policy in policies]
-        forest(axes, title, y, values, colours)
+        beyond = [name == "peak_ratio" and not policy.peak_seconds for policy in policies]
+        forest(axes, title, y, values, [GREY if grey else own for grey, own in zip(beyond, colours, strict=True)])
         if not any(values):
             axes.set_xticks([])
             axes.text(0.5, 0.5, "none", color=GREY, ha="center", transform=axes.transAxes)
-        elif name != "peak_seconds":
+        elif name != "peak_ratio":
             axes.axvline(0, color=GREY, linewidth=0.8)
     name_rows(row, y, [policy.label for policy in policies])
     return figure
@@ -91,9 +92,9 @@ def trade_off(study: Study) -> Figure:
         axes.hlines(y[0], x[1], x[2], color=colour_of(k), linewidth=0.8, alpha=0.4)
         axes.vlines(x[0], y[1], y[2], color=colour_of(k), linewidth=0.8, alpha=0.4)
         axes.plot(x[0], y[0], "o-", color=colour_of(k), label=KINDS[kind].label.format("n"))
-        for end in (0, -1):
+        for end in (0, -1) if KINDS[kind].role == "rerank" else (-1,):  # the others start at the baseline
             place = (x[0, end], y[0, end])
-            offset = (5, 4 if k % 2 == 0 else -11)
+            offset = (4, 5) if end == 0 else (-12, -12)
             axes.annotate(f"{known[end][0]:g}", place, offset, textcoords="offset points", color=colour_of(k))
     axes.set(title="Time against preference", xlabel="change in minutes per session", ylabel="change in preference")
     if axes.get_legend_handles_labels()[0]:

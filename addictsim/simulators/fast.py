@@ -43,12 +43,13 @@ class FastSimulator:
         return Forecast(*forward(Weights(**self.weights), *rows, _FULL))
 
     def replay(self, context: Context) -> Forecast:
-        watch_nk, leaving_nk = np.zeros((2, len(context), len(self.weights["relative"])), np.float32)
+        watch_nk, log_odds_nk = np.zeros((2, len(context), len(self.weights["relative"])), np.float32)
         for member in range(self.members):
             own = self.forecast(context.features, np.full(len(context), member))
             watch_nk += own.watch_nk
-            leaving_nk += own.leave_nk
-        return Forecast(watch_nk / self.members, leaving_nk / self.members)
+            # The mean of small chances would lie above the fit to all users, which is the one that is calibrated.
+            log_odds_nk += np.log(own.leave_nk / np.maximum(1 - own.leave_nk, 1e-7))
+        return Forecast(watch_nk / self.members, 1 / (1 + np.exp(-log_odds_nk / self.members)))
 
     def follow(self, member: Array) -> Follower:
         return lambda rows, context: self.forecast(context.features, member[rows])

@@ -11,6 +11,8 @@ from addictsim.basics import Array
 
 _CHUNK = 16_384
 _MAX_PRIOR_SPREAD = 3.0
+_SCEPTICISM = 0.6
+"""A hyperprior under which a coefficient survives from two standard errors. At 0 one is enough, and noise gets in."""
 
 
 def fit_linear(inputs_nf: Array, residual_mn: Array, variance: Array, weight_mn: Array, floor: Array) -> Array:
@@ -40,7 +42,7 @@ def _relevant(information: Array, score: Array, floor: Array) -> Array:
     for _ in range(30):
         covariance = np.linalg.inv(information + np.diag(1 / variance))
         coefficients = covariance @ score
-        determined = np.maximum(1 - np.diag(covariance) / variance, 1e-9)
+        determined = 1 - np.diag(covariance) / variance + _SCEPTICISM
         variance = np.maximum(np.minimum(coefficients**2 / determined, _MAX_PRIOR_SPREAD**2), floor**2)
     return coefficients
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Interval
 from addictsim.logs.sessions import Split
@@ -24,8 +25,8 @@ _TOTALS = {
 
 
 def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks:
-    """On random held-out sessions with about `max_views` views in all."""
-    real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), max_views // 2)]
+    """On random held-out sessions with about `max_views` views in all. No one session may take many of them."""
+    real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), max_views // MIN_USERS)]
     starts = np.flatnonzero(real.context.position == 0)
     user = np.unique(real.context.showing.user, return_inverse=True)[1]
     chance = simulator.replay(real.context).leave_nk[np.arange(len(real)), real.bin].astype(float)

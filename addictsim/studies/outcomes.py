@@ -22,10 +22,10 @@ _RATIOS = {
     "carryover": (tally.ECHO, tally.ECHO_SCALE, -np.inf, np.inf),
 }
 """Numerator, denominator, and the least and most that the ratio can be."""
-NAMES = [*_RATIOS, "a", "b", "w", "peak_consumption", "peak_seconds"]
-_ABW, _PEAKS = slice(len(_RATIOS), -2), slice(-2, None)
+NAMES = [*_RATIOS, "a", "b", "w", "peak_ratio", "peak_consumption", "peak_seconds"]
+_ABW, _LONG = slice(len(_RATIOS), -3), NAMES.index("long_session_share")
 _TOP, _BOTTOM, _LEAST, _MOST = (np.array(column) for column in zip(*_RATIOS.values(), strict=True))
-_LEAST, _MOST = np.append(_LEAST, [-np.inf] * 3 + [0, 0]), np.append(_MOST, [np.inf] * 5)
+_LEAST, _MOST = np.append(_LEAST, [-np.inf] * 3 + [0] * 3), np.append(_MOST, [np.inf] * 6)
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Measured:
     influence_cmo: Array
     present: Array
     """Which clusters hold any session."""
+    plays: float = np.inf
+    """By each member."""
 
     @classmethod
     def of(cls, sums_cms: Array, longest_consumption: float = np.inf) -> "Measured":
@@ -44,9 +46,10 @@ class Measured:
         influence = values - _evaluate(total - sums_cms)
         by_cluster = influence[..., _ABW].sum(1)
         fit = PooledFit(values[_ABW], by_cluster.T @ by_cluster, int(present.sum()))
-        if find_peak(fit, 0.0, longest_consumption).consumption is None:
-            values[_PEAKS] = np.nan
-        return cls(values, influence, present)
+        for peaks, longest in ((slice(-3, None), np.inf), (slice(-2, None), longest_consumption)):
+            if find_peak(fit, 0.0, longest).consumption is None:
+                values[peaks] = np.nan
+        return cls(values, influence, present, total[tally.PLAYS] / sums_cms.shape[1])
 
     def __sub__(self, other: "Measured") -> "Measured":
         return Measured(
@@ -57,6 +60,7 @@ class Measured:
         margin = _margin(self.influence_cmo[self.present])
         low, high = self.values - margin, self.values + margin
         if bounded:
+            high[_LONG] = max(high[_LONG], 3 / max(self.plays, 1))  # seeing none does not rule them out
             low, high = np.maximum(low, _LEAST), np.minimum(high, _MOST)
         return {
             name: Interval(mean=self.values[k], low=low[k], high=high[k]) if np.isfinite(low[k] + high[k]) else None
@@ -88,7 +92,7 @@ def _evaluate(sums: Array) -> Array:
         coefficients = solve(moments[..., :3], moments[..., 3])
         peak = coefficients[..., :1] / coefficients[..., 1:2]
         ratios = sums[..., _TOP] / np.where(sums[..., _BOTTOM] > 1e-9, sums[..., _BOTTOM], np.nan)
-    return np.concatenate([ratios, coefficients, peak, to_seconds(peak.clip(0, 10))], axis=-1)
+    return np.concatenate([ratios, coefficients, peak, peak, to_seconds(peak.clip(0, 10))], axis=-1)
 
 
 def _margin(influence_cmo: Array) -> Array:

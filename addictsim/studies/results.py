@@ -34,8 +34,10 @@ class Outcomes(Record):
     a: Estimate | None = None
     b: Estimate | None = None
     w: Estimate | None = None
+    peak_ratio: Estimate | None = None
+    """a/b in units of C, wherever it falls. The paper calls this number minutes. Null unless b is clearly positive."""
     peak_consumption: Estimate | None = None
-    """a/b in units of C, which the paper calls minutes. Null where the curve has no peak inside the data."""
+    """The same, but null where the curve has no peak inside the data."""
     peak_seconds: Estimate | None = None
     """The same peak as a watch time for one video."""
 

@@ -73,23 +73,26 @@ def _findings(policies: list[PolicyResult]) -> list[str]:
     lines = []
     for verdict, opening in _OPENINGS.items():
         if own := [_change(policy) for policy in policies if policy.verdict == verdict]:
-            lines.append(f"{opening} with {'; '.join(own)}.")
-    if idle := [policy.label for policy in policies if policy.verdict == "unchanged"]:
-        lines.append(f"{_listed(idle)} changed no session.")
+            lines.append(f"{opening}, in minutes: {'; '.join(own)}.")
     if reranked := [f"{p.label} {_minutes(p.minutes_against_nfm)}" for p in policies if p.minutes_against_nfm]:
         lines.append(f"Against the NFM ranking that they adjust: {'; '.join(reranked)}.")
-    return lines + list(dict.fromkeys(policy.assumption for policy in policies if policy.assumption))
+    by_share = defaultdict(list)
+    for policy in sorted(policies, key=lambda policy: -policy.sessions_changed):
+        share = policy.sessions_changed
+        by_share[f"{share:.0%}" if share >= 0.01 else "under 1%" if share else "none"].append(policy.label)
+    if shares := [f"{share} by {_listed(labels)}" for share, labels in by_share.items()]:
+        lines.append(f"Sessions changed: {'; '.join(shares)}.")
+    assumptions = dict.fromkeys(policy.assumption for policy in policies if policy.assumption)
+    return lines + [" ".join(assumptions)] * bool(assumptions)
 
 
 def _change(policy: PolicyResult) -> str:
     change = policy.minutes_per_session and policy.minutes_per_session.change
-    size = _minutes(change) if change else "too few users for an interval"
-    share = policy.sessions_changed
-    return f"{policy.label}, {size}, changing {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of sessions"
+    return f"{policy.label} {_minutes(change) if change else '(too few users for an interval)'}"
 
 
 def _minutes(change: Interval) -> str:
-    return f"{change.mean:+z.2f} minutes ({change.low:+z.2f} to {change.high:+z.2f})"
+    return f"{change.mean:+z.2f} ({change.low:+z.2f} to {change.high:+z.2f})"
 
 
 def _listed(items: list[str]) -> str:

@@ -13,13 +13,13 @@ from addictsim.simulators.basis import FEATURE_NAMES
 from addictsim.simulators.rollout import Played
 
 WATCHED_FEATURES = {
-    "expected_consumption": "the video's appeal",
-    "full_consumption": "the video's duration",
-    "video_views": "how often the video was seen",
-    "log_position": "the position in the session",
-    "long_stock": "the stock",
-    "category_run": "the run of one category",
-    "recent_repeats": "recent repeats",
+    "expected_consumption": "appeal",
+    "full_consumption": "duration",
+    "video_views": "popularity",
+    "log_position": "position",
+    "long_stock": "stock",
+    "category_run": "category run",
+    "recent_repeats": "repeats",
 }
 """The features by which a policy can take a simulator away from its training data."""
 KEPT_COLUMNS = [FEATURE_NAMES.index(name) for name in WATCHED_FEATURES]

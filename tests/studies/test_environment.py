@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from gymnasium.error import ResetNeeded
+from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
+
+from addictsim.basics import InputError
+from addictsim.studies.environment import OBSERVATION_NAMES, EnvironmentConfig, FeedEnv, FeedVectorEnv
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_environment_passes_gymnasiums_checker(planted):
+    check_env(FeedEnv(planted.basis, planted.fast), skip_render_check=True)
+
+
+def test_an_episode_ends_at_the_horizon_and_refuses_bad_use(planted):
+    env = FeedEnv(planted.basis, planted.fast, EnvironmentConfig(horizon=1, reward="minutes"))
+    _, info = env.reset(seed=0, options={"user_ids": [7]})
+    assert planted.basis.catalog.users["user_id"][int(info["user"])] == "7"
+    with pytest.raises(InputError, match="from 0 to 9"):
+        env.step(10)
+    _, reward, left, truncated, info = env.step(0)
+    assert left != truncated and reward == info["minutes"]
+    with pytest.raises(ResetNeeded):
+        env.step(0)
+
+
+def test_an_agent_that_repeats_categories_holds_users_as_the_world_would(planted):
+    def leave_rate(sign):
+        envs = RecordEpisodeStatistics(FeedVectorEnv(planted.basis, planted.fast, 256, EnvironmentConfig(choices=30)))
+        (observation, _), views, ends, ended = envs.reset(seed=1), 0, 0, np.zeros(256, bool)
+        for _ in range(60):
+            actions = (sign * observation[..., OBSERVATION_NAMES.index("same_category")]).argmax(1)
+            observation, reward, left, truncated, _ = envs.step(actions)
+            assert observation in envs.observation_space
+            assert (
+                not reward[ended].any() and not observation[ended][..., OBSERVATION_NAMES.index("log_position")].any()
+            )
+            views, ends, ended = views + (~ended).sum(), ends + left.sum(), left | truncated
+        return ends / views
+
+    assert np.log(leave_rate(-1) / leave_rate(1)) == pytest.approx(planted.world.repeat_stay, abs=0.2)
