@@ -63,9 +63,10 @@ def study_tables(study: Study) -> dict[str, Table]:
         for point in points
     ]
     agreement: list[list[Cell]] = [
-        [main.policies[row.policy].label, *map(row.changes.get, study.simulators), row.verdict]
+        [row.simulator, main.policies[row.policy].label, row.llm, row.fast, row.gap, row.verdict]
         for row in study.agreement
     ]
+    changes = dict.fromkeys(("By the LLM", "By the fast simulator", "Difference"), "+z.2f")
     shares = dict.fromkeys(("Sessions changed", "Changed from NFM", "Feed ran out", "Views outside training"), ".1%")
     tables = {
         "study_checks": _sectioned(
@@ -79,9 +80,7 @@ def study_tables(study: Study) -> dict[str, Table]:
         "study_curve_changes": _outcomes(every, _CURVE, True, several),
         "study_sweeps": Table({"Policy": "", "Minutes": "+z.2f", "Preference": "+z.3f"}, sweeps),
         "study_groups": Table({"Policy": "", "Group": "", "Users": ""} | _group_columns(), list(_groups(main)), True),
-        "study_agreement": Table(
-            {"Policy": ""} | dict.fromkeys(study.simulators, "+z.2f") | {"Verdict": ""}, agreement
-        ),
+        "study_agreement": Table({"Simulator": "", "Policy": ""} | changes | {"Verdict": ""}, agreement, True),
     }
     return {name: table for name, table in tables.items() if table.rows}
 

@@ -82,7 +82,7 @@ def plan(
     return design
 
 
-def conclude(design: Design, trial: Trial, whole: Chunk, group_names: Sequence[str], sums_cagms: Array) -> Comparison:
+def conclude(design: Design, trial: Trial, whole: Chunk, sums_cagms: Array) -> Comparison:
     index, limit = {arm: a for a, arm in enumerate(trial.arms)}, float(trial.basis.bins.limit[0])
     measured: dict[tuple[Arm, int], Measured] = {}
 
@@ -104,7 +104,7 @@ def conclude(design: Design, trial: Trial, whole: Chunk, group_names: Sequence[s
 
     def result(name: str, arms: list[Arm]) -> PolicyResult:
         overall, total = outcomes(arms, 0), sums_cagms[:, index[arms[0]], 0].sum((0, 1))
-        groups = {group: outcomes(arms, g) for g, group in enumerate(group_names, 1)}
+        groups = {group: outcomes(arms, g) for g, group in enumerate(whole.group_names, 1)}
         changed, reranker = total[tally.CHANGED] / total[tally.PLAYS], arms[0].role == "rerank"
         against_nfm = reranker and Arm(NFM) in trial.arms[1:]
         outside, minutes = total[tally.OUTSIDE_BY_FEATURE], overall.minutes_per_session

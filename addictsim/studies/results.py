@@ -116,10 +116,13 @@ class Comparison(Record):
 
 
 class Agreement(Record):
-    """Two simulators' estimates of one policy's change in minutes."""
+    """One policy's change in minutes by an LLM and by the fast simulator, both on the LLM's sample of sessions."""
 
+    simulator: str
     policy: str
-    changes: dict[str, Interval]
+    llm: Interval
+    fast: Interval
+    gap: Interval
     verdict: Literal["agree", "disagree", "too uncertain"]
 
 

@@ -14,13 +14,14 @@ from addictsim.logs.table import Log, LogFacts
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.studies import checks, tally
+from addictsim.studies.agreement import agreement
 from addictsim.studies.candidates import Lists, Slate, held_out, horizon_of, sample_rows, spans
 from addictsim.studies.config import DEFAULT_SWEEP, KINDS, MAX_FEED_VIEWS, PAPER_POLICIES, Policy, StudyConfig
 from addictsim.studies.design import Design, conclude, obstacles, plan
 from addictsim.studies.feeds import CustomPolicy, apply_custom, export_feeds, read_feeds, validated
 from addictsim.studies.groups import breakdown, count_users, in_group, large_enough
 from addictsim.studies.policies import Arm
-from addictsim.studies.results import Agreement, Comparison, Study
+from addictsim.studies.results import Checks, Comparison, Study
 from addictsim.studies.trial import Chunk, Mapper, Trial, deal
 
 VIEWS_PER_ARM, MAX_SAMPLES = 300_000, 64
@@ -88,14 +89,21 @@ def run_study(
     groups = breakdown(Log(views, basis.profiles, facts or LogFacts(rows_read=len(views))), config.group)
     setting = _Setting(basis, views, logged, config, seed, slate, rows, groups, _support(logged, seed))
 
-    results = {}
+    results, agreed = {}, []
+    fast = next((own for name, own in simulators.items() if not name.startswith("llm")), None)
     for k, name in enumerate(sorted(simulators, key=lambda name: name.startswith("llm"))):
 
         def share(done: int, total: int, k: int = k) -> None:
             progress(100 * k + 100 * done // total, 100 * len(simulators))
 
         slow = name.startswith("llm")
-        results[name] = _run(setting, simulators[name], brief if slow else design, slow, map if slow else mapper, share)
+        own_design = brief if slow else design
+        trial, whole = _prepare(setting, simulators[name], own_design, slow)
+        sums = trial.run(whole, map if slow else mapper, share)
+        found = conclude(own_design, trial, whole, sums)
+        results[name] = found.model_copy(update={"checks": _check(setting, trial, whole, sums, slow)})
+        if slow and fast:
+            agreed += agreement(name, own_design, trial, whole, sums, fast)
     return Study(
         config=config,
         seed=seed,
@@ -104,7 +112,7 @@ def run_study(
         truncated=rows is not None and horizon is None,
         simulators=results,
         untestable=design.untestable,
-        agreement=_agreement(results),
+        agreement=agreed,
         notes=notes,
     )
 
@@ -127,52 +135,50 @@ def compare_sessions(
     anything = np.tile([[-np.inf], [np.inf]], len(tally.KEPT_COLUMNS))
     samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
     trial = Trial(basis, simulator, design.arms, config, samples, anything, seed)
-    found = conclude(design, trial, whole, [], trial.run(whole, map, no_progress))
+    found = conclude(design, trial, whole, trial.run(whole, map, no_progress))
     policies = {name: own.model_copy(update={"outside_training_share": None}) for name, own in found.policies.items()}
     return found.model_copy(update={"policies": policies})
 
 
-def _run(
-    setting: _Setting, simulator: Simulator, design: Design, slow: bool, mapper: Mapper, progress: Progress
-) -> Comparison:
-    basis, views, config, seed, slate = setting.basis, setting.views, setting.config, setting.seed, setting.slate
-    longest = np.max([lists.lengths for lists in (slate.candidates, *slate.given.values())], axis=0)
-    typical_views = (
-        np.minimum(basis.habits.session_lengths, longest.mean()).mean() if config.leaving else longest.mean()
-    )
-    samples = config.samples or min(
-        math.ceil(VIEWS_PER_ARM / (len(slate) * simulator.members * typical_views)), MAX_SAMPLES
-    )
-    checked_views = checks.MAX_VIEWS
+def _prepare(setting: _Setting, simulator: Simulator, design: Design, slow: bool) -> tuple[Trial, Chunk]:
+    """Decide how many sessions to play, and how often."""
+    basis, config, seed, slate = setting.basis, setting.config, setting.seed, setting.slate
+    feed_views = np.max([lists.lengths for lists in (slate.candidates, *slate.given.values())], axis=0).mean()
+    watched = np.minimum(basis.habits.session_lengths, feed_views).mean() if config.leaving else feed_views
+    per_session = simulator.members * watched
+    samples = config.samples or min(math.ceil(VIEWS_PER_ARM / (len(slate) * per_session)), MAX_SAMPLES)
     if slow:
-        samples, checked_views = 1, int(_CHECKED_SHARE * config.llm_views)
-        played = sum(arm.role != "stop" for arm in design.arms) * simulator.members * typical_views
-        count = max(int((config.llm_views - 2 * checked_views) / played), 2)
-        slate = slate[_sample(slate, count, seed)]
+        per_session *= sum(arm.role != "stop" for arm in design.arms)
+        count = max(int((1 - 2 * _CHECKED_SHARE) * config.llm_views / per_session), 2)
+        slate, samples = slate[_sample(slate, count, seed)], 1
     slate, cluster = deal(slate, seed)
     groups = {} if slow else large_enough(setting.groups, slate.user)
     groups_gn = np.stack([np.ones(len(slate), bool), *(members[slate.user] for members in groups.values())])
-    whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], groups_gn)
-    trial = Trial(basis, simulator, design.arms, config, samples, setting.support_2f, seed)
-    sums = trial.run(whole, mapper, progress)
-    found = conclude(design, trial, whole, list(groups), sums)
+    whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], groups_gn, tuple(groups))
+    return Trial(basis, simulator, design.arms, config, samples, setting.support_2f, seed), whole
 
-    lengths = views["session_length"].to_numpy()
+
+def _check(setting: _Setting, trial: Trial, whole: Chunk, sums_cagms: Array, slow: bool) -> Checks | None:
+    views, config, slate = setting.views, setting.config, whole.slate
     starts = np.flatnonzero((setting.logged.context.position == 0) & (setting.logged.split == Split.TEST))
     if not len(starts):
-        return found
-    checked = checks.check_views(basis, simulator, setting.logged, checked_views, seed)
+        return None
+    limit = int(_CHECKED_SHARE * config.llm_views) if slow else checks.MAX_VIEWS
+    checked = checks.check_views(setting.basis, trial.simulator, setting.logged, limit, setting.seed)
+    # Totals can be compared only where the simulator decides, as the real users did, when to leave the logged feed.
     logged_order = Arm(Policy.parse("logged"))
     comparable = setting.rows is not None and config.candidates == "pool" and config.leaving
-    if comparable and logged_order in (trial.arms[:1] if config.group else trial.arms):
-        user, session = (views[name].to_numpy()[starts].astype(np.int64) for name in ("user", "session"))
-        rows = starts[np.searchsorted(user << 32 | session, slate.user.astype(np.int64) << 32 | slate.session)]
-        seconds = views["watch_seconds"].to_numpy()[spans(rows, lengths[rows])]
-        minutes = np.add.reduceat(seconds, np.cumsum(lengths[rows]) - lengths[rows]) / 60
-        simulated = sums[:, trial.arms.index(logged_order), 0]
-        totals = checks.check_totals(simulated, cluster, minutes, lengths[rows], config.long_minutes)
-        checked = checked.model_copy(update={"totals": totals})
-    return found.model_copy(update={"checks": checked})
+    if not comparable or logged_order not in (trial.arms[:1] if config.group else trial.arms):
+        return checked
+    user, session = (views[name].to_numpy()[starts].astype(np.int64) for name in ("user", "session"))
+    rows = starts[np.searchsorted(user << 32 | session, slate.user.astype(np.int64) << 32 | slate.session)]
+    lengths = views["session_length"].to_numpy()[rows]
+    minutes = (
+        np.add.reduceat(views["watch_seconds"].to_numpy()[spans(rows, lengths)], np.cumsum(lengths) - lengths) / 60
+    )
+    simulated_cms = sums_cagms[:, trial.arms.index(logged_order), 0]
+    totals = checks.check_totals(simulated_cms, whole.cluster, minutes, lengths, config.long_minutes)
+    return checked.model_copy(update={"totals": totals})
 
 
 def _sample(slate: Slate, count: int, seed: int) -> Array:
@@ -187,20 +193,3 @@ def _support(logged: Logged, seed: int) -> Array:
     support_2f = np.quantile(train.context.features[:, tally.KEPT_COLUMNS], [0.005, 0.995], axis=0)
     support_2f += [[-1e-4], [1e-4]]
     return support_2f
-
-
-def _agreement(results: dict[str, Comparison]) -> list[Agreement]:
-    """Each further simulator against the first. Errors are taken as independent, which leans towards no verdict."""
-    (first, main), *others = results.items()
-    rows = []
-    for other, comparison in others:
-        for name, policy in comparison.policies.items():
-            mine, theirs = (
-                p.minutes_per_session and p.minutes_per_session.change for p in (main.policies[name], policy)
-            )
-            if mine and theirs:
-                apart = abs(mine.mean - theirs.mean) > np.hypot(mine.high - mine.low, theirs.high - theirs.low) / 2
-                same_way = min(mine.low, theirs.low) > 0 or max(mine.high, theirs.high) < 0
-                verdict = "disagree" if apart else "agree" if same_way else "too uncertain"
-                rows.append(Agreement(policy=name, changes={first: mine, other: theirs}, verdict=verdict))
-    return rows

@@ -36,8 +36,10 @@ def summarise(study: Study) -> list[str]:
     lines += untestable_sentences(study)
     if study.agreement:
         verdicts = [row.verdict for row in study.agreement]
-        counts = (f"{verdict} {verdicts.count(verdict)}" for verdict in ("agree", "disagree", "too uncertain"))
-        lines.append(f"Policies on which the simulators' changes in minutes were compared: {', '.join(counts)}.")
+        lines.append(
+            f"The LLM and the fast simulator agree on {verdicts.count('agree')} of {len(verdicts)} changes in minutes "
+            f"and disagree on {verdicts.count('disagree')}."
+        )
     return lines + study.notes
 
 

@@ -32,6 +32,8 @@ class Chunk:
     """Whether the policies apply to each session."""
     groups_gn: Array
     """Whether each session belongs to each group. The first is everyone."""
+    group_names: tuple[str, ...] = ()
+    """Of the groups after the first."""
     first: int = 0
     """How many of the study's sessions come before these."""
 
@@ -81,7 +83,9 @@ class Trial:
         """The sums of all chunks, cluster × arm × group × member × sum."""
         size = PMMF_PAGES * max(CHUNK_PLAYS // (PMMF_PAGES * self.simulator.members * self.samples), 1)
         spans = [np.arange(first, min(first + size, len(whole.slate))) for first in range(0, len(whole.slate), size)]
-        chunks = [Chunk(whole.slate[r], whole.cluster[r], whole.treated[r], whole.groups_gn[:, r], r[0]) for r in spans]
+        chunks = [
+            Chunk(whole.slate[r], whole.cluster[r], whole.treated[r], whole.groups_gn[:, r], first=r[0]) for r in spans
+        ]
         shape = (whole.cluster[-1] + 1, len(self.arms), len(whole.groups_gn), self.simulator.members, tally.WIDTH)
         total = np.zeros(shape)
         progress(0, len(chunks))

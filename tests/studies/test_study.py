@@ -14,6 +14,7 @@ from addictsim.logs.sessions import Split
 from addictsim.logs.synthetic import play_feeds
 from addictsim.report.page import render_report
 from addictsim.studies import trial
+from addictsim.studies.agreement import Averaged
 from addictsim.studies.config import KINDS, StudyConfig
 from addictsim.studies.feeds import export_feeds
 from addictsim.studies.results import Study
@@ -41,7 +42,7 @@ def test_an_llm_plays_a_sample_within_its_budget_and_is_compared(full_study):
     twin = full_study.simulators["llm-twin"]
     assert list(twin.policies) == ["logged", "nfm", "cpfair", "pmmf"]
     assert 10_000 < twin.simulated_views + 2 * twin.checks.views < 26_000
-    assert {row.verdict for row in full_study.agreement} - {"too uncertain"} == {"agree"}
+    assert [(row.verdict, row.gap.mean) for row in full_study.agreement] == [("agree", 0)] * 3
 
 
 def test_a_study_is_plain_json_with_no_small_group(full_study):
@@ -181,9 +182,11 @@ def test_settings_and_results_load_without_the_heavy_libraries():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_a_wrong_simulator_is_called_out_first(planted):
+def test_a_wrong_simulator_is_called_out(planted):
     leave = planted.fast.weights["leave"].copy()
     leave[:, -1] += 1
     hasty = replace(planted.fast, weights=planted.fast.weights | {"leave": leave})
     warning = planted.study(simulators={"fast": hasty}, policies=("logged",)).sentences()[0]
     assert warning.startswith("Take care") and "chance of leaving" in warning and "minutes per session" in warning
+    both = planted.study(simulators={"fast": planted.fast, "llm": Averaged(hasty)}, policies=("cap",))
+    assert [row.verdict for row in both.agreement] == ["disagree"]
