@@ -1,7 +1,7 @@
 """Play every arm of a study on a chunk of sessions. Chunks are independent, and their sums add up."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numba
@@ -70,6 +70,8 @@ class Trial:
     samples: int
     support_2f: Array
     seed: int
+    one_user: bool = False
+    """Then only the members can show how much the draws matter, so they must not share them."""
 
     def __call__(self, chunk: Chunk) -> Part:
         clusters, starts = np.unique(chunk.cluster, return_index=True)
@@ -89,7 +91,7 @@ class Trial:
         shape = (whole.cluster[-1] + 1, len(self.arms), len(whole.groups_gn), self.simulator.members, tally.WIDTH)
         total = np.zeros(shape)
         progress(0, len(chunks))
-        for done, part in enumerate(mapper(self, chunks), 1):
+        for done, part in enumerate(mapper(replace(self, one_user=whole.cluster[-1] == 0), chunks), 1):
             total[part.clusters] += part.sums_cagms
             progress(done, len(chunks))
         return total
@@ -143,7 +145,7 @@ class Trial:
         # Most of a session's variance is in when it ends. That draw is spread evenly over samples and over sessions (by
         # the golden ratio), and is the same for all members, so that they differ by their models and not by luck.
         offset = (uniform(streams(self.seed, 7)) + (chunk.first + rows) * (5**0.5 - 1) / 2) % 1
-        resolve = (copy % self.samples + np.tile(offset, self._copies)) / self.samples
+        resolve = None if self.one_user else (copy % self.samples + np.tile(offset, self._copies)) / self.samples
         played = play(self.basis, self.simulator, feeds, stream, member, leaving, tally.KEPT_COLUMNS, resolve)
         # Most of an extended feed is never reached, and needs no score.
         reached, click_score = np.flatnonzero(np.bincount(played.source)), np.zeros(len(showing))

@@ -190,3 +190,13 @@ def test_a_wrong_simulator_is_called_out(planted):
     assert warning.startswith("Take care") and "chance of leaving" in warning and "minutes per session" in warning
     both = planted.study(simulators={"fast": planted.fast, "llm": Averaged(hasty)}, policies=("cap",))
     assert [row.verdict for row in both.agreement] == ["disagree"]
+
+
+def test_one_sessions_interval_covers_what_many_plays_give(planted):
+    def minutes(seed, samples=None):
+        config = StudyConfig(policies=("logged",), samples=samples)
+        found = compare_sessions(planted.basis, planted.fast, np.array([3]), [np.arange(60)], config, seed)
+        return found.policies["logged"].minutes_per_session
+
+    settled = minutes(0, 256).mean
+    assert sum(own.low < settled < own.high for own in map(minutes, range(1, 41))) >= 34
