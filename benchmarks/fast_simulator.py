@@ -6,6 +6,7 @@ python benchmarks/fast_simulator.py --speed           views a second on a genera
 
 import argparse
 import time
+import warnings
 from typing import Any
 
 import lightgbm
@@ -33,7 +34,7 @@ def tuned(logged: Logged, label: Array, objective: str, trials: int, seed: int) 
     rng, models = np.random.default_rng(seed), []
     rows = [logged.split == split for split in (Split.TRAIN, Split.VALIDATION)]
     data = lightgbm.Dataset(logged.context.features[rows[0]], label[rows[0]], params={"feature_pre_filter": False})
-    check = data.create_valid(logged.context.features[rows[1]], label[rows[1]], params=data.params)
+    check = data.create_valid(logged.context.features[rows[1]], label[rows[1]])
     for _ in range(trials):
         settings: dict[str, Any] = {"objective": objective, "seed": seed, "verbosity": -1, "num_threads": 1}
         settings |= {"num_leaves": int(2 ** rng.uniform(2.5, 7)), "min_data_in_leaf": int(10 ** rng.uniform(1.3, 2.7))}
@@ -140,6 +141,7 @@ def main() -> None:
     parser.add_argument("--shuffles", type=int, default=0, help="Random splits on which to check leaving again.")
     parser.add_argument("--seed", type=int, default=101)
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "Overriding the parameters")  # the trials share one data set
     for path in options.logs:
         errors(path, options.trials, options.shuffles, options.seed)
     if options.speed:
