@@ -3,6 +3,7 @@
 The verbs load on first use, so that the command line starts at once and the training step runs on a bare machine.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from addictsim.pipeline.sourcing import download as download
     from addictsim.pipeline.sourcing import generate as generate
     from addictsim.pipeline.studying import whatif as whatif
+
+# Torch's and LightGBM's threads otherwise spin while they wait, and one more busy process slows them many times over.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 _HOMES = {
     "InputError": "basics",

@@ -1,7 +1,7 @@
 """The fast simulator against tuned LightGBM on the same features: held-out errors, leaving, and speed.
 
-python benchmarks/fast_simulator.py LOG [LOG ...]     errors and leaving on each log
-python benchmarks/fast_simulator.py --speed           views a second on a generated log
+python -m benchmarks.fast_simulator LOG [LOG ...]     errors and leaving on each log
+python -m benchmarks.fast_simulator --speed           views a second on a generated log
 """
 
 import argparse
@@ -12,7 +12,6 @@ from typing import Any
 import lightgbm
 import numpy as np
 import polars as pl
-from whatif import fit
 
 from addictsim.addiction.utility import UtilityConfig, score_partition
 from addictsim.basics import Array, Interval
@@ -27,6 +26,7 @@ from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.studies.candidates import held_out, sample_rows
 from addictsim.studies.checks import MAX_VIEWS, check_views
 from addictsim.studies.policies import show
+from benchmarks.whatif import fit
 
 
 def tuned(logged: Logged, label: Array, objective: str, trials: int, seed: int) -> lightgbm.Booster:

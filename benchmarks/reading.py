@@ -1,6 +1,6 @@
 """Time `read_log` on seeded logs, beside Polars reading the same file with no checks and no hash.
 
-python benchmarks/reading.py [ROWS]
+python -m benchmarks.reading [ROWS]
 """
 
 import sys

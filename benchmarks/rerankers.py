@@ -1,6 +1,6 @@
 """The re-rankers against numerical solvers: P-MMF's projection and speed beside cvxpy, and CP-Fair beside an LP.
 
-python benchmarks/rerankers.py
+python -m benchmarks.rerankers
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Do what-if studies recover the truth? Fit on generated logs, then play the same feeds in the world that made them.
 
-python benchmarks/whatif.py --seeds 101 102 103
+python -m benchmarks.whatif --seeds 101 102 103
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
 
 from addictsim.basics import InputError
 
@@ -85,7 +87,9 @@ def _embedded() -> Iterator[None]:
         own: set[psutil.Process] = set()
         try:
             try:
-                with _environment(_QUIET | _private_home(Path(folder))):
+                # A token of its own keeps the machine's other users out of this cluster.
+                AuthenticationTokenLoader.instance().reset_cache()
+                with _environment(_QUIET | _private_home(Path(folder)) | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
                     ray.init(
                         address="local",
                         include_dashboard=False,
@@ -98,6 +102,7 @@ def _embedded() -> Iterator[None]:
             yield
         finally:
             _stop(own)
+            AuthenticationTokenLoader.instance().reset_cache()
             ray_constants.ENABLE_RAY_CLUSTER = multi_node
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)

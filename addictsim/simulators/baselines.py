@@ -45,7 +45,8 @@ def boosted_quantiles(logged: Logged, context: Context, seed: int) -> Array:
     rng = np.random.default_rng(seed)
     train, validation = (logged.sample(split, MAX_BOOSTED_VIEWS, rng) for split in (Split.TRAIN, Split.VALIDATION))
     data = lightgbm.Dataset(train.context.features, train.consumption, params={"verbosity": -1, "max_bin": 63})
-    checks = [data.create_valid(validation.context.features, validation.consumption)] if len(validation) else []
+    held_out = data.create_valid(validation.context.features, validation.consumption, params=data.params)
+    checks = [held_out] if len(validation) else []
 
     @cache
     def fit(level: float, leaves: int) -> lightgbm.Booster:

@@ -22,6 +22,8 @@ _NEVER_DROPPED += ["last_surprise", "session_surprise", "own_minutes", "own_stoc
 estimated, with its uncertainty, rather than set to zero."""
 _LINEAR_ONLY = ["log_minutes", "long_stock", "last_consumption"]
 """A network would share the effect of the user's own mood between these and their `own_` twins."""
+_EARLIER_VIEWS = [name for name in FEATURE_NAMES if name.startswith("user_") and name.endswith("_views")]
+"""Kept out of leaving. In training rows a high count marks a heavy user, but by the test everyone's count has grown."""
 _FLOOR, _BROAD_FLOOR = 0.005, 0.2
 """The least prior spread of a coefficient, in logits for one standard deviation of its feature."""
 
@@ -81,6 +83,7 @@ def fit_fast(
     floor = np.where(np.isin(FEATURE_NAMES, _NEVER_DROPPED), _BROAD_FLOOR, _FLOOR)
 
     networked = ~np.isin(FEATURE_NAMES, _LINEAR_ONLY) & (scale > 0)
+    informs_leaving = np.append(~np.isin(FEATURE_NAMES, _EARLIER_VIEWS), True)
 
     def standardised(own: Logged) -> Array:
         inputs = np.ones((len(own), len(centre) + 1), np.float32)
@@ -91,7 +94,7 @@ def fit_fast(
 
     def leave_inputs(own: Logged) -> Array:
         c = to_absolute(relative[own.bin], own.context.features[:, _FULL])[:, None] - 1
-        parts = [own.bin[:, None] == np.arange(bins), c, c * c, standardised(own)]
+        parts = [own.bin[:, None] == np.arange(bins), c, c * c, standardised(own) * informs_leaving]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def weights_of(own: Logged) -> Array:

@@ -26,7 +26,8 @@ _TOTALS = {
 
 def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks:
     """On random held-out sessions with about `max_views` views in all. No one session may take many of them."""
-    real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), max_views // MIN_USERS)]
+    longest = max(max_views // MIN_USERS, 1)
+    real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), longest)]
     starts = np.flatnonzero(real.context.position == 0)
     user = np.unique(real.context.showing.user, return_inverse=True)[1]
     chance = simulator.replay(real.context).leave_nk[np.arange(len(real)), real.bin].astype(float)

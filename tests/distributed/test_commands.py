@@ -25,7 +25,7 @@ WEIGHTS = "simulators/llm-m2a/adapter/adapter_model.safetensors"
 def started_by(mark):
     """Every live process that inherited the mark, wherever it has been re-parented."""
     found = []
-    for process in psutil.process_iter():
+    for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):
             if process.environ().get("ADDICTSIM_TEST") == mark and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
@@ -58,7 +58,9 @@ def command(*arguments):
     with subprocess.Popen(words, env=environment, text=True, start_new_session=True, **pipes) as process:
         try:
             yield process
-            wait_until(lambda: not started_by(mark), seconds=30 if process.returncode == -signal.SIGKILL else 1)
+            # After SIGKILL nothing of ours can run, and two idle agents of Ray's take a minute to end by themselves.
+            spared = "Agent" if process.returncode == -signal.SIGKILL else "nothing"
+            wait_until(lambda: all(spared in str(left.info["cmdline"]) for left in started_by(mark)), seconds=5)
         finally:
             for left in started_by(mark):
                 left.kill()
