@@ -11,7 +11,7 @@ from addictsim.basics import Array, Rows
 from addictsim.logs.table import DURATION_SECONDS
 
 UNKNOWN = -1
-"""The code of a user, video, category or surface that the log does not have. Model tables keep their last row for it."""
+"""The code of a user, video, category or surface that the log lacks. Model tables keep their last row for it."""
 
 DURATION_BANDS = 20
 

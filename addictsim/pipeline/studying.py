@@ -52,7 +52,8 @@ def study_stage(
     require_test_views(run)
 
     def write(out: Path, progress: Progress) -> None:
-        basis = run.basis()
+        basis, audit = run.basis(), run.audit
+        facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
         simulators = run.simulators(basis, options.get(Inference).backend)
         mapper: Mapper = map
         with work.ray() as on_ray:
@@ -60,9 +61,7 @@ def study_stage(
                 from addictsim.distributed.data import map_on_ray
 
                 mapper = map_on_ray
-            study = run_study(
-                basis, run.views, simulators, config, seed, feeds, custom, mapper, progress, run.audit.source
-            )
+            study = run_study(basis, run.views, simulators, config, seed, feeds, custom, mapper, progress, facts)
         (out / "whatif.json").write_text(study.model_dump_json(indent=1), encoding="utf-8")
 
     settings: dict[str, Any] = {"study": config, "seed": seed}

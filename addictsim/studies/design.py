@@ -39,8 +39,8 @@ def obstacles(basis: Basis) -> dict[str, str]:
     """The kinds of policy that this log cannot test, and why."""
     reasons, lengths = {}, basis.habits.session_lengths
     enough = int((lengths >= REORDERABLE_VIEWS).sum())
-    if enough < max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths)):
-        counts = f"{enough:,} of {len(lengths):,} have {REORDERABLE_VIEWS} views or more"
+    if enough < (needed := max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths))):
+        counts = f"{enough:,} of {len(lengths):,} have {REORDERABLE_VIEWS} views or more, and {needed:,.0f} must"
         reordering = [name for name, kind in KINDS.items() if kind.role != "stop" and name != "logged"]
         reasons = dict.fromkeys(reordering, f"too few sessions are long enough to reorder ({counts})")
     if len(basis.catalog.categories) < 2:

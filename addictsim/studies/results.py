@@ -134,6 +134,8 @@ class Study(Record):
     """Null where feeds were not extended."""
     truncated: bool
     """Feeds end where the logged session did, so totals are too low and no policy can lengthen a session."""
+    sampled_feed: bool = False
+    """The log holds only some of each user's views, so a simulated session is only as long as a logged one."""
     simulators: dict[str, Comparison]
     untestable: dict[str, str] = Field(default_factory=dict)
     agreement: list[Agreement] = Field(default_factory=list)

@@ -110,6 +110,7 @@ def run_study(
         baseline=baseline,
         horizon=None if rows is None else horizon,
         truncated=rows is not None and horizon is None,
+        sampled_feed=facts is not None and facts.sampled_feed,
         simulators=results,
         untestable=design.untestable,
         agreement=agreed,

@@ -48,6 +48,8 @@ def warnings_of(study: Study) -> list[str]:
     (name, main), lines = next(iter(study.simulators.items())), []
     if off := _misses(main):
         lines.append(f"Take care: on held-out sessions the {name} simulator misses {_listed(off)}.")
+    if study.sampled_feed:
+        lines.append("The log seems to hold only part of each feed, so real sessions are longer than these.")
     ran_out = max(policy.ran_out_share for policy in main.policies.values())
     if study.truncated or not study.config.leaving:
         lines.append("Sessions are truncated at the end of their feeds, so these are not real session totals.")

@@ -1,7 +1,5 @@
 """What happened during training."""
 
-from pydantic import Field
-
 from addictsim.basics import Record
 from addictsim.training.config import Phase
 
@@ -24,7 +22,7 @@ class StepLog(Record):
 class TrainingLog(Record):
     model: str
     strategy: str
-    steps: list[StepLog] = Field(default_factory=list)
+    steps: list[StepLog] = []
     chosen_step: int = 0
     """The checkpoint of the last phase with the lowest validation CRPS."""
 

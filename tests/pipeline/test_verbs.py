@@ -97,6 +97,32 @@ def test_export_and_compare_hold_no_user(sample_log, tmp_path):
         addictsim.export(runs[0], tmp_path / "a")
 
 
+def test_policies_that_a_log_cannot_test_are_named(sample_log, tmp_path):
+    sparse = addictsim.generate(users=60, sessions_per_user=12, session_views=1.05).log
+    flat, short = (
+        addictsim.run(log, tmp_path / name, quiet=True, **QUICK)
+        for name, log in (("flat", sample_log.drop("category")), ("short", sparse))
+    )
+    assert "CP-Fair cannot be tested on this log: it has no categories" in str(flat)
+    assert flat.study.simulators["fast"].policies["nfm"].sessions_changed > 0.9
+    assert "cannot be tested on this log: too few sessions" in str(short) and "only part of each feed" in str(short)
+
+
+def test_a_grid_resumes_and_is_reported_beside_the_paper(sample_log, brief, tmp_path, capsys):
+    sizes = {"test_views": 300, "free_views": 20, "llm_views": 100, "sessions": 25, "engine": "local"}
+    settings = (
+        {name: value for name, value in QUICK.items() if name != "simulator"} | brief | sizes | {"ablations": False}
+    )
+    addictsim.reproduce(sample_log, tmp_path, strategies=["grpo", "m2a"], seeds=1, quiet=True, **settings)
+    run = addictsim.reproduce(sample_log, tmp_path, strategies=["grpo", "m2a"], seeds=2, vary="beta=2", **settings)
+    trained = [title for title in redone(capsys) if title.startswith("Train")]
+    assert trained == ["Train llm-grpo-seed-1", "Train llm-m2a-seed-1", "Train llm-m2a-beta-2"]
+    scores, gap = run.evaluation.simulators, run.reproduction.m2a_minus_grpo["session_mae"]
+    by_seed = [scores[f"llm-m2a{seed}"].session_mae - scores[f"llm-grpo{seed}"].session_mae for seed in ("", "-seed-1")]
+    assert gap.low < gap.mean == pytest.approx(np.mean(by_seed)) and by_seed[0] != by_seed[1]
+    assert "Published: KuaiRec" in run.report.read_text()
+
+
 def test_a_log_with_nothing_to_hold_out_keeps_its_audit(tmp_path):
     log = addictsim.generate(users=30, sessions_per_user=1).log
     with pytest.raises(addictsim.InputError, match="nothing can be held out"):

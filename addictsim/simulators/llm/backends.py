@@ -1,7 +1,7 @@
 """Two ways to get the answers' logits for prompts: transformers with a KV cache, and vLLM."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -157,15 +157,12 @@ def default_device() -> torch.device:
 
 
 def load_tokenizer(config: LlmConfig) -> Any:
-    with _loading(config):
-        return transformers.AutoTokenizer.from_pretrained(config.model)
+    return _pretrained(transformers.AutoTokenizer, config.model)
 
 
 def load_model(config: LlmConfig, device: torch.device, onto: torch.device | None = None) -> Any:
     """The frozen model in the precision that suits `device`, on that device unless it is to be sharded first."""
-    with _loading(config):
-        loader: Any = transformers.AutoModelForCausalLM
-        model = loader.from_pretrained(config.model, dtype=_dtype(config, device))
+    model = _pretrained(transformers.AutoModelForCausalLM, config.model, dtype=_dtype(config, device))
     return model.requires_grad_(False).to(onto or device)
 
 
@@ -173,13 +170,23 @@ def _dtype(config: LlmConfig, device: torch.device) -> torch.dtype:
     return best_dtype(device) if config.precision == "auto" else getattr(torch, config.precision)
 
 
+def _pretrained(loader: Any, model: str, **options: Any) -> Any:
+    """Once a model is here the hub is not asked again: a run then contacts nothing, and its adapter keeps its model."""
+    with suppress(OSError, ValueError), _without_bars():
+        return loader.from_pretrained(model, local_files_only=True, **options)
+    try:
+        return loader.from_pretrained(model, **options)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot load the model {model}: {cause} Give --model a hub name or a folder.") from error
+
+
 @contextmanager
-def _loading(config: LlmConfig) -> Iterator[None]:
+def _without_bars() -> Iterator[None]:
+    shown = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
         yield
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"Cannot load the model {config.model}: {cause} Give --model a hub name or a folder."
-        ) from error
+    finally:
+        if shown:
+            transformers.logging.enable_progress_bar()

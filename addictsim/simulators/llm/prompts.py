@@ -57,6 +57,7 @@ class Prompter:
         self._per_view = config.prompt == "per-view"
         self._encode = lru_cache(maxsize=1 << 16)(self._tokens)
         self._profiles = basis.profiles.select("user_id", *(name for name in PROFILE if name in basis.profiles.columns))
+        self._opening = [token for token in tokenizer.encode("")[:1] if token == tokenizer.bos_token_id]
         words = [*ascii_uppercase[: len(basis.bins)], "next", "stop"]
         self.answers = [self._encode(f" {word}")[-1] for word in words]
         """The token of each bin, then those for staying and for leaving."""
@@ -88,7 +89,7 @@ class Prompter:
                     self._encode("Viewer") + self._profile(int(user)) + self._encode(f" {ascii_lowercase[keenness[i]]}")
                 )
                 line = self._encode(f" {ascii_lowercase[bands[i]]}") + about + [self.answers[usual[i]]]
-            yield Piece(int(context.position[i]), header, self.answers[context.previous_bin[i]], line)
+            yield Piece(int(context.position[i]), self._opening + header, self.answers[context.previous_bin[i]], line)
 
     def passages(self, context: Context) -> list[Passage]:
         """For consecutive sessions. Prompts that continue one another share a passage."""
