@@ -20,7 +20,7 @@ from addictsim.report.drawing import (
     points,
     time_axis,
 )
-from addictsim.report.simulators import pairings
+from addictsim.report.simulators import featured, pairings
 from addictsim.training.history import TrainingLog
 
 _PHASES = {"sft": ("supervised", GREY), "pooled": ("stage 1", BLUE), "personal": ("stage 2", ORANGE)}
@@ -37,10 +37,10 @@ def paired_errors(evaluation: Evaluation) -> Figure:
 
 @as_svg
 def calibration(evaluation: Evaluation) -> Figure:
-    figure, row = panels(2 if evaluation.logged_curve else 1, 3.2, gap=0.26)
+    figure, row = panels(2 if evaluation.logged_curve else 1, 3.2, left_inches=0.8, gap=0.26)
     levels = np.array(evaluation.levels)
     row[0].axhline(0, color=INK, linewidth=0.8)
-    for k, (name, scores) in enumerate(evaluation.simulators.items()):
+    for k, (name, scores) in enumerate(featured(evaluation).items()):
         # A baseline that gives one number has no distribution to calibrate, and would flatten the others' lines.
         if np.ptp(scores.coverage) > 0.5:
             row[0].plot(levels, scores.coverage - levels, color=colour_of(k), label=name)
@@ -63,19 +63,22 @@ def calibration(evaluation: Evaluation) -> Figure:
 
 @as_svg
 def training_curves(log: TrainingLog) -> Figure:
-    figure, (reward, drift, validation) = panels(3, 2.4, gap=0.38)
+    figure, row = panels(5, 2.2, left_inches=0.5, gap=0.5)
+    reward, drift, entropy, speed, validation = row
     for phase, grouped in groupby(log.steps, lambda step: step.phase):
         steps, (label, colour) = list(grouped), _PHASES[phase]
         numbers, style = [step.step for step in steps], {"color": colour, "marker": "." if len(steps) < 30 else ""}
         reward.plot(numbers, np.array([step.reward for step in steps], float), linewidth=1, **style)
         drift.plot(numbers, [step.kl for step in steps], linewidth=1, label=label, **style)
+        entropy.plot(numbers, [step.entropy for step in steps], linewidth=1, **style)
+        speed.plot(numbers, [step.views / step.seconds for step in steps], linewidth=1, **style)
     checked = [step for step in log.steps if step.validation_crps is not None]
     validation.plot([step.step for step in checked], [step.validation_crps for step in checked], "o-", color=INK)
     validation.axvline(log.chosen_step, color=GREY, linestyle=":")
-    for axes, title in ((reward, "Mean reward"), (drift, "KL from the reference"), (validation, "Validation CRPS")):
+    for axes, title in zip(row, ("Mean reward", "KL", "Entropy", "Views a second", "Validation CRPS"), strict=True):
         axes.set(title=title, xlabel="step")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     if all(step.reward is None for step in log.steps):
-        reward.set(xticks=[], yticks=[], xlabel="none in supervised steps")
+        reward.set(xticks=[], yticks=[], xlabel="none in SFT")
     drift.legend()
     return figure

@@ -1,19 +1,32 @@
 """The simulators' held-out errors in sentences and tables."""
 
-from addictsim.evaluation.results import ERRORS, Errors, Evaluation
+from addictsim.evaluation.results import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.report.cells import Cell, Table, show
 
 UNTRAINED = "llm-base"
-_RIVALS = {"median": "one median for all", "boosted": "boosted trees", UNTRAINED: "the untrained model"}
+_RIVALS = {
+    "median": "one median for all",
+    "boosted": "boosted trees",
+    UNTRAINED: "the untrained model",
+    "fast": "the fast simulator",
+}
+_MAX_FEATURED_LLMS = 3
 _HEADINGS = dict(zip(ERRORS, ("Video MAE", "Video RMSE", "Session MAE", "Session RMSE", "CRPS"), strict=True))
 _ERROR_COLUMNS = dict.fromkeys(_HEADINGS.values(), ".3f")
+
+
+def featured(evaluation: Evaluation) -> dict[str, SimulatorScores]:
+    """The simulators that sentences and figures show. Of a whole grid of LLMs, that is M2A and the untrained model."""
+    llms = {name for name in evaluation.simulators if name.startswith("llm")}
+    hidden = llms - {UNTRAINED, "llm-m2a"} if len(llms) > _MAX_FEATURED_LLMS and "llm-m2a" in llms else set()
+    return {name: scores for name, scores in evaluation.simulators.items() if name not in hidden}
 
 
 def pairings(evaluation: Evaluation) -> list[tuple[str, str]]:
     """Each trained simulator with what it has to beat. A baseline is known by having no free run."""
     return [
         (name, rival)
-        for name, scores in evaluation.simulators.items()
+        for name, scores in featured(evaluation).items()
         if scores.free_running and name != UNTRAINED
         for rival in _RIVALS
         if scores.versus.get(rival) and (rival != UNTRAINED or name.startswith("llm"))
@@ -22,7 +35,7 @@ def pairings(evaluation: Evaluation) -> list[tuple[str, str]]:
 
 def evaluation_sentences(evaluation: Evaluation) -> list[str]:
     sentences = []
-    for name, scores in evaluation.simulators.items():
+    for name, scores in featured(evaluation).items():
         if not scores.free_running or name == UNTRAINED:
             continue
         by_outcome: dict[str, list[str]] = {}
@@ -40,7 +53,9 @@ def evaluation_sentences(evaluation: Evaluation) -> list[str]:
 
 def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
     simulators = evaluation.simulators.items()
-    errors: list[list[Cell]] = [[name, *_errors(scores), scores.video_mae_seconds] for name, scores in simulators]
+    errors: list[list[Cell]] = [
+        [name, *_errors(scores), scores.video_mae_seconds, scores.xauc] for name, scores in simulators
+    ]
     gaps: list[list[Cell]] = [
         [name, rival, *(evaluation.simulators[name].versus[rival].get(error) for error in ERRORS)]
         for name, rival in pairings(evaluation)
@@ -51,17 +66,18 @@ def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
         if (run := scores.free_running)
     ]
     calibration: list[list[Cell]] = [
-        [level, *(scores.coverage[k] for _, scores in simulators)] for k, level in enumerate(evaluation.levels)
+        [level, *(scores.coverage[k] for scores in featured(evaluation).values())]
+        for k, level in enumerate(evaluation.levels)
     ]
     by_group: dict[tuple[str, str], dict[str, Cell]] = {}
     for name, scores in simulators:
         for attribute, groups in scores.groups.items():
             for group, own in groups.items():
                 by_group.setdefault((attribute, group), {})[name] = _errors(own)[0]
-    names = dict.fromkeys(evaluation.simulators, ".3f")
+    names = dict.fromkeys(featured(evaluation), ".3f")
     grouped: list[list[Cell]] = [[*who, *map(maes.get, names)] for who, maes in by_group.items()]
     tables = {
-        "simulator_errors": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Video MAE, seconds": ".1f"}, errors),
+        "simulator_errors": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Video MAE, s": ".1f", "XAUC": ".3f"}, errors),
         "simulator_differences": Table({"Simulator": "", "Less": ""} | dict.fromkeys(_ERROR_COLUMNS, "+z.4f"), gaps),
         "simulator_free_running": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Mean": ".2f", "Spread": ".2f"}, free),
         "simulator_calibration": Table({"Quantile": ""} | names, calibration),

@@ -1,6 +1,6 @@
 """A study's findings in a few plain sentences."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from addictsim.basics import Interval
 from addictsim.studies.config import Policy
@@ -9,6 +9,7 @@ from addictsim.studies.results import Comparison, PolicyResult, Study
 RAN_OUT_WARNING = 0.05
 OUTSIDE_WARNING = 0.25
 _OPENINGS = {"shorter": "Sessions get shorter", "longer": "Sessions get longer", "no clear change": "No clear change"}
+_AGREEMENT = {"agree": "agree on", "disagree": "disagree on", "too uncertain": "are too uncertain to compare on"}
 _REPEATS = {
     "shorter": "The same videos hold users for less time once runs of one category are broken up.",
     "longer": "The same videos hold users for longer once runs of one category are broken up.",
@@ -35,11 +36,9 @@ def summarise(study: Study) -> list[str]:
         lines.append(_REPEATS[cap.verdict])
     lines += untestable_sentences(study)
     if study.agreement:
-        verdicts = [row.verdict for row in study.agreement]
-        lines.append(
-            f"The LLM and the fast simulator agree on {verdicts.count('agree')} of {len(verdicts)} changes in minutes "
-            f"and disagree on {verdicts.count('disagree')}."
-        )
+        counts = Counter(row.verdict for row in study.agreement)
+        found = [f"{words} {counts[verdict]}" for verdict, words in _AGREEMENT.items() if counts[verdict]]
+        lines.append(f"Of the changes in minutes that both simulated, the LLM and the fast simulator {_listed(found)}.")
     return lines + study.notes
 
 
