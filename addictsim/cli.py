@@ -1,6 +1,7 @@
 """The command line. Its options are the fields of the configs, and each command calls the function of its name."""
 
 import inspect
+import io
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -166,6 +167,8 @@ def download(
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         sys.exit(app(standalone_mode=False))
     except (InputError, OSError) as error:

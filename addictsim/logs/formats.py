@@ -180,7 +180,8 @@ def _load_csv(
     ragged: list[str] = []
 
     def set_aside(row: Any) -> str:
-        ragged.append(row.text)
+        if row.text.strip():
+            ragged.append(row.text)
         return "skip" if len(ragged) < _MOST_RAGGED_ROWS else "error"
 
     with file.open() as stream:

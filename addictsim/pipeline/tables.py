@@ -8,6 +8,7 @@ import polars as pl
 from addictsim.basics import InputError
 from addictsim.logs.files import locate
 from addictsim.logs.formats import frame_table, load_together, open_table
+from addictsim.logs.values import BLANK, as_ids, as_labels
 from addictsim.store.files import replacing
 from addictsim.studies.feeds import COLUMNS, validated
 
@@ -18,11 +19,18 @@ _FORMULA = r"^('*[=+\-@\t\r])"
 def load_feeds(source: Any) -> pl.DataFrame:
     from_files = isinstance(source, str | Path)
     tables = [open_table(file, COLUMNS, "utf-8") for file in locate(source)] if from_files else [frame_table(source)]
-    rows, ragged = load_together(tables)
+    if lacking := [name for name in COLUMNS for table in tables if name not in table.columns]:
+        raise InputError(f"The feeds lack {lacking[0]}: they need the columns {', '.join(COLUMNS)}.")
+    rows, ragged = load_together(tables, COLUMNS)
     if ragged:
-        raise InputError(f"{ragged:,} rows of the feeds do not fit the header: mend or drop them.")
-    rows = validated(rows.filter(~pl.all_horizontal(pl.all().is_null())))
-    return rows.with_columns(pl.all().str.replace("^'" + _FORMULA[1:], "$1")) if from_files else rows
+        raise InputError(f"The feeds have rows that do not fit the header ({ragged:,}): mend or drop them.")
+    if from_files:
+        rows = rows.with_columns(pl.col(pl.String).str.replace("^'" + _FORMULA[1:], "$1"))
+    # Ids are read exactly as the log's were, or they would not be found in it.
+    ids = {name: as_ids(rows[name], name) for name in ("user_id", "video_id")}
+    columns = {name: own.names.gather(own.codes) for name, own in ids.items()}
+    columns |= {name: as_labels(rows[name], BLANK) for name in ("policy", "session_id")}
+    return validated(pl.DataFrame(columns).filter(~pl.all_horizontal(pl.all().is_null())))
 
 
 def save_table(table: pl.DataFrame, path: Path, replace_if_it_has: str) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 import addictsim
 from addictsim.pipeline.options import CONFIGS, fields_of
+from addictsim.pipeline.tables import load_feeds
 
 QUICK = {"simulator": "fast", "fast_epochs": 2, "fast_members": 2, "policies": ["nfm", "cpfair"], "samples": 1}
 
@@ -81,6 +82,14 @@ def test_exported_feeds_come_back_whole_and_stay_text(sample_log, tmp_path):
     policies = run.study.simulators["fast"].policies
     assert policies["mine"].minutes_per_session.mean == pytest.approx(policies["nfm"].minutes_per_session.mean)
     assert "random" in policies
+
+
+def test_feeds_as_people_save_them(tmp_path):
+    file = tmp_path / "feeds.csv"
+    file.write_text(
+        "\ufeffMy feeds\nPolicy; User ID; Session ID; Video ID\nmine; 007; 1; 12.0\n  \n;;;\n", encoding="utf-8"
+    )
+    assert load_feeds(file).rows() == [("mine", "007", "1", "12")]
 
 
 def test_export_and_compare_hold_no_user(sample_log, tmp_path):
