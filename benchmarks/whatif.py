@@ -28,7 +28,7 @@ from addictsim.studies.trial import deal
 WORLDS = {"reinforcing": (0.1, 0.6), "no effect": (0.0, 0.0), "opposite": (-0.1, -0.6)}
 """What a repeated category adds to C, and takes off the log odds of leaving."""
 POLICIES = ("logged", "random", "nfm", "cpfair", "pmmf", "mmr", "dpp", "calibrated", "cap")
-TRUE_PLAYS = 30_000
+TRUE_PLAYS = 90_000
 NEAR_ZERO = 0.05
 """A true change under this share of the baseline's minutes is judged by its interval, not by its relative error."""
 

@@ -114,7 +114,7 @@ def conclude(design: Design, trial: Trial, whole: Chunk, sums_cagms: Array) -> C
             verdict="baseline" if name == design.baseline else _verdict(minutes and minutes.change, changed),
             sessions_changed=changed,
             sessions_reranked=total[tally.RERANKED] / total[tally.PLAYS] if reranker else None,
-            minutes_against_nfm=(measure(arms[0]) - measure(Arm(NFM))).intervals()[NAMES[0]] if against_nfm else None,
+            minutes_against_nfm=measure(arms[0]).changes(measure(Arm(NFM)))[NAMES[0]] if against_nfm else None,
             ran_out_share=total[tally.RAN_OUT] / total[tally.PLAYS],
             outside_training_share=total[tally.OUTSIDE] / total[tally.VIEWS],
             outside_training_feature=list(tally.WATCHED_FEATURES.values())[outside.argmax()] if outside.any() else None,

@@ -12,6 +12,10 @@ from addictsim.basics import Array, Interval
 from addictsim.studies import tally
 from addictsim.studies.results import Estimate
 
+SIZE_ERROR = 0.1
+"""Half of a 95% interval for what all refits get wrong alike, as a share of a change. Shrunk habits understate an
+effect by several percent, however many users there are."""
+
 _RATIOS = {
     "minutes_per_session": (tally.MINUTES, tally.PLAYS, 0, np.inf),
     "views_per_session": (tally.VIEWS, tally.PLAYS, 0, np.inf),
@@ -56,8 +60,8 @@ class Measured:
             self.values - other.values, self.influence_cmo - other.influence_cmo, self.present | other.present
         )
 
-    def intervals(self, bounded: bool = False) -> dict[str, Interval | None]:
-        margin = _margin(self.influence_cmo[self.present])
+    def intervals(self, bounded: bool = False, size_error: float = 0.0) -> dict[str, Interval | None]:
+        margin = np.hypot(_margin(self.influence_cmo[self.present]), size_error * self.values)
         low, high = self.values - margin, self.values + margin
         if bounded:
             high[_LONG] = max(high[_LONG], 3 / max(self.plays, 1))  # seeing none does not rule them out
@@ -67,8 +71,11 @@ class Measured:
             for k, name in enumerate(NAMES)
         }
 
+    def changes(self, baseline: "Measured") -> dict[str, Interval | None]:
+        return (self - baseline).intervals(size_error=SIZE_ERROR)
+
     def estimates(self, baseline: "Measured | None") -> dict[str, Estimate | None]:
-        changes = (self - baseline).intervals() if baseline else {}
+        changes = self.changes(baseline) if baseline else {}
         levels = self.intervals(bounded=True)
         return {name: Estimate(**dict(own), change=changes.get(name)) if own else None for name, own in levels.items()}
 
