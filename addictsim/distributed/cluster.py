@@ -79,8 +79,9 @@ def _nodes() -> list[dict[str, float]]:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    parent = None if len(tempfile.gettempdir()) + len("/ray-12345678") <= _SOCKET_ROOM else "/tmp"
-    # The folder is private and then removed, as Ray may spill per-user data into it.
+    parent = None if len(tempfile.gettempdir()) + len("/ray-12345678/r") <= _SOCKET_ROOM else "/tmp"
+    # The folder is private and then removed, as Ray may spill per-user data into it. Ray opens its own folder to all,
+    # so it gets one inside.
     with tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as folder:
         others, on_terminate = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
         multi_node, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
@@ -95,7 +96,7 @@ def _embedded() -> Iterator[None]:
                         include_dashboard=False,
                         logging_level=logging.ERROR,
                         log_to_driver=False,
-                        _temp_dir=folder,
+                        _temp_dir=f"{folder}/r",
                     )
             finally:
                 own = set(psutil.Process().children()) - others

@@ -2,11 +2,13 @@
 
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import ray
 import statsmodels.api as sm
 import torch
 from safetensors.torch import load_file
@@ -124,6 +126,11 @@ def test_a_killed_worker_and_a_killed_actor_change_nothing(make_course, tmp_path
         for step in TrainingLog.model_validate_json((tmp_path / "whole" / "training.json").read_bytes()).steps
     ]
     assert max(gaps[::2]) < 1e-4 < min(gaps[1::2])
+
+
+def test_other_users_cannot_reach_rays_files():
+    session = Path(ray._private.worker._global_node.get_session_dir_path())
+    assert any(folder.stat().st_mode & 0o077 == 0 for folder in session.parents)
 
 
 def test_resources_that_cannot_be_met_are_refused(own_run, brief):

@@ -1,7 +1,7 @@
 """Two ways to get the answers' logits for prompts: transformers with a KV cache, and vLLM."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 
 from addictsim.basics import Array, InputError
 from addictsim.simulators.llm.config import Backend, LlmConfig
@@ -157,12 +158,13 @@ def default_device() -> torch.device:
 
 
 def load_tokenizer(config: LlmConfig) -> Any:
-    return _pretrained(transformers.AutoTokenizer, config.model)
+    return _pretrained(transformers.AutoTokenizer, config.model, "tokenizer.json")
 
 
 def load_model(config: LlmConfig, device: torch.device, onto: torch.device | None = None) -> Any:
     """The frozen model in the precision that suits `device`, on that device unless it is to be sharded first."""
-    model = _pretrained(transformers.AutoModelForCausalLM, config.model, dtype=_dtype(config, device))
+    model = _pretrained(transformers.AutoModelForCausalLM, config.model, "config.json", dtype=_dtype(config, device))
+    model.name_or_path = config.model  # what a saved adapter names as its base
     return model.requires_grad_(False).to(onto or device)
 
 
@@ -170,12 +172,15 @@ def _dtype(config: LlmConfig, device: torch.device) -> torch.dtype:
     return best_dtype(device) if config.precision == "auto" else getattr(torch, config.precision)
 
 
-def _pretrained(loader: Any, model: str, **options: Any) -> Any:
+def _pretrained(loader: Any, model: str, key_file: str, **options: Any) -> Any:
     """Once a model is here the hub is not asked again: a run then contacts nothing, and its adapter keeps its model."""
     with suppress(OSError, ValueError), _without_bars():
-        return loader.from_pretrained(model, local_files_only=True, **options)
+        # By folder: given a name, transformers asks the hub about optional files even with `local_files_only`.
+        if isinstance(cached := try_to_load_from_cache(model, key_file), str):
+            return loader.from_pretrained(Path(cached).parent, **options)
     try:
-        return loader.from_pretrained(model, **options)
+        with _without_bars() if Path(model).is_dir() else nullcontext():
+            return loader.from_pretrained(model, **options)
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot load the model {model}: {cause} Give --model a hub name or a folder.") from error
