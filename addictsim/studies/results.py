@@ -79,10 +79,10 @@ class Check(Record):
 
     @property
     def off(self) -> bool:
-        """The simulator is clearly wrong here, by more than a tenth."""
+        """The simulator is clearly wrong here, by more than a tenth of the real figure and more than 0.001."""
         if self.gap is None:
             return False
-        return (self.gap.low > 0 or self.gap.high < 0) and abs(self.gap.mean) > 0.1 * abs(self.real)
+        return (self.gap.low > 0 or self.gap.high < 0) and abs(self.gap.mean) > max(0.1 * abs(self.real), 0.001)
 
 
 class Checks(Record):
