@@ -32,7 +32,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: model
-	for name in reading rerankers 'fast_simulator --speed' whatif carryover against_trl training_step; do \
+	for name in interfaces reading rerankers 'fast_simulator --speed' whatif carryover against_trl training_step; do \
 		$(WRAP) $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 check-vllm:
