@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import socket
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from pathlib import Path
 import psutil
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from addictsim.basics import InputError
 
@@ -45,9 +46,13 @@ def connected(address: str | None) -> Iterator[None]:
             yield
     else:
         try:
+            if address != "auto":
+                # Ray would go on trying a dead address for many minutes.
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(f"No Ray cluster answers at {address}: check --address, or leave it out.") from error
+        except (OSError, OverflowError, ValueError) as error:
+            raise InputError(f"No Ray cluster answers at {address}: give its head's HOST:PORT, or auto.") from error
         try:
             yield
         finally:

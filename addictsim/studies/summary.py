@@ -36,7 +36,7 @@ def summarise(study: Study) -> list[str]:
         lines.append(_REPEATS[cap.verdict])
     lines += untestable_sentences(study)
     if study.agreement:
-        counts = Counter(row.verdict for row in study.agreement)
+        counts = Counter[str](row.verdict for row in study.agreement)
         found = [f"{words} {counts[verdict]}" for verdict, words in _AGREEMENT.items() if counts[verdict]]
         lines.append(f"Of the changes in minutes that both simulated, the LLM and the fast simulator {_listed(found)}.")
     return lines + study.notes

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -157,6 +158,12 @@ def test_a_mistake_is_one_line_and_changes_nothing(tmp_path, arguments, named):
     result = cli(*arguments.replace("{}", str(tmp_path)).split())
     assert result.returncode != 0 and named in result.stderr and len(result.stderr.splitlines()) == 1, result.stderr
     assert [(file.name, file.stat().st_size) for file in tmp_path.iterdir()] == [("notes.csv", 21)]
+
+
+def test_an_address_where_no_cluster_answers_is_refused(sample_log, tmp_path):
+    with socket.socket() as closed, pytest.raises(addictsim.InputError, match="No Ray cluster answers"):
+        closed.bind(("127.0.0.1", 0))
+        addictsim.audit(sample_log, tmp_path / "run", address=f"127.0.0.1:{closed.getsockname()[1]}", quiet=True)
 
 
 def test_help_and_the_training_step_import_nothing_heavy():
