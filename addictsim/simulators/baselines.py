@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import lightgbm
 import numpy as np
 import polars as pl
 
@@ -42,6 +41,8 @@ def user_quantiles(logged: Logged, context: Context) -> Array:
 
 def boosted_quantiles(logged: Logged, context: Context, seed: int) -> Array:
     """LightGBM quantile regression on the fast simulator's features, tuned and stopped on the same validation rows."""
+    import lightgbm  # it takes half a second, which an audit should not pay
+
     rng = np.random.default_rng(seed)
     train, validation = (logged.sample(split, MAX_BOOSTED_VIEWS, rng) for split in (Split.TRAIN, Split.VALIDATION))
     data = lightgbm.Dataset(train.context.features, train.consumption, params={"verbosity": -1, "max_bin": 63})
