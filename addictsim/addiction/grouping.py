@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ MINORS, OTHERS, FREQUENCY = "under 18", "other or not stated", "viewing frequenc
 MAX_LEVELS, MAX_OTHER_COLUMNS = 6, 8
 """Each further group costs every other one some power, and the report a row."""
 
+_Ages = TypeVar("_Ages", Array, pl.Series)
 _FIXED = ("gender", "age", "residence", "income")
 _FREQUENCY = ([100, 200, 300], ["under 100 views", "100 to 199 views", "200 to 299 views", "300 views or more"])
 _AGE = ([18, 36, 56], [MINORS, "18 to 35", "36 to 55", "56 and over"])
@@ -44,6 +46,11 @@ class Grouping:
         return {name: np.array(levels.names, object)[levels.codes] for name, levels in self.attributes.items()}
 
 
+def is_known_age(years: _Ages) -> _Ages:
+    """Platforms write 0 or 999 for an unknown age, and neither may pass for a child or a pensioner."""
+    return (years > 0) & (years < 120)
+
+
 def group_users(log: Log, views_per_user: Array) -> Grouping:
     frequency = _banded(views_per_user, *_FREQUENCY)
     if (np.bincount(frequency.codes) >= MIN_USERS).sum() < 2:
@@ -70,8 +77,7 @@ def _levels(log: Log, name: str) -> Levels:
         values = column.cast(pl.Float64).to_numpy()
         values = np.where(np.isfinite(values), values, np.nan)
         if name == "age":
-            # Platforms write 0 or 999 for an unknown age, and neither may pass for a child or a pensioner.
-            return _banded(np.where((values > 0) & (values < 120), values, np.nan), *_AGE)
+            return _banded(np.where(is_known_age(values), values, np.nan), *_AGE)
         if name == "income" and (log.facts.dataset or "").startswith(("THU", "KuaiRec")):
             return _banded(values, *_PHONE_PRICE)
         distinct = np.unique(values[~np.isnan(values)])

@@ -66,19 +66,20 @@ def on_loopback() -> bool:
 
 def require(bundles: list[dict[str, float]], purpose: str) -> None:
     """Refuse what the cluster cannot hold, since Ray would wait for it for ever. Each bundle needs one node."""
-    free = [dict(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    free = [dict(node) for node in node_resources()]
     for bundle in bundles:
         node = next((node for node in free if all(node.get(kind, 0) >= n - 1e-9 for kind, n in bundle.items())), None)
         if node is None:
             wanted, there = (
-                {kind: sum(b.get(kind, 0) for b in group) for kind in bundle} for group in (bundles, _nodes())
+                {kind: sum(b.get(kind, 0) for b in group) for kind in bundle} for group in (bundles, node_resources())
             )
             needs, has = (" and ".join(f"{n:g} {kind}" for kind, n in amounts.items()) for amounts in (wanted, there))
             raise InputError(f"{purpose} needs {needs}, and Ray has {has}: ask for less, or give --address.")
         node.update({kind: node.get(kind, 0) - n for kind, n in bundle.items()})
 
 
-def _nodes() -> list[dict[str, float]]:
+def node_resources() -> list[dict[str, float]]:
+    """Of each node that is up."""
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 

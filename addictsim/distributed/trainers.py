@@ -15,7 +15,7 @@ from ray.train.torch import TorchTrainer
 
 from addictsim.basics import InputError, Progress
 from addictsim.distributed.actors import RESTARTS, start_actor
-from addictsim.distributed.cluster import on_loopback, require
+from addictsim.distributed.cluster import node_resources, on_loopback, require
 from addictsim.distributed.data import dataset_of, objects_of
 from addictsim.distributed.rendezvous import FileRendezvous, join_process_group
 from addictsim.training.config import Resources
@@ -59,7 +59,7 @@ def train_on_ray(
 ) -> None:
     """As `run_lessons`. Workers that die are restarted from the checkpoint in `folder`, which they must all see."""
     processes = resources.workers * (1 if resources.rollout_backend == "inline" else 2)
-    nodes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+    nodes = [node.get("CPU", 0) for node in node_resources()]
     # Half a CPU each leaves room for Ray Data on a small machine. The threads below are what really share the cores.
     bundle = {"CPU": 0.5} | ({"GPU": 1.0} if resources.gpu else {})
     require([bundle] * processes, "Training")

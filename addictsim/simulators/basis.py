@@ -10,6 +10,7 @@ import polars as pl
 from safetensors.numpy import load_file, save_file
 
 from addictsim.addiction.catalog import Catalog, Showing
+from addictsim.addiction.grouping import is_known_age
 from addictsim.addiction.nfm import ClickModel, fit_click_model
 from addictsim.addiction.regression import Sums, fit_pooled, fit_users
 from addictsim.addiction.shrinkage import shrink
@@ -59,7 +60,7 @@ class Basis:
         age = np.full(len(self.catalog.users) + 1, np.nan)
         if "age" in self.profiles.columns and self.profiles["age"].dtype.is_numeric():
             age[:-1] = self.profiles["age"].cast(pl.Float64).to_numpy()
-        age = np.where((age > 0) & (age < 120), age, 30.0)
+        age = np.where(is_known_age(age), age, 30.0)
         return np.column_stack([age < 18, np.log(age / 30)]).astype(np.float32)
 
     def logged(self, views: pl.DataFrame) -> Logged:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.estimates import MIN_USERS
-from addictsim.addiction.grouping import FREQUENCY, group_users
+from addictsim.addiction.grouping import FREQUENCY, group_users, is_known_age
 from addictsim.basics import Array, InputError
 from addictsim.logs.table import Log
 from addictsim.studies.config import GROUP_RULE
@@ -35,7 +35,7 @@ def in_group(profiles: pl.DataFrame, rule: str | None) -> Array:
             )
         holds = compare(column.cast(pl.Float64).fill_nan(None), number)
         if name == "age":  # platforms write 0 or 999 for an unknown age
-            holds &= (column > 0) & (column < 120)
+            holds &= is_known_age(column)
     elif sign[0] in "<>":
         raise InputError(f"The profile column {name} holds text, which has no order: use = or != in the group.")
     else:
