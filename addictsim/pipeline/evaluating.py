@@ -26,7 +26,7 @@ from addictsim.simulators.interface import Context, Logged
 def evaluate(run: str | Path | Run, **settings: Any) -> Run:
     """Score every trained simulator, and the baselines, on each user's last sessions."""
     run, options = Run(run), Options("evaluate", settings)
-    with working(run.path, options) as work:
+    with working(run.location, options) as work:
         evaluation_stages(work, options)
     return run
 
@@ -40,7 +40,7 @@ def evaluation_stages(work: Work, options: Options) -> None:
 
     @cache
     def held_out() -> HeldOut:
-        return HeldOut.choose(run.basis(), run.views, limit, config.free_views, seed)
+        return HeldOut.choose(run.basis(), run.sample, limit, config.free_views, seed)
 
     baselines: dict[str, Callable[[Logged, Context], Array]] = {
         "median": overall_quantiles,

@@ -30,7 +30,7 @@ def train(run: str | Path | Run, reward: "str | Reward | None" = None, **setting
     """Train the fast simulator and, unless simulator="fast", the LLM. `reward` may be a function of your own."""
     run, custom = Run(run), reward if callable(reward) else None
     options = Options("train", settings | {"reward": None if custom else reward}, run.general)
-    with working(run.path, options) as work:
+    with working(run.location, options) as work:
         llm = options.get(Simulators).simulator == "llm"
         # Every LLM is built on the fast simulator, so training one more must not refit that under the others.
         if not llm or not work.folder.finished("fast") or any(name.startswith("fast_") for name in options.given):
@@ -45,7 +45,7 @@ def fast_stages(work: Work, options: Options) -> None:
     utility = UtilityConfig(**run.stage("audit").settings["utility"])
 
     def write_basis(out: Path, _progress: Progress) -> None:
-        views, profiles = run.views, pl.read_parquet(run.path / "profiles.parquet", glob=False)
+        views, profiles = run.sample, pl.read_parquet(run.path / "profiles.parquet", glob=False)
         if (count := (views["split"] == Split.TRAIN).sum()) < MIN_TRAINING_VIEWS:
             raise InputError(f"The log has {count} training views, and a simulator needs {MIN_TRAINING_VIEWS} or more.")
         fit_basis(views, profiles, views["own_score"][0], utility, run.general["seed"]).save(out / "basis")
@@ -53,7 +53,7 @@ def fast_stages(work: Work, options: Options) -> None:
     def write_fast(out: Path, progress: Progress) -> None:
         basis = run.basis()
         (out / FAST_WEIGHTS).parent.mkdir()
-        fit_fast(basis.logged(run.views), len(basis.bins), config, seed, progress).save(out / FAST_WEIGHTS)
+        fit_fast(basis.logged(run.sample), len(basis.bins), config, seed, progress).save(out / FAST_WEIGHTS)
 
     shared = {"utility": utility, "seed": run.general["seed"]}
     work.stage("basis", "Fit habits and ranking", write_basis, shared, ["views.parquet", "profiles.parquet"])
@@ -132,7 +132,7 @@ def _train(
     check_backend(resources.rollout_backend)
     run = work.run
     basis = run.basis()
-    course, lessons = plan(config, basis, run.fast(), Prompter(tokenizer, basis, config), basis.logged(run.views), seed)
+    course, lessons = plan(config, basis, run.fast(), Prompter(tokenizer, basis, config), basis.logged(run.sample), seed)
     with work.ray(by_default=True) as on_ray:
         if on_ray:
             from addictsim.distributed.trainers import train_on_ray

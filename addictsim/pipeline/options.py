@@ -13,6 +13,7 @@ from addictsim.evaluation.config import EvaluationConfig
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.world import World
+from addictsim.service.config import ServeConfig
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.llm.config import Backend
 from addictsim.studies.config import StudyConfig
@@ -72,7 +73,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "whatif": [General, Execution, Inference, StudyConfig],
     "run": [General, Execution, Inference, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "reproduce": [General, Execution, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
-    "serve": [Inference],
+    "serve": [Inference, ServeConfig],
     "generate": [World],
 }
 

@@ -1,5 +1,6 @@
 """A run as it stands on disk. Every verb returns one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,7 +29,8 @@ class Run:
     """Results are read when asked for. One that the run lacks, or that a change has outdated, is None."""
 
     def __init__(self, path: "str | Path | Run") -> None:
-        self.folder = RunFolder(path.path if isinstance(path, Run) else path)
+        self.folder = RunFolder(path.location if isinstance(path, Run) else path)
+        self.location = self.folder.location
         self.path: Path = self.folder.path
         if not self.folder.finished("audit"):
             raise InputError(f"{self.path} holds no finished audit: run `addictsim audit LOG --out {self.path}` first.")
@@ -75,6 +77,23 @@ class Run:
     def views(self) -> pl.DataFrame:
         """The log as it was read, with sessions, split, stock and preference."""
         return pl.read_parquet(self.path / "views.parquet", glob=False)
+
+    @property
+    def sample(self) -> pl.DataFrame:
+        """The views that simulators are built on: all of a small log's, or those of a random set of users."""
+        return self.views
+
+    def history(self, user_ids: Sequence[str]) -> pl.DataFrame:
+        """These users' views, in session order, from anywhere in the log. They have no `user` and `video` codes."""
+        return self.views.filter(pl.col.user_id.is_in(user_ids)).drop("user", "video")
+
+    def profiles(self, user_ids: Sequence[str]) -> pl.DataFrame:
+        """The profile columns of those of these users that the log has."""
+        return pl.read_parquet(self.path / "profiles.parquet", glob=False).filter(pl.col.user_id.is_in(user_ids))
+
+    def videos(self, video_ids: Sequence[str]) -> pl.DataFrame:
+        """`video_id`, `duration_seconds`, `category` and `title` of those of these videos that the log has."""
+        return self.basis().catalog.videos.filter(pl.col.video_id.is_in(video_ids))
 
     @property
     def predictions(self) -> pl.DataFrame | None:

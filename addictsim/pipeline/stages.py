@@ -26,7 +26,7 @@ class Work:
 
     @property
     def run(self) -> Run:
-        return Run(self.folder.path)
+        return Run(self.folder.location)
 
     def stage(
         self,

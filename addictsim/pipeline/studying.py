@@ -34,10 +34,10 @@ def whatif(
     """
     run = Run(run)
     options = Options("whatif", settings, run.general)
-    with working(run.path, options) as work:
+    with working(run.location, options) as work:
         if export_feeds is not None:
             require_test_views(run)
-            table = own_feeds.export_feeds(run.basis(), run.views, options.get(StudyConfig), options.get(General).seed)
+            table = own_feeds.export_feeds(run.basis(), run.sample, options.get(StudyConfig), options.get(General).seed)
             save_table(table, Path(export_feeds), replace_if_it_has="policy")
             work.display.say(f"Wrote the candidates to {export_feeds}. The file names users: keep it private.")
         if export_feeds is None or feeds is not None or custom or "policies" in options.given:
@@ -61,7 +61,7 @@ def study_stage(
                 from addictsim.distributed.data import map_on_ray
 
                 mapper = map_on_ray
-            study = run_study(basis, run.views, simulators, config, seed, feeds, custom, mapper, progress, facts)
+            study = run_study(basis, run.sample, simulators, config, seed, feeds, custom, mapper, progress, facts)
         (out / "whatif.json").write_text(study.model_dump_json(indent=1), encoding="utf-8")
 
     settings: dict[str, Any] = {"study": config, "seed": seed}

@@ -47,6 +47,7 @@ class RunFolder:
         if "://" in str(path):
             raise InputError(f"{path} is not a local path: a run is a folder on a local or shared disk.")
         self.path = Path(path).expanduser().absolute()
+        self.location = str(self.path)
         self._staging = self.path / ".staging"
         self._lock = FileLock(self.path / ".lock")
         if self.path.exists() and not (self.path / MANIFEST).exists() and not _is_empty(self.path):
