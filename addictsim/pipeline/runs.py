@@ -83,6 +83,19 @@ class Run:
         """The views that simulators are built on: all of a small log's, or those of a random set of users."""
         return self.views
 
+    @property
+    def sample_profiles(self) -> pl.DataFrame:
+        return pl.read_parquet(self.path / self.sample_files[1], glob=False)
+
+    @property
+    def sample_files(self) -> list[str]:
+        return ["views.parquet", "profiles.parquet"]
+
+    @property
+    def whole(self) -> bool:
+        """Whether the sample holds every view of the log."""
+        return True
+
     def history(self, user_ids: Sequence[str]) -> pl.DataFrame:
         """These users' views, in session order, from anywhere in the log. They have no `user` and `video` codes."""
         return self.views.filter(pl.col.user_id.is_in(user_ids)).drop("user", "video")
