@@ -12,10 +12,9 @@ import numpy as np
 from scipy.linalg import pinvh
 from scipy.optimize import nnls
 
-from addictsim.addiction.regression import PooledFit, Sums, fit_users
+from addictsim.addiction.posterior import TINY, posteriors
+from addictsim.addiction.regression import PooledFit, Sums, fit_users, solve
 from addictsim.basics import Array
-
-_TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -30,50 +29,67 @@ class ShrunkFits:
     """Each user's w when the pooled w (first row) or the prior (second) is moved two standard errors down and up."""
 
 
+@dataclass(frozen=True)
+class Prior:
+    """What shrinkage learns from many users. With it, each user is shrunk from that user's sums alone."""
+
+    pooled: PooledFit
+    basis: Array
+    """In this basis an average session has X'WX = I, so that nothing depends on units or on collinearity. The next
+    three are in it. NaN where there is nothing to learn from."""
+    covariance: Array
+    """Of δ."""
+    covariance_error: Array
+    noise_shape: Array
+    noise_parts: Array
+    """The noise of single views, the noise that a session shares, and a floor under the first."""
+
+    @classmethod
+    def fit(cls, sums: Sums, pooled: PooledFit) -> "Prior":
+        """`sums` may be a sample of the users behind `pooled`."""
+        xx = sums.xx.sum(0)
+        if not (pooled.identified and np.isfinite(pooled.covariance).all() and np.isfinite(solve(xx, xx[0])).all()):
+            unknown = np.full((3, 3), np.nan)
+            return cls(pooled, unknown, unknown, unknown, unknown, unknown[0])
+        basis = np.linalg.inv(np.linalg.cholesky(xx / sums.sessions.sum()))
+        return cls(pooled, basis, *_components(sums, pooled.coefficients, basis))
+
+    def apply(self, sums: Sums) -> ShrunkFits:
+        """For any set of users. `Sums.light` is enough."""
+        pooled, basis, users = self.pooled, self.basis, len(sums)
+        if np.isnan(basis).any():
+            same = np.tile(pooled.coefficients, (users, 1))
+            return ShrunkFits(same, np.full((users, 3), np.nan), np.zeros((3, 3)), np.tile(same[:, 2], (2, 2, 1)))
+        moved = [_floor_eigenvalues(self.covariance + step * self.covariance_error, 0.0) for step in (-2, 2)]
+        fixed = [basis, np.linalg.inv(basis), pooled.covariance, self.noise_shape, self.covariance_error]
+        shared, out = np.array([*fixed, self.covariance, *moved]), np.empty((users, 9))
+        level = _noise_level(sums, self.noise_parts)
+        posteriors(np.ascontiguousarray(sums.moments_u44), level, pooled.coefficients, shared, out)
+        shift = out[:, 6] / np.sqrt(pooled.covariance[2, 2] + TINY**2)
+        perturbed = np.array([[out[:, 2] + step * shift for step in (-2, 2)], out[:, 7:].T])
+        return ShrunkFits(out[:, :3].copy(), np.sqrt(out[:, 3:6].clip(0)), basis.T @ self.covariance @ basis, perturbed)
+
+
 def shrink(sums: Sums, pooled: PooledFit) -> ShrunkFits:
-    users = len(sums)
-    if not pooled.identified or np.isnan(pooled.covariance).any():
-        same = np.tile(pooled.coefficients, (users, 1))
-        return ShrunkFits(same, np.full((users, 3), np.nan), np.zeros((3, 3)), np.tile(same[:, 2], (2, 2, 1)))
-    # In this basis an average session has X'WX = I, so that nothing below depends on units or on collinearity.
-    basis = np.linalg.inv(np.linalg.cholesky(sums.xx.sum(0) / sums.sessions.sum()))
-    xx, scores = basis @ sums.xx @ basis.T, sums.scores(pooled.coefficients) @ basis.T
-    prior, prior_error, noise_shape, noise_level = _components(sums, pooled.coefficients, basis, xx, scores)
-
-    # Along the eigenvectors of a user's X'WX, s/√λ = √λ·δ + noise. A direction with λ = 0 says nothing.
-    values, vectors = np.linalg.eigh(xx)
-    seen = values > _TINY * values[:, -1:]
-    root = np.sqrt(np.where(seen, values, 0.0))
-    observed = np.einsum("uij,ui->uj", vectors, scores) / np.where(seen, root, np.inf)
-    design = root[:, :, None] * vectors.mT
-    noise = noise_level[:, None, None] * (vectors.mT @ noise_shape @ vectors)
-    noise = np.where(seen[:, :, None] & seen[:, None, :], noise, np.eye(3))
-
-    def posterior(prior: Array) -> tuple[Array, Array]:
-        gain = basis.T @ np.linalg.solve(design @ prior @ design.mT + noise, design @ prior).mT
-        return pooled.coefficients + np.einsum("uij,uj->ui", gain, observed), gain
-
-    coefficients, gain = posterior(prior)
-    unlearned = basis.T - gain @ design
-    from_pooled = unlearned @ np.linalg.inv(basis.T)
-    variance = (unlearned @ prior) * basis.T + (unlearned @ prior_error) * unlearned
-    variance = (variance + (from_pooled @ pooled.covariance) * from_pooled).sum(-1)
-
-    shift = from_pooled[:, 2] @ pooled.covariance[:, 2] / np.sqrt(pooled.covariance[2, 2] + _TINY**2)
-    by_pooled = [coefficients[:, 2] + step * shift for step in (-2, 2)]
-    by_prior = [posterior(_floor_eigenvalues(prior + step * prior_error, 0.0))[0][:, 2] for step in (-2, 2)]
-    return ShrunkFits(coefficients, np.sqrt(variance.clip(0)), basis.T @ prior @ basis, np.array([by_pooled, by_prior]))
+    return Prior.fit(sums, pooled).apply(sums)
 
 
-def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Array) -> tuple[Array, ...]:
-    """By moments: the covariance of δ, its rough error, the noise's shape, and each user's level of noise."""
+def _noise_level(sums: Sums, parts: Array) -> Array:
+    """Noise of single views averages out in a long session; noise that a session shares does not."""
+    mean_weight = sums.squared_weights / sums.sessions
+    return np.maximum(mean_weight * parts[0] + parts[1], mean_weight * parts[2])
+
+
+def _components(sums: Sums, pooled: Array, basis: Array) -> tuple[Array, ...]:
+    """By moments: the covariance of δ, its rough error, the noise's shape, and the noise's parts."""
+    xx, scores = basis @ sums.xx @ basis.T, sums.scores(pooled) @ basis.T
     residual = np.append(-pooled, 1.0)
     size = np.trace(xx, axis1=1, axis2=2) / 3
     mean_weight = sums.squared_weights / sums.sessions
     blocks_per_user = np.where(sums.sessions < 1.5, sums.views, sums.sessions)
-    least_level = mean_weight * max(_own_variance(sums, mean_weight) / 2, _TINY)
+    least = max(_own_variance(sums, mean_weight) / 2, TINY)
     prior = np.zeros((3, 3))
-    level = np.maximum(mean_weight * sums.squared_error(pooled).sum() / sums.sessions.sum(), least_level)
+    level = mean_weight * max(sums.squared_error(pooled).sum() / sums.sessions.sum(), least)
     for _ in range(3):
         # Weights near the inverse variance, so that a few heavy users do not decide the prior.
         weights = 1.0 / (level + size * np.trace(prior) / 3) ** 2
@@ -88,20 +104,20 @@ def _components(sums: Sums, pooled: Array, basis: Array, xx: Array, scores: Arra
         prior = _floor_eigenvalues((inverse @ between.ravel()).reshape(3, 3), 0.0)
 
         # The floor keeps a prior that was overestimated by chance from explaining all of the noise away.
-        shape = _floor_eigenvalues(within - np.tensordot(within_xx, prior), 0.01 * np.trace(within) / 3 + _TINY)
+        shape = _floor_eigenvalues(within - np.tensordot(within_xx, prior), 0.01 * np.trace(within) / 3 + TINY)
         shape /= np.trace(shape) / 3
         explained = np.pad(basis.T @ prior @ basis, (0, 1))
         form = np.outer(residual, residual) - explained
         signal, energy = (sums.block_total(np.einsum("ik,jl->ijkl", basis.T @ basis, m)) / 3 for m in (explained, form))
-        # Noise of single views averages out in a long session; noise that a session shares does not.
-        parts = np.column_stack([mean_weight, np.ones(len(sums))])
+        sources = np.column_stack([mean_weight, np.ones(len(sums))])
         precision = np.sqrt(blocks_per_user) / (level * (size + sums.sessions) + signal)
-        level = np.maximum(parts @ nnls(parts * (precision * size)[:, None], precision * energy)[0], least_level)
+        parts = np.append(nnls(sources * (precision * size)[:, None], precision * energy)[0], least)
+        level = _noise_level(sums, parts)
     # Users are independent, so the scatter of their own terms in the moment equations gives the prior's error.
     own = scores**2 - ((xx @ prior) * xx).sum(-1)
     own -= np.column_stack([sums.block_total(np.einsum("i,k,jl->ijkl", row, row, form)) for row in basis])
     error = np.diag(inverse)[::4] * np.sqrt(weights**2 @ own**2)
-    return prior, np.diag(error), shape, level
+    return prior, np.diag(error), shape, parts
 
 
 def _own_variance(sums: Sums, mean_weight: Array) -> float:

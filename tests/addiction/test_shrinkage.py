@@ -1,11 +1,14 @@
 """Shrinkage against planted coefficients, with errors that grow with the watch time and are shared within a session."""
 
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
+from scipy.linalg import sqrtm
 
 from addictsim.addiction.regression import Sums, fit_pooled, fit_users
-from addictsim.addiction.shrinkage import shrink
+from addictsim.addiction.shrinkage import Prior, shrink
 from addictsim.addiction.utility import UtilityConfig, stock, utility
 from addictsim.logs.sessions import positions
 
@@ -61,3 +64,32 @@ def test_users_with_no_raw_fit_still_get_one_from_what_they_do_show():
 def test_one_user_keeps_the_pooled_fit():
     _, sums, pooled = planted(0.0, users=1)
     np.testing.assert_array_equal(shrink(sums, pooled).coefficients, [pooled.coefficients])
+
+
+def test_a_users_result_depends_on_that_users_sums_and_the_prior_alone():
+    _, sums, pooled = planted(np.array([0.3, 0.3, 0.15]), users=300, session_views=2.0)
+    prior = pickle.loads(pickle.dumps(Prior.fit(sums[np.arange(0, 300, 2)], pooled)))
+    whole = prior.apply(sums)
+    for users in (np.array([], int), np.array([7]), np.arange(299, 0, -3)):
+        part = prior.apply(sums.light()[users])
+        np.testing.assert_array_equal(part.coefficients, whole.coefficients[users])
+        np.testing.assert_array_equal(part.standard_errors, whole.standard_errors[users])
+        np.testing.assert_array_equal(part.perturbed_w_22u, whole.perturbed_w_22u[..., users])
+
+
+def test_the_compiled_posterior_is_the_textbook_one():
+    _, sums, pooled = planted(np.array([0.3, 0.3, 0.15]), users=200)
+    prior = Prior.fit(sums, pooled)
+    fits, basis, (single, shared, least) = prior.apply(sums), prior.basis, prior.noise_parts
+    for user, weight in enumerate(sums.squared_weights / sums.sessions):
+        xx = basis @ sums.xx[user] @ basis.T
+        noise = max(weight * single + shared, weight * least) * sqrtm(xx) @ prior.noise_shape @ sqrtm(xx)
+        score = basis @ sums.scores(pooled.coefficients)[user]
+        change = basis.T @ prior.covariance @ xx @ np.linalg.solve(xx @ prior.covariance @ xx + noise, score)
+        np.testing.assert_allclose(fits.coefficients[user], pooled.coefficients + change, rtol=1e-6)
+
+
+def test_a_sample_that_identifies_nothing_keeps_the_pooled_fit():
+    _, sums, pooled = planted(0.1, users=200, session_views=1.15)
+    prior = Prior.fit(sums[np.flatnonzero(sums.xx[:, 2, 2] == 0)], pooled)
+    np.testing.assert_array_equal(prior.apply(sums).coefficients, np.tile(pooled.coefficients, (200, 1)))
