@@ -18,24 +18,27 @@ class _Replica:
     """The FastAPI app holds all the state."""
 
 
-def deploy(build: Callable[[], FastAPI], port: int, gpu: bool) -> None:
-    """Start serving the app that `build` makes, and return once it answers."""
-    logging.getLogger("ray.serve").setLevel(logging.ERROR)
-
+def bind(build: Callable[[], FastAPI], gpu: bool) -> serve.Application:
     def app() -> FastAPI:
         if on_loopback():
             _keep_replica_on_loopback()
         return build()
 
-    quiet = serve.schema.LoggingConfig(log_level="ERROR", enable_access_log=False)
-    serve.start(http_options={"host": HOST, "port": port}, logging_config=quiet)
     deployment = serve.deployment(
         serve.ingress(app)(_Replica),
         max_ongoing_requests=8,
         max_queued_requests=256,
         ray_actor_options={"num_cpus": 0.5, "num_gpus": int(gpu)},
     )
-    serve.run(deployment.bind(), name="addictsim", logging_config=quiet)
+    return deployment.bind()
+
+
+def deploy(build: Callable[[], FastAPI], port: int, gpu: bool) -> None:
+    """Start serving the app that `build` makes, and return once it answers."""
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    quiet = serve.schema.LoggingConfig(log_level="ERROR", enable_access_log=False)
+    serve.start(http_options={"host": HOST, "port": port}, logging_config=quiet)
+    serve.run(bind(build, gpu), name="addictsim", logging_config=quiet)
 
 
 def check_port(port: int) -> None:

@@ -36,7 +36,15 @@ def serve(run: str | Path | Run, port: int = 8000, **settings: Any) -> None:
         threading.Event().wait()
 
 
-def _load(path: Path, backend: Backend, threads: int) -> FastAPI:
+def application(args: dict[str, Any]) -> Any:
+    """The builder that a Ray Serve config names. `args` holds `run` and any settings of `serve`."""
+    settings = dict(args)
+    run, options = Run(settings.pop("run")), Options("serve", settings)
+    run.stage("fast")
+    return serving.bind(partial(_load, run.location, options.get(Inference).backend, 1), False)
+
+
+def _load(path: str | Path, backend: Backend, threads: int) -> FastAPI:
     torch.set_num_threads(threads)
     run = Run(path)
     basis = run.basis()
