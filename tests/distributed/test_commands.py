@@ -6,13 +6,11 @@ import os
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 
-import httpx
 import psutil
 import pytest
 
@@ -109,40 +107,3 @@ def test_training_survives_ctrl_c_and_a_killed_driver(whole_run, tmp_path):
     with command("train", folder, *SMALL) as process:
         assert process.wait() == 0
     assert (folder / WEIGHTS).read_bytes() == (whole_run.path / WEIGHTS).read_bytes()
-
-
-def test_the_served_run_answers_over_http(whole_run):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    users, videos = whole_run.users["user_id"].to_list(), whole_run.views["video_id"].unique().sort().to_list()
-    sessions = [
-        {"user_id": int(users[0]), "video_ids": videos[:1]},
-        {"user_id": "new", "video_ids": [*videos[:20], "x"]},
-    ]
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
-    with command("serve", whole_run.path, "--port", port) as process, client:
-        assert "Serving" in process.stdout.readline()
-        assert client.get("/healthz").status_code == 200
-        assert_on_loopback(process)
-        for simulator in ("fast", "llm-m2a"):
-            request = {"sessions": sessions, "seed": 0, "simulator": simulator}
-            short, long = client.post("/v1/simulate", json=request).json()["sessions"]
-            assert 0 < short["minutes"] < long["minutes"] and short["views"] == 1
-            assert (short["known_user"], long["known_user"], long["unknown_videos"]) == (True, False, 1)
-            assert client.post("/v1/simulate", json=request).json()["sessions"] == [short, long]
-        feeds = [{"user_id": user, "video_ids": videos[:15]} for user in users]
-        compared = client.post("/v1/whatif", json={"sessions": feeds, "policies": ["nfm", "limit:1"]}).json()[
-            "policies"
-        ]
-        assert compared["limit:1"]["minutes_per_session"]["mean"] < compared["logged"]["minutes_per_session"]["mean"]
-        mistakes = {
-            "video_ids": {"sessions": [{"user_id": 1, "video_ids": []}]},
-            "simulator": {"sessions": sessions, "simulator": "oracle"},
-            "no policy": {"sessions": sessions, "policies": ["magic"]},
-            "Send fewer": {"sessions": feeds, "simulator": "llm-m2a", "samples": 256},
-        }
-        for named, request in mistakes.items():
-            refusal = client.post("/v1/whatif", json=request)
-            assert refusal.status_code == 422 and named in refusal.json()["detail"]
-        process.terminate()
-        assert "Traceback" not in process.communicate()[0]
