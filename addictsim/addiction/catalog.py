@@ -1,8 +1,11 @@
 """What is known of users and videos without looking at any watch time, and the codes that models use for them."""
 
+import hashlib
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import polars as pl
@@ -40,6 +43,8 @@ class Catalog:
     """By `video` code: `video_id`, `duration_seconds`, `category` and `title`."""
     categories: list[str]
     surfaces: list[str]
+    fitted: "Catalog | None" = None
+    """The catalog that models were fitted to, where this one goes on with newcomers."""
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Catalog":
@@ -64,6 +69,35 @@ class Catalog:
             encode(views["surface"], self.surfaces),
             views.select(DURATION_SECONDS).to_series().to_numpy(),
         )
+
+    def extended(self, users: pl.DataFrame, videos: pl.DataFrame) -> "Catalog":
+        """With these after the last codes. Categories, surfaces and what stands for the unknown stay as they are."""
+        usual = self._user_surface[UNKNOWN]
+        users = users.with_columns(pl.col.surface.fill_null(pl.lit([*self.surfaces, None][usual], pl.String)))
+        tables = (pl.concat(pair, rechunk=False) for pair in ((self.users, users), (self.videos, videos)))
+        wider = Catalog(next(tables), next(tables), self.categories, self.surfaces, self.fitted or self)
+        added = {
+            "video_category": encode(videos["category"], self.categories),
+            "_user_surface": encode(users["surface"], self.surfaces),
+            "_duration_seconds": videos["duration_seconds"].to_numpy(),
+        }
+        # The cached properties are filled in from this catalog's, as working them out afresh can take seconds.
+        vars(wider).update(
+            {name: np.insert(getattr(self, name), -1, values) for name, values in added.items()},
+            _user_index=ChainMap(self._user_index, dict(zip(users["user_id"], count(len(self.users))))),
+            _video_index=ChainMap(self._video_index, dict(zip(videos["video_id"], count(len(self.videos))))),
+        )
+        return wider
+
+    def luck(self, of: str, codes: Array) -> Array:
+        """Keys for random draws, of a "user" or a "video": the code or, as a newcomer's depends on who else came, a
+        hash of their id."""
+        ids, fitted = (getattr(own, f"{of}s")[f"{of}_id"] for own in (self, self.fitted or self))
+        keys, new = codes.astype(np.int64), codes >= len(fitted)
+        distinct, index = np.unique(codes[new], return_inverse=True)
+        digests = (hashlib.blake2b(name.encode(), digest_size=7).digest() for name in ids.gather(distinct))
+        keys[new] = np.array([1 << 56 | int.from_bytes(digest) for digest in digests], np.int64)[index]
+        return keys
 
     def show(self, user: Array, video: Array) -> Showing:
         """Any pairs of codes, on the user's usual surface. An unknown video has the median duration."""

@@ -79,12 +79,8 @@ def evaluation_stages(work: Work, options: Options) -> None:
 
 def require_test_views(run: Run) -> None:
     run.stage("fast")
-    if (
-        not pl.scan_parquet(run.path / "views.parquet", glob=False)
-        .select((pl.col.split == Split.TEST).any())
-        .collect()
-        .item()
-    ):
+    splits = pl.read_parquet(run.path / run.sample_files[0], columns=["split"], glob=False)["split"]
+    if not (splits == Split.TEST).any():
         raise InputError(
             "No user has a second session, so nothing can be held out to test or simulate. The audit stands."
         )

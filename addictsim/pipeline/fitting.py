@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 import torch
 
 from addictsim.addiction.utility import UtilityConfig
@@ -45,7 +44,7 @@ def fast_stages(work: Work, options: Options) -> None:
     utility = UtilityConfig(**run.stage("audit").settings["utility"])
 
     def write_basis(out: Path, _progress: Progress) -> None:
-        views, profiles = run.sample, pl.read_parquet(run.path / "profiles.parquet", glob=False)
+        views, profiles = run.sample, run.sample_profiles
         if (count := (views["split"] == Split.TRAIN).sum()) < MIN_TRAINING_VIEWS:
             raise InputError(f"The log has {count} training views, and a simulator needs {MIN_TRAINING_VIEWS} or more.")
         fit_basis(views, profiles, views["own_score"][0], utility, run.general["seed"]).save(out / "basis")
@@ -56,7 +55,7 @@ def fast_stages(work: Work, options: Options) -> None:
         fit_fast(basis.logged(run.sample), len(basis.bins), config, seed, progress).save(out / FAST_WEIGHTS)
 
     shared = {"utility": utility, "seed": run.general["seed"]}
-    work.stage("basis", "Fit habits and ranking", write_basis, shared, ["views.parquet", "profiles.parquet"])
+    work.stage("basis", "Fit habits and ranking", write_basis, shared, run.sample_files)
     work.stage("fast", "Train the fast simulator", write_fast, {"fast": config, "seed": seed}, run.files("basis"))
 
 
@@ -132,7 +131,9 @@ def _train(
     check_backend(resources.rollout_backend)
     run = work.run
     basis = run.basis()
-    course, lessons = plan(config, basis, run.fast(), Prompter(tokenizer, basis, config), basis.logged(run.sample), seed)
+    course, lessons = plan(
+        config, basis, run.fast(), Prompter(tokenizer, basis, config), basis.logged(run.sample), seed
+    )
     with work.ray(by_default=True) as on_ray:
         if on_ray:
             from addictsim.distributed.trainers import train_on_ray

@@ -10,6 +10,7 @@ import polars as pl
 
 from addictsim.basics import Progress
 from addictsim.pipeline.evaluating import require_test_views
+from addictsim.pipeline.lookups import with_known
 from addictsim.pipeline.options import General, Inference, Options
 from addictsim.pipeline.runs import Run
 from addictsim.pipeline.stages import Work, working
@@ -53,6 +54,9 @@ def study_stage(
 
     def write(out: Path, progress: Progress) -> None:
         basis, audit = run.basis(), run.audit
+        if feeds is not None:
+            named = own_feeds.validated(feeds)
+            basis = with_known(run, basis, named["user_id"].unique().sort(), named["video_id"].unique().sort())
         facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
         simulators = run.simulators(basis, options.get(Inference).backend)
         mapper: Mapper = map

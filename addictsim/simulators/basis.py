@@ -66,7 +66,7 @@ class Basis:
     def logged(self, views: pl.DataFrame) -> Logged:
         """Every view of the log that this was fitted to, with the features that it had at the time."""
         showing = self.catalog.logged(views)
-        consumption, left, position, split = labels = _labels(views)
+        consumption, left, position, split = labels = labels_of(views)
         _, habits = fit_habits(showing, len(self.catalog.surfaces), *labels)
         expected = self.habits.expected_consumption(showing, habits).astype(np.float32)
         memory = recall_logged(position, showing.category, consumption, expected, self.habits.appeal(expected, habits))
@@ -117,12 +117,13 @@ def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, con
     # The platform's scores exist only for the pairs that it showed. An NFM fitted to them can rank any pair.
     clicks, scores = fit_click_model(catalog, showing, train["click_score" if own_scores else "click"].to_numpy(), seed)
     train = with_utility_terms(train if own_scores else train.with_columns(click_score=scores), config)
-    habits, _ = fit_habits(catalog.logged(views), len(catalog.surfaces), *_labels(views))
+    habits, _ = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels_of(views))
     bins = Bins.fit(train["consumption"].to_numpy(), showing.duration_seconds)
     return Basis(catalog, profiles, config, bins, habits, clicks, _coefficients(Sums.of(train), config))
 
 
-def _labels(views: pl.DataFrame) -> tuple[Array, Array, Array, Array]:
+def labels_of(views: pl.DataFrame) -> tuple[Array, Array, Array, Array]:
+    """Each view's C, whether the user left after it, its position and its split."""
     position = views["position"].to_numpy()
     left = position == views["session_length"].to_numpy() - 1
     return views["consumption"].to_numpy(), left, position, views["split"].to_numpy()

@@ -4,13 +4,13 @@ A user's habits come from their earlier sessions outside the test. A video's com
 training row from other folds of users. Each is a mean of what its parent left unexplained, shrunk towards zero.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numba
 import numpy as np
 
-from addictsim.addiction.catalog import DURATION_BANDS, Showing
+from addictsim.addiction.catalog import DURATION_BANDS, UNKNOWN, Showing
 from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
@@ -69,7 +69,7 @@ class Habits:
     def _joined(self) -> tuple[Array, Array, Array]:
         """All keys' values and means end to end, and where each owner's rows start: key × (code + 1)."""
         values = [self.tables[f"{key}.values"] for key in KEYS]
-        owners = np.arange(-1, max(own[-1] >> 32 for own in values) + 3) << 32
+        owners = np.arange(-1, max(own[-1] >> 32 for own in values if len(own)) + 3) << 32
         offsets = np.cumsum([0] + [len(own) for own in values[:-1]])
         starts = np.stack([offset + np.searchsorted(own, owners) for offset, own in zip(offsets, values, strict=True)])
         return starts, np.concatenate(values), np.concatenate([self.tables[f"{key}.means"] for key in KEYS])
@@ -79,11 +79,7 @@ def fit_habits(
     showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array
 ) -> tuple[Habits, Array]:
     """From views in session order, the tables for new views and the features of each logged one."""
-    skipped, completed = (
-        consumption < np.log10(1 + SKIP_SECONDS),
-        consumption >= to_consumption(showing.duration_seconds),
-    )
-    outcomes, train = np.stack([consumption, skipped, completed, left], axis=1), split == Split.TRAIN
+    outcomes, train = _outcomes(showing, consumption, left), split == Split.TRAIN
     tables = {"typical": _typical(showing[train], surfaces, outcomes[train])}
     surprise = np.column_stack(
         [outcomes - tables["typical"][showing.surface, showing.duration_band], np.ones(len(left))]
@@ -115,6 +111,31 @@ def fit_habits(
         elif key == "user":
             parent = index, final, at_the_time
     return Habits(tables), np.concatenate([blocks[0] + blocks[1], *blocks[2:]], axis=1)
+
+
+def fold_in(habits: Habits, showing: Showing, user: Array, consumption: Array, left: Array) -> dict[str, Array]:
+    """The user keys' `.values` and `.means` for users whom `habits` lacks, under its priors. `user` numbers them."""
+    tables, lengths = habits.tables, habits.tables["sessions_by_length"]
+    leave_rate, width = lengths.sum() / (lengths @ np.arange(len(lengths))), len(OUTCOMES)
+    surprise = _outcomes(showing, consumption, left) - tables["typical"][showing.surface, showing.duration_band]
+    unknown_video = replace(showing, video=np.full(len(showing), UNKNOWN))
+    category, both = (habits.describe(own)[:, :width].astype(float) for own in (unknown_video, showing))
+    for means in (category, both - category):
+        surprise -= np.column_stack([means[:, :-1], leave_rate * np.expm1(means[:, -1])])
+    found, rows = {}, np.column_stack([surprise, np.ones(len(left))])
+    for key, owner, code in list(zip(KEYS, *_keys(replace(showing, user=user)), strict=True))[len(CONTENT_KEYS) :]:
+        known, index = np.unique(owner << 32 | code, return_inverse=True)
+        totals = _totals(index, len(known), rows)
+        final = totals[:, :-1] / (totals[:, -1:] + tables[f"{key}.priors"])
+        found |= {f"{key}.values": known, f"{key}.means": _features(final, totals[:, -1], leave_rate)}
+        if key == "user":
+            rows[:, :-1] -= final[index]
+    return found
+
+
+def _outcomes(showing: Showing, consumption: Array, left: Array) -> Array:
+    completed = consumption >= to_consumption(showing.duration_seconds)
+    return np.stack([consumption, consumption < np.log10(1 + SKIP_SECONDS), completed, left], axis=1)
 
 
 def _keys(showing: Showing) -> tuple[Array, Array]:

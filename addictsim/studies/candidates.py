@@ -43,7 +43,7 @@ class Slate:
 
     user: Array
     person: Array
-    """The user's code, or for one whom the log lacks a number of their own past the last code."""
+    """A number of each user's own, also for those whom the log lacks: see `persons`."""
     session: Array
     """With `person`, it decides the session's random draws."""
     candidates: Lists
@@ -59,6 +59,12 @@ class Slate:
 
     def stream(self, seed: int) -> Array:
         return streams(seed, self.person, self.session)
+
+
+def persons(basis: Basis, user: Array, stranger: Array) -> Array:
+    """`stranger` tells unknown users apart."""
+    catalog = basis.catalog
+    return np.where(user >= 0, catalog.luck("user", user), len((catalog.fitted or catalog).users) + stranger)
 
 
 def spans(starts: Array, lengths: Array) -> Array:

@@ -10,7 +10,7 @@ import polars as pl
 from addictsim.addiction.catalog import UNKNOWN
 from addictsim.basics import Array, InputError
 from addictsim.simulators.basis import Basis
-from addictsim.studies.candidates import Lists, Slate, first_rows, held_out, horizon_of, sample_rows
+from addictsim.studies.candidates import Lists, Slate, first_rows, held_out, horizon_of, persons, sample_rows
 from addictsim.studies.config import MAX_FEED_VIEWS, MAX_POLICIES, StudyConfig
 from addictsim.studies.policies import show
 
@@ -89,7 +89,7 @@ def read_feeds(basis: Basis, views: pl.DataFrame, table: pl.DataFrame, config: S
             )
     sessions = table.unique("feed", maintain_order=True).select(
         "user",
-        person=pl.when(pl.col.user >= 0).then("user").otherwise(len(users) + pl.col.user_id.rank("dense")),
+        stranger=pl.col.user_id.rank("dense"),
         session=pl.int_range(pl.len()).over("user_id"),
         exported=pl.col.session_id.str.extract(rf"^{_PREFIX}(0|[1-9]\d{{0,8}})$").cast(pl.Int32),
     )
@@ -106,7 +106,8 @@ def read_feeds(basis: Basis, views: pl.DataFrame, table: pl.DataFrame, config: S
     rows = _exported_rows(views, sessions)
     if rows is not None:
         return OwnFeeds(replace(held_out(views, rows, horizon_of(basis, config), seed), given=given), rows, notes)
-    user, person, session = (sessions[name].to_numpy() for name in ("user", "person", "session"))
+    user, stranger, session = (sessions[name].to_numpy() for name in ("user", "stranger", "session"))
+    person = persons(basis, user, stranger)
     return OwnFeeds(Slate(user, person, session, given.get(config.baseline, given[names[0]]), given), None, notes)
 
 

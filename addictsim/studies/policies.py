@@ -102,7 +102,8 @@ class Ranker:
     @cached_property
     def _ranking(self) -> Array:
         # Ties are broken by video, as the logged order would let the real session show through.
-        return self._best_first(self.scores - 1e-12 * uniform(streams(self._showing.video + 1)))
+        luck = streams(self.basis.catalog.luck("video", self._showing.video) + 1)
+        return self._best_first(self.scores - 1e-12 * uniform(luck))
 
     @cached_property
     def _log_shares(self) -> Array:

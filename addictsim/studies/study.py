@@ -15,7 +15,7 @@ from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.studies import checks, tally
 from addictsim.studies.agreement import agreement
-from addictsim.studies.candidates import Lists, Slate, held_out, horizon_of, sample_rows, spans
+from addictsim.studies.candidates import Lists, Slate, held_out, horizon_of, persons, sample_rows, spans
 from addictsim.studies.config import DEFAULT_SWEEP, KINDS, MAX_FEED_VIEWS, PAPER_POLICIES, Policy, StudyConfig
 from addictsim.studies.design import Design, conclude, obstacles, plan
 from addictsim.studies.feeds import CustomPolicy, apply_custom, export_feeds, read_feeds, validated
@@ -129,7 +129,7 @@ def compare_sessions(
     if not len(lengths) or len(lengths) != len(users) or not 1 <= lengths.min() <= lengths.max() <= MAX_FEED_VIEWS:
         raise InputError(f"Give at least one session, each with a user and 1 to {MAX_FEED_VIEWS:,} videos.")
     user, number = np.asarray(users, np.int32), np.arange(len(lengths))
-    person = np.where(user >= 0, user, len(basis.profiles) + number)
+    person = persons(basis, user, number)
     slate, cluster = deal(Slate(user, person, number, Lists(np.concatenate(videos).astype(np.int32), lengths)), seed)
     design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), obstacles(basis))
     whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], np.ones((1, len(slate)), bool))

@@ -1,0 +1,33 @@
+"""Users and videos that a large log has and the sample under its simulators lacks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+
+from addictsim.addiction.catalog import UNKNOWN
+from addictsim.basics import Array
+from addictsim.pipeline.runs import Run
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.newcomers import welcome
+
+BATCH_VIEWS = 2_000_000
+"""About how much history is in memory at a time."""
+
+
+def with_known(run: Run, basis: Basis, user_ids: Iterable[str], video_ids: Iterable[str]) -> Basis:
+    """A basis that also knows those of these users and videos that are anywhere in the run's log."""
+    if run.whole:
+        return basis
+    if videos := _lacking(video_ids, basis.catalog.video_codes):
+        basis = welcome(basis, videos=run.videos(videos))
+    if users := _lacking(user_ids, basis.catalog.user_codes):
+        audit = run.audit
+        size = max(BATCH_VIEWS * audit.users // audit.views, 1)
+        for first in range(0, len(users), size):
+            batch = users[first : first + size]
+            basis = welcome(basis, run.profiles(batch), history=run.history(batch))
+    return basis
+
+
+def _lacking(ids: Iterable[str], codes_of: Callable[[Sequence[str]], Array]) -> list[str]:
+    distinct = list(dict.fromkeys(ids))
+    return list(compress(distinct, codes_of(distinct) == UNKNOWN))
