@@ -2,42 +2,25 @@
 
 import hashlib
 import json
-import os
+import secrets
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from addictsim.basics import InputError
+from addictsim.store.disk import Disk
+from addictsim.store.files import matches, sha256
+from addictsim.store.manifest import MANIFEST, Manifest, Stage
+from addictsim.store.publishing import STAGING, WORK, publish
+from addictsim.store.shelves import Shelf
+from addictsim.store.space import needing_room
 
-from addictsim.basics import InputError, Record
-
-FORMAT_VERSION = 1
-MANIFEST = "run.json"
-_OWN = (".manifest", ".lock")
-
-
-class Stage(Record):
-    settings: dict[str, Any]
-    needs: dict[str, str]
-    """The SHA-256 of each file of the run that the stage read."""
-    files: dict[str, str]
-    """The SHA-256 of each file that it wrote."""
-    costly: bool
-    """Outdated results are removed, so that nobody reads them. A costly stage is only refused until it is redone."""
-    version: str
-    created: str
-
-
-class Manifest(Record):
-    kind: Literal["addictsim run"]
-    format_version: int
-    stages: dict[str, Stage]
+_COMMIT = f"{STAGING}/{MANIFEST}"
 
 
 class RunFolder:
@@ -46,32 +29,37 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         if "://" in str(path):
             raise InputError(f"{path} is not a local path: a run is a folder on a local or shared disk.")
-        self.path = Path(path).expanduser().absolute()
-        self.location = str(self.path)
-        self._staging = self.path / ".staging"
-        self._lock = FileLock(self.path / ".lock")
-        if self.path.exists() and not (self.path / MANIFEST).exists() and not _is_empty(self.path):
-            raise self._not_a_run()
-        self.stages()
+        self._home = Disk(Path(path).expanduser().absolute())
+        self.shelf = self._home.shelf
+        """The published run, for reading."""
+        self.location = self.shelf.location
+        """The path or URI to show, and to reopen the run with."""
+        self.path = self._home.path
+        """Where the ordinary files can be read. For S3 that is a private copy, which ends with the process."""
+        self._writer: int | None = None
+        self._parts: Shelf | None = None
+        if not self._home.manifest():
+            self._home.require_unused()
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
+    @property
+    def parts(self) -> Shelf:
+        """Where workers write bulk parts, as in views.parquet/part-00003.parquet. They enter the run with the stage."""
+        if self._parts is None:
+            raise RuntimeError("Parts can be written only inside `writing`.")
+        return self._parts
+
     def stages(self) -> dict[str, Stage]:
-        if not (self.path / MANIFEST).exists():
-            return {}
-        try:
-            content = json.loads((self.path / MANIFEST).read_bytes())
-            if content["kind"] == "addictsim run" and content["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{self.path} was written by a newer AddictSim: upgrade to open it.")
-            return Manifest.model_validate(content).stages
-        except (ValueError, ValidationError, KeyError, TypeError):
-            raise self._not_a_run() from None
+        return dict(manifest.stages) if (manifest := self._home.manifest()) else {}
 
     def finished(self, name: str) -> Stage | None:
         """The stage, if neither its files nor those it was made from have changed."""
         stage = self.stages().get(name)
-        return stage if stage and self._unchanged(stage.needs | stage.files) else None
+        if not stage or not all(matches(self / file, digest) for file, digest in (stage.needs | stage.files).items()):
+            return None
+        return stage if all(self._home.sizes(table) == parts for table, parts in stage.tables().items()) else None
 
     def is_current(self, name: str, settings: dict[str, Any], needs: Iterable[str] = ()) -> bool:
         stage = self.finished(name)
@@ -80,7 +68,7 @@ class RunFolder:
     def scratch(self, name: str, settings: dict[str, Any], needs: Iterable[str]) -> Path:
         """A folder for a stage's checkpoints, which outlives a crash until the stage finishes or its inputs change."""
         key = hashlib.sha256(json.dumps([settings, self._hashes(needs)], sort_keys=True).encode()).hexdigest()
-        folder = self.path / ".scratch" / name / key[:16]
+        folder = self._home.scratch / name / key[:16]
         if not folder.exists():
             shutil.rmtree(folder.parent, ignore_errors=True)
             folder.mkdir(parents=True)
@@ -88,28 +76,30 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other writers out, and finish a commit that a crash cut short."""
-        new_folder, new_run = not self.path.exists(), not (self.path / MANIFEST).exists()
-        # Per-user scores are sensitive, so a new run is private to its owner.
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another command is writing to {self.path}: wait for it, or use another folder."
-            ) from None
-        try:
-            if new_run:
-                _write_manifest(self.path, {})
-            self._publish()
+        """Keep other writers out, finish a commit that a crash cut short, and sweep up after it."""
+        if self._writer == threading.get_ident():
             yield
-        finally:
-            self._lock.release()
-            if new_run and not self.stages():
-                for name in (MANIFEST, *_OWN):
-                    (self.path / name).unlink(missing_ok=True)
-                if new_folder:
-                    self.path.rmdir()
+            return
+        with needing_room(self.path, self.location), self._home.held():
+            new_run, self._writer = not self._home.manifest(), threading.get_ident()
+            try:
+                if new_run:
+                    self._home.require_unused()
+                    self._home.write_manifest(MANIFEST, Manifest.of({}))
+                self._publish()
+                self._sweep(STAGING, WORK)
+                yield
+            finally:
+                self._writer = None
+                with suppress(InputError):
+                    if new_run and not self.stages() and self._home.contents() == {MANIFEST}:
+                        self._sweep(MANIFEST)
+
+    @contextmanager
+    def spill(self) -> Iterator[Shelf]:
+        """A working area that all workers see. It is removed afterwards, or after a crash by the next writer."""
+        with self.locked(), self._area() as name, needing_room(self.path, self.location):
+            yield self.shelf / WORK / name
 
     @contextmanager
     def writing(
@@ -117,85 +107,59 @@ class RunFolder:
     ) -> Iterator[Path]:
         """Yield a folder to write a stage's files in. They enter the run only if the block ends without an error."""
         with self.locked():
-            shutil.rmtree(self._staging, ignore_errors=True)
-            self._staging.mkdir()
-            needed = self._hashes(needs)
-            try:
-                yield self._staging
-                written = sorted(path for path in self._staging.rglob("*") if path.is_file())
-                files = {path.relative_to(self._staging).as_posix(): _sha256(path) for path in written}
-                now = datetime.now(UTC).isoformat(timespec="seconds")
+            self._publish()
+            staging, needed = self.path / STAGING, self._hashes(needs)
+            with self._area(STAGING) as commit, needing_room(self.path, self.location):
+                shutil.rmtree(staging, ignore_errors=True)
+                staging.mkdir()
+                self._parts = waiting = self.shelf / WORK / commit
+                try:
+                    yield staging
+                finally:
+                    self._parts = None
+                written = sorted(path for path in staging.rglob("*") if path.is_file())
                 stage = Stage(
                     settings=settings,
                     needs=needed,
-                    files=files,
+                    files={path.relative_to(staging).as_posix(): sha256(path) for path in written},
+                    parts=waiting.sizes(),
                     costly=costly,
                     version=version("addictsim"),
-                    created=now,
+                    created=datetime.now(UTC).isoformat(timespec="seconds"),
                 )
-                for path in written:
-                    _sync(path)
-                # The commit point. After it, only renames are left, and `_publish` can repeat those.
-                _write_manifest(self._staging, _without_outdated(self.stages() | {name: stage}))
-            except BaseException:
-                shutil.rmtree(self._staging, ignore_errors=True)
-                raise
-            self._publish()
-            shutil.rmtree(self.path / ".scratch" / name, ignore_errors=True)
+                if both := {file for file in stage.files for t in stage.tables() if f"{file}/".startswith(f"{t}/")}:
+                    raise ValueError(f"{min(both)} was written both as an ordinary file and as parts.")
+                self._home.confirm()
+                self._home.secure(STAGING, stage.files, waiting, stage.parts)
+                self._home.confirm()
+                # The commit point. After it, only moves are left, and `_publish` can repeat those.
+                self._home.write_manifest(_COMMIT, Manifest.of(self.stages() | {name: stage}, commit))
+                self._publish()
+            shutil.rmtree(self._home.scratch / name, ignore_errors=True)
+
+    @contextmanager
+    def _area(self, *others: str) -> Iterator[str]:
+        """A fresh name under WORK. What it holds goes afterwards, with `others`, unless a commit still needs it."""
+        name = secrets.token_hex(8)
+        try:
+            yield name
+        finally:
+            # A failure to tidy up must not hide the first error, and the next writer sweeps in any case.
+            with suppress(InputError, OSError):
+                if not others or not self.shelf.info(_COMMIT).is_file:
+                    self._sweep(f"{WORK}/{name}", *others)
+                if not (self.shelf / WORK).entries():
+                    self._sweep(WORK)
 
     def _publish(self) -> None:
-        if not (self._staging / MANIFEST).exists():
-            return
-        new = Manifest.model_validate_json((self._staging / MANIFEST).read_bytes()).stages
-        kept = {file for stage in new.values() for file in stage.files}
-        for file in {file for stage in self.stages().values() for file in stage.files} - kept:
-            if (self.path / file).resolve().is_relative_to(self.path.resolve()):
-                (self.path / file).unlink(missing_ok=True)
-        for file in [*kept, MANIFEST]:
-            if (self._staging / file).exists():
-                (self.path / file).parent.mkdir(parents=True, exist_ok=True)
-                (self._staging / file).replace(self.path / file)
-        shutil.rmtree(self._staging)
+        if (text := self.shelf.read(_COMMIT)) is not None:
+            publish(self.shelf, self._home.manifest() or Manifest.of({}), Manifest.parse(text, self.location))
+            self._home.published()
+
+    def _sweep(self, *names: str) -> None:
+        self._home.confirm()
+        for name in names:
+            self.shelf.remove(name)
 
     def _hashes(self, files: Iterable[str]) -> dict[str, str]:
-        return {file: _sha256(self.path / file) for file in files}
-
-    def _unchanged(self, hashes: dict[str, str]) -> bool:
-        return all((self.path / file).is_file() for file in hashes) and self._hashes(hashes) == hashes
-
-    def _not_a_run(self) -> InputError:
-        return InputError(f"{self.path} exists and is not an AddictSim run, so it was left alone: use another folder.")
-
-
-def _without_outdated(stages: dict[str, Stage]) -> dict[str, Stage]:
-    present = {item for stage in stages.values() for item in stage.files.items()}
-    kept = {name: stage for name, stage in stages.items() if stage.costly or stage.needs.items() <= present}
-    return kept if len(kept) == len(stages) else _without_outdated(kept)
-
-
-def _write_manifest(folder: Path, stages: dict[str, Stage]) -> None:
-    partial = folder / ".manifest"
-    manifest = Manifest(kind="addictsim run", format_version=FORMAT_VERSION, stages=stages)
-    partial.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-    _sync(partial)
-    partial.replace(folder / MANIFEST)
-
-
-def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-def _is_empty(path: Path) -> bool:
-    return path.is_dir() and all(entry.name in _OWN for entry in path.iterdir())
-
-
-def _sha256(path: Path) -> str:
-    status = path.stat()
-    return _cached_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=256)
-def _cached_sha256(path: Path, *_identity: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return {file: sha256(self / file) for file in files}

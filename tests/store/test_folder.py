@@ -1,11 +1,11 @@
 import json
 import stat
-from pathlib import Path
 
 import pytest
 
 from addictsim.basics import InputError
 from addictsim.store.folder import RunFolder
+from addictsim.store.shelves import Shelf
 
 
 def write(folder, name, text, needs=(), costly=False):
@@ -41,24 +41,24 @@ def test_outdated_results_go_and_costly_stages_wait_to_be_valid_again(tmp_path):
 def test_a_failed_stage_leaves_the_earlier_one_whole(tmp_path):
     folder = RunFolder(tmp_path)
     write(folder, "first", "one")
-    with pytest.raises(OSError), folder.writing("first", {}) as out:
+    with pytest.raises(ZeroDivisionError), folder.writing("first", {}) as out:
         (out / "first.txt").write_text("half")
-        raise OSError("No space left on device")
+        raise ZeroDivisionError
     assert folder.is_current("first", {"text": "one"})
 
 
 def test_a_commit_cut_short_is_finished_by_the_next_writer(tmp_path, monkeypatch):
     folder = RunFolder(tmp_path)
     write(folder, "first", "one")
-    rename = Path.replace
+    move = Shelf.move
 
-    def crash_on_one_file(source, target):
-        if source.name == "first.more":
+    def crash_on_one_file(source, name, target):
+        if name == "first.more":
             raise KeyboardInterrupt
-        return rename(source, target)
+        return move(source, name, target)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", crash_on_one_file)
+        patch.setattr(Shelf, "move", crash_on_one_file)
         write(folder, "first", "two")
     with RunFolder(tmp_path).locked():
         assert folder.is_current("first", {"text": "two"})
