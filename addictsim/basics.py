@@ -1,6 +1,9 @@
 """The few types that every package shares."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
@@ -65,6 +68,37 @@ class Rows:
 
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(field[0].join(field) if isinstance(field[0], Rows) else np.concatenate(field) for field in fields))
+
+
+class Additive:
+    """Base of a dataclass of sums. Those of separate sets of users add up to the sums of all."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add numbers, arrays or sums, or dicts or lists of them, item by item. None is nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, dict):
+        return {key: add(first.get(key), second.get(key)) for key in first | second}
+    return [add(*pair) for pair in zip_longest(first, second)] if isinstance(first, list) else first + second
+
+
+Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""Like the built-in `map`. It is all that tells the engines apart."""
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: int | None = None) -> Iterator[Any]:
+    """The in-process `Mapper`. The work is in Arrow, Polars and Numba, which release the interpreter's lock."""
+    with ThreadPoolExecutor(threads or cores()) as pool:
+        yield from pool.map(function, items)
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 Progress: TypeAlias = Callable[[int, int], None]

@@ -18,6 +18,9 @@ from addictsim.basics import InputError
 from addictsim.logs.table import InputFile
 from addictsim.store.folder import MANIFEST
 
+HEAD_BYTES = 1 << 20
+"""How much of a file is looked at to tell its format and columns."""
+
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _TABLES = {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq"}
 _WILDCARD = re.compile(r"[*?\[]")

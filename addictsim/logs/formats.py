@@ -4,35 +4,46 @@ Text is loaded as text. A reader that guessed types would make 7 of the id 007, 
 """
 
 import codecs
-import csv
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from addictsim.basics import InputError
+from addictsim.logs import delimited
 from addictsim.logs.config import column_name
-from addictsim.logs.files import File, readable
+from addictsim.logs.files import HEAD_BYTES, File, readable
 from addictsim.logs.values import as_text
 
-_HEAD_BYTES = 1 << 20
-_HEADER_WITHIN_LINES = 100
-_MOST_RAGGED_ROWS = 100_000
+CHUNK_ROWS = 1 << 20
+_JSON_CHUNK_BYTES = 1 << 27
+_LONGEST_JSON_ARRAY_BYTES = 1 << 30
+_USUAL_COMPRESSION = 5
 _PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!")
+
+Chunks: TypeAlias = Callable[[Collection[str] | None], Iterable[tuple[pl.DataFrame, int]]]
+"""Gives at least these columns (None for all), with the numbers of rows left out for not fitting the header."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of a table that can be read without the rest, on any machine."""
+
+    rows: int
+    """For text, a guess from the file's size."""
+    chunks: Chunks
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
     columns: list[str]
-    load: Callable[[Collection[str] | None], tuple[pl.DataFrame, int]]
-    """Gives at least these columns (None for all), and the number of rows left out for not fitting the header."""
+    pieces: list[Piece]
     file: File | None = None
 
 
@@ -40,32 +51,27 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
     """Look at the start of a file. `known` holds column names by which to tell the header from titles above it."""
     name = file.path.name
     with readable(name), file.open() as stream:
-        head = stream.read(_HEAD_BYTES)
+        head = stream.read(HEAD_BYTES)
     if head.startswith(_PACKED) or file.suffix in (".tar", ".tgz"):
         raise InputError(f"{name} is an archive or a workbook. Unpack it, or save it as CSV or Parquet.")
-    start = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    load: Callable[[Collection[str] | None], tuple[pl.DataFrame, int]]
+    start, cut = head.removeprefix(codecs.BOM_UTF8).lstrip(), len(head) == HEAD_BYTES
+    heads = file.size_bytes * (_USUAL_COMPRESSION if file.compression else 1) / HEAD_BYTES if cut else 1
+    lines = round(heads * max(head.count(b"\n"), head.count(b"\r"), 1))
     with readable(name):
         if head.startswith(b"PAR1"):
-            with file.open_seekable() as stream:
-                columns = _tidy(_from_arrow(pyarrow.parquet.read_schema(stream).empty_table()), name).columns
-            load = partial(_load_parquet, file)
+            columns, pieces = _open_parquet(file)
         elif re.match(rb"(\[\s*)?\{", start) or (start and "json" in file.suffix):
-            load = partial(_load_json, file)
-            cut = start.startswith(b"{") and len(head) == _HEAD_BYTES
-            columns = _tidy(_parse_json(head.rpartition(b"\n")[0]) if cut else load(None)[0], name).columns
+            by_line = start.startswith(b"{")
+            first = _parse_json(head.rpartition(b"\n")[0]) if cut and by_line else next(_read_json(file, by_line))[0]
+            columns = _tidy(first, name).columns
+            pieces = [Piece(lines if by_line else len(first), partial(_read_json, file, by_line))]
         else:
-            skip, separator, header = _find_header(name, head, known, encoding)
-            columns = [column_name(cell) for cell in header if column_name(cell)]
-            load = partial(_load_csv, file, skip, separator, header, encoding, stray_returns)
-    partitions = {column_name(key): value for key, value in file.partitions if column_name(key) not in columns}
-
-    def load_tidy(wanted: Collection[str] | None) -> tuple[pl.DataFrame, int]:
-        with readable(name):
-            rows, ragged = load(wanted)
-        return _tidy(rows, name).with_columns(pl.lit(value).alias(key) for key, value in partitions.items()), ragged
-
-    return Table(name, [*columns, *partitions], load_tidy, file)
+            layout = delimited.find_header(name, head, known, encoding)
+            columns = [column_name(cell) for cell in layout.header if column_name(cell)]
+            pieces = [Piece(lines, partial(delimited.read_chunks, file, layout, stray_returns))]
+    folders = {column_name(key): value for key, value in file.partitions if column_name(key) not in columns}
+    tidy = [Piece(piece.rows, partial(_tidy_chunks, piece.chunks, name, folders)) for piece in pieces]
+    return Table(name, [*columns, *folders], tidy, file)
 
 
 def frame_table(frame: Any) -> Table:
@@ -81,17 +87,35 @@ def frame_table(frame: Any) -> Table:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame | pa.Table):
             raise InputError(f"A log is a path or a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
         rows = _tidy(_from_arrow(frame) if isinstance(frame, pa.Table) else frame.lazy().collect(), "The DataFrame")
-    return Table("the DataFrame", rows.columns, lambda wanted: (rows, 0))
+    slices = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
+    return Table("the DataFrame", rows.columns, [Piece(len(part), partial(_in_memory, part)) for part in slices])
 
 
 def load_together(tables: Sequence[Table], wanted: Collection[str] | None = None) -> tuple[pl.DataFrame, int]:
-    """One table after another. A column whose type differs between them becomes text, which loses nothing."""
-    frames, ragged = zip(*(table.load(wanted) for table in tables), strict=True)
+    """All the rows of one table after another, and the number left out for not fitting their header."""
+    frames, ragged = zip(*(chunk for t in tables for piece in t.pieces for chunk in piece.chunks(wanted)), strict=True)
+    return stack(frames), sum(ragged)
+
+
+def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """A column whose type differs between the frames becomes text, which loses nothing."""
     types: dict[str, set[pl.DataType]] = {}
     for column in (column for frame in frames for column in frame):
         types.setdefault(column.name, set()).add(column.dtype)
     alike = [frame.with_columns(as_text(c) for c in frame if len(types[c.name]) > 1) for frame in frames]
-    return pl.concat(alike, how="diagonal"), sum(ragged)
+    return pl.concat(alike, how="diagonal")
+
+
+def _in_memory(rows: pl.DataFrame, wanted: Collection[str] | None) -> list[tuple[pl.DataFrame, int]]:
+    return [(rows, 0)]
+
+
+def _tidy_chunks(
+    chunks: Chunks, name: str, folders: dict[str, str], wanted: Collection[str] | None
+) -> Iterator[tuple[pl.DataFrame, int]]:
+    with readable(name):
+        for rows, ragged in chunks(wanted):
+            yield _tidy(rows, name).with_columns(pl.lit(value).alias(key) for key, value in folders.items()), ragged
 
 
 def _tidy(rows: pl.DataFrame, table: str) -> pl.DataFrame:
@@ -121,16 +145,44 @@ def _from_arrow(table: pa.Table) -> pl.DataFrame:
     return pl.DataFrame(table.cast(pa.schema(fields)))
 
 
-def _load_parquet(file: File, wanted: Collection[str] | None) -> tuple[pl.DataFrame, int]:
+def _open_parquet(file: File) -> tuple[list[str], list[Piece]]:
     with file.open_seekable() as stream:
         parquet = pyarrow.parquet.ParquetFile(stream)
+        columns = _tidy(_from_arrow(parquet.schema_arrow.empty_table()), file.path.name).columns
+        sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+    pieces, first, rows = [], 0, 0
+    for end, size in enumerate(sizes, 1):
+        rows += size
+        if rows >= CHUNK_ROWS // 2 and end < len(sizes):
+            pieces.append(Piece(rows, partial(_read_parquet, file, range(first, end))))
+            first, rows = end, 0
+    return columns, [*pieces, Piece(rows, partial(_read_parquet, file, range(first, len(sizes))))]
+
+
+def _read_parquet(file: File, groups: range, wanted: Collection[str] | None) -> Iterator[tuple[pl.DataFrame, int]]:
+    with file.open_seekable() as stream:
+        # With a buffer, a row group of any size is read a little at a time.
+        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 22, pre_buffer=False)
         names = [name for name in parquet.schema_arrow.names if wanted is None or column_name(name) in wanted]
-        return _from_arrow(parquet.read(names)), 0
+        if not parquet.metadata.num_rows:
+            yield _from_arrow(parquet.read(names)), 0
+            return
+        for batch in parquet.iter_batches(CHUNK_ROWS, groups, names):
+            yield _from_arrow(pa.Table.from_batches([batch])), 0
 
 
-def _load_json(file: File, wanted: Collection[str] | None) -> tuple[pl.DataFrame, int]:
-    with readable(file.path.name, "It must be whole, in UTF-8, with one JSON object a line."), file.open() as stream:
-        return _parse_json(stream.read()), 0
+def _read_json(file: File, by_line: bool, wanted: Collection[str] | None = None) -> Iterator[tuple[pl.DataFrame, int]]:
+    name, rest = file.path.name, b""
+    with readable(name, "It must be whole, in UTF-8, with one JSON object a line."), file.open() as stream:
+        while block := stream.read(_JSON_CHUNK_BYTES):
+            rest += block
+            if by_line and len(block) == _JSON_CHUNK_BYTES and b"\n" in block:
+                lines, _, rest = rest.rpartition(b"\n")
+                yield _parse_json(lines), 0
+            if len(rest) > _LONGEST_JSON_ARRAY_BYTES:
+                raise InputError(f"{name} is one JSON value of over 1 GiB. Save it with one object a line.")
+        if rest.strip():
+            yield _parse_json(rest), 0
 
 
 def _parse_json(data: bytes) -> pl.DataFrame:
@@ -144,83 +196,3 @@ def _parse_json(data: bytes) -> pl.DataFrame:
     read: Callable[..., pl.DataFrame] = pl.read_json if data.startswith(b"[") else pl.read_ndjson
     guessed = read(data, infer_schema_length=None).schema
     return read(data, schema={name: textual(dtype) for name, dtype in guessed.items()})
-
-
-def _find_header(name: str, head: bytes, known: Collection[str], encoding: str) -> tuple[int, str, list[str]]:
-    """The line and separator that give the most known column names, then the most cells, then the earliest.
-
-    General sniffers go by the shape of the rows, and take a title padded with separators for the header.
-    """
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(head)
-    except UnicodeError:
-        raise _wrong_encoding(name, encoding) from None
-    lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"), maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
-    if "\0" in lines[0]:
-        raise _wrong_encoding(name, encoding)
-    splits = [
-        (number + 1, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines)
-        for separator in ",\t;|"
-    ]
-    return max(splits, key=lambda split: (len({column_name(c) for c in split[2]} & set(known)), len(split[2])))
-
-
-def _load_csv(
-    file: File,
-    skip: int,
-    separator: str,
-    header: list[str],
-    encoding: str,
-    stray_returns: bool,
-    wanted: Collection[str] | None,
-) -> tuple[pl.DataFrame, int]:
-    name = file.path.name
-    names = [f"{cell}\0{index}" for index, cell in enumerate(header)]  # distinct, even where the header repeats itself
-    ragged: list[str] = []
-
-    def set_aside(row: Any) -> str:
-        if row.text.strip():
-            ragged.append(row.text)
-        return "skip" if len(ragged) < _MOST_RAGGED_ROWS else "error"
-
-    with file.open() as stream:
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(stream.read().replace(b"\r", b" ")) if stray_returns else stream,
-                pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names, encoding=encoding, block_size=1 << 24),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[
-                        n for n, cell in zip(names, header, strict=True) if not wanted or column_name(cell) in wanted
-                    ],
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            if isinstance(error, UnicodeError) or "UTF8" in str(error):
-                raise _wrong_encoding(name, encoding) from None
-            if not re.search("Empty CSV|Could not skip", str(error)):  # nothing follows the header
-                raise
-            table = pa.schema((n, pa.string()) for n in names).empty_table()
-    rows = pl.DataFrame(table)
-    # A quote that is never closed swallows the rows after it: into a ragged row, or unnoticed into the last cell.
-    cell = f"[^{separator}\n]*"
-    whole_row = f"\n({cell}[{separator}]){{{len(header) - 1}}}{cell}"
-    suspects = pl.concat([pl.Series(ragged, dtype=pl.String), rows.to_series(rows.width - 1)])
-    if len(header) > 3 and suspects.str.contains(whole_row * 2).any():
-        raise InputError(f"{name} has a quote that is never closed. Export it again with its text quoted properly.")
-    if ragged and not file.compression:
-        with file.open_seekable() as stream:
-            tail = stream.read_at(min(file.size_bytes, _HEAD_BYTES), max(file.size_bytes - _HEAD_BYTES, 0))
-        if (last := tail.rpartition(b"\n")[2].decode(encoding, "replace")).strip() and last in ragged:
-            raise InputError(
-                f"{name} ends in the middle of a row, as if cut short. Copy it again, or delete that line."
-            )
-    return rows, len(ragged)
-
-
-def _wrong_encoding(name: str, encoding: str) -> InputError:
-    return InputError(f"{name} is not {encoding} text. Save it as UTF-8, or give --encoding (gb18030, cp1252, utf-16).")

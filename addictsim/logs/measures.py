@@ -27,18 +27,21 @@ def drop_unreadable(ledger: Ledger, what: str, raw: pl.Series, read: pl.Series, 
     if lost.any():
         # Digits are masked, since a wrongly mapped column can hold ids.
         shape = as_text(raw.filter(lost).head(1)).str.replace_all(r"\d", "9").str.replace_all(r"\p{L}", "a")[0]
-        ledger.drop(f"an unreadable {what}", lost, f"{raw.name} has values of the form {str(shape)[:40]!r}. {fix}")
+        fix = f"{raw.name} has values of the form {str(shape)[:40]!r}. {fix}"
+    ledger.drop(f"an unreadable {what}", lost, fix)
 
 
-def check_times(ledger: Ledger, raw: pl.Series, times: pl.Series) -> bool:
-    """Drop the rows with no usable time. Returns whether the clock is relative: it starts near 1970."""
+def check_times(ledger: Ledger, raw: pl.Series, times: pl.Series, relative: bool | None) -> bool:
+    """Drop the rows with no usable time. Returns whether the clock is relative, which is to say starts near 1970."""
     drop_unreadable(ledger, "timestamp", raw, times, "Write times as 2024-03-01 20:15:00 or as Unix times.")
     ledger.drop("no timestamp", times.is_null(), f"Fill {raw.name}, or map another column with --column timestamp=.")
-    sample = _sample(ledger, times)
-    middle = cast(datetime | None, sample.median())
-    # A clock that stands at zero in most rows is a placeholder, not a relative clock.
-    if middle is not None and middle < EARLIEST and (sample == middle).sum() <= len(sample) / 2:
-        ledger.notes.append("The clock has an unknown zero, so dates and times of day mean nothing.")
+    if relative is None:
+        sample = _sample(ledger, times)
+        middle = cast(datetime | None, sample.median())
+        # A clock that stands at zero in most rows is a placeholder, not a relative clock.
+        relative = middle is not None and middle < EARLIEST and (sample == middle).sum() <= len(sample) / 2
+    if relative:
+        ledger.note("The clock has an unknown zero, so dates and times of day mean nothing.")
         return True
     fix = f"They are not between {EARLIEST.year} and {LATEST.year}: check the unit of --column timestamp={raw.name}."
     ledger.drop("an implausible timestamp", ~times.is_between(EARLIEST, LATEST), fix)
@@ -100,17 +103,15 @@ def watch_from_gaps(ledger: Ledger, user: pl.Series, times: pl.Series, config: R
     gaps[events["index"].to_numpy()] = events.select(pl.when(next_is_own).then(gap)).to_series().to_numpy() / 1e6
     ledger.drop("no next event in the session", ~(gaps <= config.longest_gap_minutes * 60))
     ledger.drop("same time as the next event", gaps == 0)
-    ledger.notes.append(
-        "Watch time is the gap to the user's next event: a stand-in that includes time spent elsewhere."
-    )
+    ledger.note("Watch time is the gap to the user's next event: a stand-in that includes time spent elsewhere.")
     return pl.Series(gaps, nan_to_null=True)
 
 
-def check_click_score(ledger: Ledger, raw: pl.Series, score: pl.Series) -> None:
+def check_click_score(ledger: Ledger, raw: pl.Series, score: pl.Series, judge: bool) -> None:
     fix = "Give probabilities, or leave the column out with --column click_score=none."
     outside = ~score.is_between(0, 1)
     # Dropping many would keep only the rows whose logit or percentage happens to be small.
-    if _sample(ledger, outside).sum() > 0.1 * min(ledger.kept.sum(), _SAMPLE_ROWS) + 1:
+    if judge and _sample(ledger, outside).sum() > 0.1 * min(ledger.kept.sum(), _SAMPLE_ROWS) + 1:
         raise InputError(f"Many values of {raw.name} lie outside 0 to 1. {fix}")
     ledger.drop("no click score from 0 to 1", outside.fill_null(True), fix)
 

@@ -1,6 +1,7 @@
 """What is known of each user, from the log's own columns and from tables of users."""
 
 import re
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -41,8 +42,13 @@ def first_values(columns: pl.DataFrame, user: pl.Series, users: int) -> list[pl.
     return everyone.join(firsts, on=" user", how="left", maintain_order="left").drop(" user").get_columns()
 
 
-def typed_profiles(columns: list[pl.Series], inputs: Inputs, mark: str) -> tuple[dict[str, pl.Series], list[str]]:
-    """The columns under their final names and types, and notes. Of two with one name, the second fills the blanks."""
+def typed_profiles(
+    columns: list[pl.Series], inputs: Inputs, mark: str, like: Mapping[str, pl.DataType] | None
+) -> tuple[dict[str, pl.Series], int]:
+    """The columns under their final names and types, or the types in `like`, and how many ages were unreadable.
+
+    Of two columns with one name, the second fills the blanks.
+    """
     names = {inputs.sources[name].column: name for name in ATTRIBUTES if name in inputs.sources}
     merged: dict[str, pl.Series] = {}
     for column in columns:
@@ -51,21 +57,21 @@ def typed_profiles(columns: list[pl.Series], inputs: Inputs, mark: str) -> tuple
             continue
         labels = as_labels(column, MISSING if name in ATTRIBUTES else BLANK)
         merged[name] = merged[name].fill_null(labels) if name in merged else labels
-    typed, notes = {}, []
+    typed, lost_ages = {}, 0
     for name, labels in merged.items():
         if name == "age":
             typed[name] = _years(labels)
-            if lost := labels.count() - typed[name].count():
-                notes.append(
-                    f"The age of {lost:,} users is not a number of years from 1 to 120, and counts as unknown."
-                )
-            if not typed[name].count():
+            lost_ages = labels.count() - typed[name].count()
+            if not typed[name].count() if like is None else "age_group" in like:
                 typed["age_group"] = labels
-        else:
-            numbers = as_numbers(labels, mark).fill_null(as_numbers(labels))
+            continue
+        numbers = as_numbers(labels, mark).fill_null(as_numbers(labels))
+        if like is None:
             is_numeric = numbers.count() == as_labels(labels).count() > 0 and not labels.str.contains(r"^0\d").any()
-            typed[name] = numbers if is_numeric and name not in ("gender", "residence") else labels
-    return typed, notes
+        else:
+            is_numeric = like[name] != pl.String
+        typed[name] = numbers if is_numeric and name not in ("gender", "residence") else labels
+    return typed, lost_ages
 
 
 def _is_attribute(column: pl.Series, user: pl.Series) -> bool:

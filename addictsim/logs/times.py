@@ -49,6 +49,15 @@ def as_instants(column: pl.Series, source: Source, config: ReadConfig, mark: str
     return instants
 
 
+def date_order(column: pl.Series) -> str | None:
+    """The order of day, month and year, where these timestamps allow only one."""
+    if column.dtype != pl.String:
+        return None
+    written = column.filter(column.str.contains(r"^\s*(\D|\d\d?\D)"))
+    orders = _readings(_parts(written)["date"], None)
+    return next(iter(orders)) if len(orders) == 1 else None
+
+
 def _from_digits(text: pl.Series, source: Source, zone: str, config: ReadConfig, mark: str) -> pl.Series:
     numbers = text.cast(pl.Int64, strict=False)
     if numbers.null_count() > text.null_count() and not text.head(100).str.contains(":", literal=True).all():
@@ -113,10 +122,17 @@ def _from_iso(text: pl.Series, source: Source, zone: str, config: ReadConfig, ma
     return instants.to_physical().set(~text.str.contains(r"^\d{4}").fill_null(False), None).cast(INSTANT)
 
 
-def _from_spelled(text: pl.Series, source: Source, zone: str, config: ReadConfig, mark: str) -> pl.Series:
+def _parts(text: pl.Series) -> pl.DataFrame:
     text = text.str.strip_chars().str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
-    parts = text.str.extract_groups(_SPELLED).struct.unnest()
-    days = _parse_dates(parts["date"].drop_nulls().unique().sort().to_list(), config.date_order)
+    return text.str.extract_groups(_SPELLED).struct.unnest()
+
+
+def _from_spelled(text: pl.Series, source: Source, zone: str, config: ReadConfig, mark: str) -> pl.Series:
+    parts = _parts(text)
+    readings = _readings(parts["date"], config.date_order)
+    days, *others = readings.values()
+    if differing := [written for written in days if any(other[written] != days[written] for other in others)]:
+        raise InputError(f"The date {differing[0]} is ambiguous. Give --date-order {' or '.join(readings)}.")
     h, m, s, zone_h, zone_m = (
         pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
         for name in ("h", "m", "s", "zone_h", "zone_m")
@@ -132,8 +148,9 @@ def _from_spelled(text: pl.Series, source: Source, zone: str, config: ReadConfig
     return _in_utc(clock, "UTC").zip_with(has_offset, _in_utc(clock, zone))
 
 
-def _parse_dates(texts: list[str], order: str | None) -> dict[str, date]:
-    """Parse the log's few distinct dates in the one order of day and month that fits them all."""
+def _readings(dates: pl.Series, order: str | None) -> dict[str, dict[str, date]]:
+    """Parse the log's few distinct dates in each order of day and month that fits them all."""
+    texts = dates.drop_nulls().unique().sort().to_list()
     dated = [text for text in texts if re.search(r"\d\D+\d|^\d{8}$", text) and len(text) < 40]
     plain = {text: day for text in dated if (day := _parse_date(text, _PLAIN_DATES))}
     readings = {
@@ -149,10 +166,7 @@ def _parse_dates(texts: list[str], order: str | None) -> dict[str, date]:
         raise InputError(
             f"The date {odd} does not fit {order or 'the order of the others'}. Write dates as 2024-03-01."
         )
-    first, *others = fitting.values()
-    if differing := [text for text in texts if any(days[text] != first[text] for days in others)]:
-        raise InputError(f"The date {differing[0]} is ambiguous. Give --date-order {' or '.join(fitting)}.")
-    return plain | first
+    return {name: plain | days for name, days in fitting.items()}
 
 
 def _parse_date(text: str, layouts: tuple[str, ...]) -> date | None:

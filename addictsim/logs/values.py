@@ -50,22 +50,34 @@ def as_labels(column: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
 
 
 def as_ids(column: pl.Series, name: str) -> Ids:
-    """Ids are opaque: 007 is not 7. Those that a spreadsheet or a float has rounded are refused, as they merge."""
+    places, text = spell_ids(column, name)
+    order = text.arg_sort(nulls_last=True).head(text.count())
+    ordered = text.gather(order)
+    is_new = ordered.ne_missing(ordered.shift())
+    codes = pl.repeat(None, len(text), dtype=pl.Int32, eager=True).scatter(order, is_new.cum_sum().cast(pl.Int32) - 1)
+    return Ids(codes.gather(places), ordered.filter(is_new))
+
+
+def spell_ids(column: pl.Series, name: str) -> tuple[pl.Series, pl.Series]:
+    """Each row's place among the values as written, and those values in their one spelling.
+
+    Ids are opaque: 007 is not 7. Those that a spreadsheet or a float has rounded are refused, as they merge.
+    """
     places, values = _encode(column)
+    if values.dtype.is_integer():
+        return places, as_text(values)
     text = _stripped(values, MISSING)
     exact_below = 2 ** (24 if values.dtype == pl.Float32 else 53)
     rounded = values.dtype.is_float() and (values.drop_nans().abs() >= exact_below).any()
-    if not values.dtype.is_integer():
-        long = text.filter(text.str.contains(r"^\d{18,}$"))
-        rounded |= len(long) >= 20 and long.str.contains(r"^\d{15}0+$").all()  # a spreadsheet keeps 15 digits
-        rounded |= text.str.contains(r"^-?(\d([.,]\d+)?[eE]\+\d+|\d{17,}\.0)$").any()
-        text = text.str.replace(r'^(?:="(.*)"|(-?\d+)\.0)$', "${1}${2}")
+    long = text.filter(text.str.contains(r"^\d{18,}$"))
+    rounded |= len(long) >= 20 and long.str.contains(r"^\d{15}0+$").all()  # a spreadsheet keeps 15 digits
+    rounded |= text.str.contains(r"^-?(\d([.,]\d+)?[eE]\+\d+|\d{17,}\.0)$").any()
     if rounded:
         raise InputError(
             f"{name} holds ids that were rounded, as a spreadsheet or a float does (1.23E+18). "
             "Export the log again with ids as text or integers."
         )
-    return Ids((text.rank("dense").cast(pl.Int32) - 1).gather(places), text.drop_nulls().unique().sort())
+    return places, text.str.replace(r'^(?:="(.*)"|(-?\d+)\.0)$', "${1}${2}")
 
 
 def as_flags(column: pl.Series) -> pl.Series:

@@ -13,7 +13,7 @@ from addictsim.addiction.regression import Sums
 from addictsim.addiction.utility import UtilityConfig, score_partition
 from addictsim.basics import Interval, Progress
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import LogSource, fingerprint, read_log
+from addictsim.logs.reading import LogSource, Reading, read_log
 from addictsim.logs.sessions import SessionConfig
 from addictsim.pipeline.options import General, Options
 from addictsim.pipeline.runs import Run
@@ -60,7 +60,7 @@ def audit_stage(work: Work, source: LogSource, options: Options) -> None:
         "sessions": sessions,
         "utility": utility,
     }
-    work.stage("audit", "Audit the log", write, settings | {"fingerprint": fingerprint(source, reading)})
+    work.stage("audit", "Audit the log", write, settings | {"fingerprint": Reading.of(source, reading).hashed().fingerprint})
 
 
 def _with_click_scores(views: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, Interval | None]:

@@ -3,7 +3,6 @@
 import gzip
 import json
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -117,10 +116,10 @@ def test_a_missing_file_is_named(tmp_path):
             read_log(source, ReadConfig())
 
 
-def test_files_larger_than_memory_are_refused_at_once(tmp_path, monkeypatch):
+def test_a_log_past_the_limit_is_refused_from_its_headers(tmp_path, monkeypatch):
     (tmp_path / "log.csv").write_text(CSV)
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=100))
-    with pytest.raises(InputError, match="memory"):
+    monkeypatch.setattr("addictsim.logs.reading.MAX_ROWS", 3)
+    with pytest.raises(InputError, match="shorter period"):
         read_log(tmp_path, ReadConfig())
 
 

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import fingerprint, read_log
+from addictsim.logs.reading import Reading, read_log
 
 START = 1_709_280_000  # 2024-03-01 08:00 UTC
 ROWS = pl.DataFrame(
@@ -27,6 +27,10 @@ ROWS = pl.DataFrame(
 
 def read(source, **options):
     return read_log(source, ReadConfig(**{"min_views": 1, **options}))
+
+
+def fingerprint(source, config):
+    return Reading.of(source, config).hashed().fingerprint
 
 
 def test_views_follow_the_contract_in_file_order():
