@@ -26,42 +26,50 @@ _PRODUCTS = [f"p{pair}" for pair in range(45)]
 
 def user_sums(views: pl.DataFrame) -> pl.DataFrame:
     """One row of sums for each user in scored views that are in session order."""
-    user = views["user"].to_numpy()
-    starts = np.flatnonzero(np.diff(user, prepend=-1))
     columns = (views[name].to_numpy() for name in ("consumption", "stock", "preference", "session_length"))
-    sums = _accumulate(np.append(starts, len(user)), *columns)
-    return pl.DataFrame(sums, schema=_MOMENTS + _TOTALS + _PRODUCTS, orient="row").with_columns(user=user[starts])
+    user, sums = accumulate(views["user"].to_numpy(), *columns, True)
+    return pl.DataFrame(sums, schema=_MOMENTS + _TOTALS + _PRODUCTS, orient="row").with_columns(user=user)
 
 
 @numba.njit(cache=True, nogil=True)
-def _accumulate(bounds: Array, consumption: Array, stock: Array, preference: Array, session_length: Array) -> Array:
-    sums, block = np.zeros((len(bounds) - 1, 58)), np.zeros(10)
-    for user in range(len(sums)):
-        out, start, end = sums[user], bounds[user], bounds[user + 1]
+def accumulate(
+    user: Array, consumption: Array, stock: Array, preference: Array, session_length: Array, products: bool
+) -> tuple[Array, Array]:
+    """The users, and a row of sums for each: moments, totals and, if asked for, products."""
+    users = min(len(user), 1)
+    for i in range(len(user) - 1):
+        users += user[i + 1] != user[i]
+    codes, sums, block = np.empty(users, user.dtype), np.zeros((users, 58 if products else 13)), np.zeros(10)
+    end = 0
+    for row in range(users):
+        out, start, codes[row] = sums[row], end, user[end]
+        while end < len(user) and user[np.uint64(end)] == user[start]:
+            end += 1
         one_session = session_length[start] >= end - start
         while start < end:
             weight = 1.0 / session_length[start]
             stop = min(start + (1 if one_session else session_length[start]), end)
-            block[:] = 0.0
-            for i in range(start, stop):
+            cc = cq = ct = qq = qt = tt = cy = qy = ty = yy = 0.0
+            for i in range(np.uint64(start), np.uint64(stop)):
                 c, y = consumption[i], preference[i]
                 q, t = -c * c / 2, c * stock[i]
-                terms = (c * c, c * q, c * t, q * q, q * t, t * t, c * y, q * y, t * y, y * y)
-                for term in range(10):
-                    block[term] += terms[term]
+                cc, cq, ct, qq, qt, tt = cc + c * c, cq + c * q, ct + c * t, qq + q * q, qt + q * t, tt + t * t
+                cy, qy, ty, yy = cy + c * y, qy + q * y, ty + t * y, yy + y * y
+            terms = (cc, cq, ct, qq, qt, tt, cy, qy, ty, yy)
             for term in range(10):
-                block[term] *= weight
+                block[term] = terms[term] * weight
                 out[term] += block[term]
             out[10] += stop - start
             out[11] += (stop - start) * weight
             out[12] += (stop - start) * weight * weight
-            cell = 13
-            for row in range(9):
-                for column in range(row, 9):
-                    out[cell] += block[row] * block[column]
-                    cell += 1
+            if products:
+                cell = 13
+                for first in range(9):
+                    for second in range(first, 9):
+                        out[cell] += block[first] * block[second]
+                        cell += 1
             start = stop
-    return sums
+    return codes, sums
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,12 @@ class Sums:
         views, sessions, squared_weights = (merged[name].to_numpy() for name in _TOTALS)
         products = merged.select(_PRODUCTS).to_numpy(order="c")
         return cls(merged["user"].to_numpy(), moments, views, sessions, squared_weights, products)
+
+    @classmethod
+    def of_rows(cls, user: Array, rows: Array) -> "Sums":
+        """From what `accumulate` gave."""
+        views, sessions, squared_weights = rows[:, 10:13].T
+        return cls(user, rows.take(_TERMS, axis=1), views, sessions, squared_weights, rows[:, 13:])
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Sums":
@@ -140,13 +154,29 @@ class PooledFit:
 
 
 def solve(xx: Array, xy: Array) -> Array:
-    """Solve a stack of normal equations. A fit that is not identified is NaN."""
-    scale = np.sqrt(np.diagonal(xx, axis1=-2, axis2=-1))
-    scale = np.where(scale > 0, scale, 1.0)
-    scaled = xx / (scale[..., :, None] * scale[..., None, :])
-    identified = np.linalg.eigvalsh(scaled)[..., :1] > MIN_EIGENVALUE
-    solution = np.linalg.solve(np.where(identified[..., None], scaled, np.eye(3)), (xy / scale)[..., None])[..., 0]
-    return np.where(identified, solution / scale, np.nan)
+    """Solve a stack of normal equations in three unknowns. A fit that is not identified is NaN."""
+    shape = np.broadcast_shapes(xx.shape[:-1], xy.shape)
+    stacked = np.broadcast_to(xx, (*shape, 3)).reshape(-1, 3, 3), np.broadcast_to(xy, shape).reshape(-1, 3)
+    return _solve(*(values.astype(float, copy=False) for values in stacked)).reshape(shape)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _solve(xx: Array, xy: Array) -> Array:
+    out = np.full((len(xx), 3), np.nan)
+    for i in range(len(xx)):
+        s0, s1, s2 = 1 / np.sqrt(xx[i, 0, 0]), 1 / np.sqrt(xx[i, 1, 1]), 1 / np.sqrt(xx[i, 2, 2])
+        r10, r20, r21 = xx[i, 1, 0] * s1 * s0, xx[i, 2, 0] * s2 * s0, xx[i, 2, 1] * s2 * s1
+        # Every eigenvalue is above the limit if the matrix has positive pivots once that is taken off its diagonal.
+        diagonal = 1.0 - MIN_EIGENVALUE
+        second, mixed = diagonal - r10 * r10 / diagonal, r21 - r10 * r20 / diagonal
+        if second > 0 and diagonal - r20 * r20 / diagonal - mixed * mixed / second > 0:
+            second, mixed = 1.0 - r10 * r10, r21 - r10 * r20
+            y0 = xy[i, 0] * s0
+            y1, y2 = xy[i, 1] * s1 - r10 * y0, xy[i, 2] * s2 - r20 * y0
+            w = (y2 - mixed / second * y1) / (1.0 - r20 * r20 - mixed * mixed / second)
+            b = (y1 - mixed * w) / second
+            out[i, 0], out[i, 1], out[i, 2] = (y0 - r10 * b - r20 * w) * s0, b * s1, w * s2
+    return out
 
 
 def fit_pooled(sums: Sums) -> PooledFit:

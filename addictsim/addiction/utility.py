@@ -56,14 +56,19 @@ def utility(coefficients: Array, consumption: Array, stock: Array) -> Array:
     return consumption * (a - b * consumption / 2 + w * stock)
 
 
-def with_utility_terms(views: pl.DataFrame, config: UtilityConfig) -> pl.DataFrame:
-    """Add `consumption`, `stock` and `preference` (Eq. 5) to views in session order that have a `click_score`."""
-    consumption = to_consumption(views["watch_seconds"].to_numpy())
+def preference(config: UtilityConfig) -> pl.Expr:
+    """p = click score + completion (Eq. 5)."""
     completion = pl.col.watch_seconds / DURATION_SECONDS
+    return pl.col.click_score + (completion.clip(upper_bound=1.0) if config.cap_completion else completion)
+
+
+def with_utility_terms(views: pl.DataFrame, config: UtilityConfig) -> pl.DataFrame:
+    """Add `consumption`, `stock` and `preference` to views in session order that have a `click_score`."""
+    consumption = to_consumption(views["watch_seconds"].to_numpy())
     return views.with_columns(
         consumption=consumption,
         stock=stock(consumption, views["position"].to_numpy(), config),
-        preference=pl.col.click_score + (completion.clip(upper_bound=1.0) if config.cap_completion else completion),
+        preference=preference(config),
     )
 
 

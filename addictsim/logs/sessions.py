@@ -2,11 +2,13 @@
 
 from enum import IntEnum
 
+import numba
 import numpy as np
 import polars as pl
 from pydantic import Field
 
 from addictsim.basics import Array, Settings
+from addictsim.logs.ordering import by_user_and_time
 
 
 class Split(IntEnum):
@@ -30,27 +32,53 @@ def with_sessions(views: pl.DataFrame, config: SessionConfig) -> pl.DataFrame:
     Views that share a timestamp keep their order in `views`. Nothing here reads a watch time: an order that depended
     on it would manufacture carry-over, and a split that did would leak the test sessions.
     """
-    views = views.sort("user", "timestamp", maintain_order=True)
-    pause_minutes = pl.col("timestamp").diff().dt.total_microseconds() / 60e6
-    opens = _changes("user") | (pause_minutes > config.gap_minutes)
+    order, time_us = by_user_and_time(views["user"].to_numpy(), views["timestamp"].dt.epoch("us").to_numpy())
+    views = views[order]
+    user = views["user"].to_numpy()
+    opens = session_openings(user, time_us, config.gap_minutes)
     if "session_id" in views.columns:
         # Sessions may overlap in time, as on two devices. Views with no id are left to the gap rule.
-        views = views.with_row_index("opened").with_columns(
-            run=pl.when(pl.col.session_id.is_null()).then(opens.cum_sum())
+        keys = views.select(
+            "user", "session_id", run=pl.when(pl.col.session_id.is_null()).then(pl.Series(opens).cum_sum())
         )
-        views = views.with_columns(pl.col.opened.min().over("user", "session_id", "run"))
-        views, opens = views.sort("opened", maintain_order=True), _changes("opened")
-    starts = np.flatnonzero(views.select(opens).to_series().to_numpy())
-    lengths = np.diff(starts, append=len(views))
-    user_starts = np.flatnonzero(np.diff(views["user"].to_numpy()[starts], prepend=-1))
-    counts = np.diff(user_starts, append=len(starts))
-    session = positions(counts)
-    return views.drop("opened", "run", strict=False).with_columns(
+        opened = keys.with_row_index().select(pl.col.index.min().over(keys.columns)).to_series().to_numpy()
+        order = np.argsort(opened, kind="stable")
+        views, opens = views[order], opened[order] == order
+    position, session_length = session_places(opens)
+    starts = np.flatnonzero(opens)
+    counts = np.diff(np.flatnonzero(np.diff(user[starts], prepend=-1)), append=len(starts))
+    session, lengths = positions(counts), session_length[starts]
+    return views.with_columns(
         session=np.repeat(session, lengths),
-        position=positions(lengths),
-        session_length=np.repeat(lengths.astype(np.int32), lengths),
+        position=position,
+        session_length=session_length,
         split=np.repeat(_split(session, np.repeat(counts, counts), config), lengths),
     )
+
+
+@numba.njit(cache=True, nogil=True)
+def session_openings(user: Array, time_us: Array, gap_minutes: float) -> Array:
+    """The gap rule: which views, in order of user and time, open a session."""
+    opens = np.ones(len(user), np.bool_)
+    for i in range(len(user) - 1):
+        opens[i + 1] = (user[i + 1] != user[i]) | ((time_us[i + 1] - time_us[i]) / 60e6 > gap_minutes)
+    return opens
+
+
+@numba.njit(cache=True, nogil=True)
+def session_places(opens: Array) -> tuple[Array, Array]:
+    """Each view's position in its session, and that session's length."""
+    position, length = np.empty(len(opens), np.int32), np.empty(len(opens), np.int32)
+    place = 0
+    for i in range(len(opens)):
+        place = 0 if opens[i] else place + 1
+        position[i] = place
+    total, is_last = 0, True
+    for i in range(len(opens) - 1, -1, -1):
+        place = position[i]
+        total = place + 1 if is_last else total
+        length[i], is_last = total, place == 0
+    return position, length
 
 
 def positions(lengths: Array) -> Array:
@@ -61,10 +89,6 @@ def positions(lengths: Array) -> Array:
 def session_index(position: Array) -> Array:
     """Number the sessions of sorted views from 0, across users."""
     return np.cumsum(position == 0) - 1
-
-
-def _changes(column: str) -> pl.Expr:
-    return pl.col(column).ne_missing(pl.col(column).shift())
 
 
 def _split(session: Array, sessions: Array, config: SessionConfig) -> Array:
