@@ -77,3 +77,23 @@ def make_course(fast_run, brief):
         return course, list(lessons)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def assert_alike():
+    """Compares parsed JSON, allowing for sums that were added in another order."""
+
+    def compare(found, expected, path=""):
+        if isinstance(expected, dict):
+            assert list(found) == list(expected), path
+            for key in expected:
+                compare(found[key], expected[key], f"{path}.{key}")
+        elif isinstance(expected, list):
+            for index, pair in enumerate(zip(found, expected, strict=True)):
+                compare(*pair, f"{path}[{index}]")
+        else:
+            assert found == (pytest.approx(expected, rel=1e-8, abs=1e-11) if type(expected) is float else expected), (
+                path
+            )
+
+    return compare

@@ -1,18 +1,24 @@
 """The carry-over test: does watching more than expected now raise the next watch time?"""
 
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
 import numpy as np
 import polars as pl
 from pydantic import Field
 
 from addictsim.addiction.estimates import MIN_USERS
-from addictsim.addiction.instrument import Instrumented, measure_instrumented
+from addictsim.addiction.grouping import Levels
+from addictsim.addiction.instrument import Instrumented, InstrumentSums, fit_instrumented, sum_instrument
 from addictsim.addiction.leaving import Leaving, measure_leaving
 from addictsim.addiction.pairs import LONG_TEST, MIN_STRETCH, MIN_VARIANCE, SHORT_TEST, PairSums, sum_pairs
-from addictsim.addiction.residuals import Feed, Residuals, find_residuals
-from addictsim.addiction.timing import Timing, read_timing
+from addictsim.addiction.residuals import Expectation, Feed, Residuals, absorbed_share, find_residuals, levels_of
+from addictsim.addiction.timing import Ties, Timing, read_timing
 from addictsim.addiction.verdicts import Doubts, Finding, judge, order_is_known
-from addictsim.basics import Array
+from addictsim.basics import Additive, Array
 
+BUNDLES, GROUP_BUNDLES = 2048, 256
+"""A streamed log's users are dealt at random into this many clusters, so that their sums have a fixed size."""
 _MIN_LOGGED_SHARE = 0.1
 _SENSITIVITY_VIEWS = 1_000_000
 _MAX_ORDER_DOUBT = 0.02
@@ -35,33 +41,73 @@ class Carryover(Finding):
     """Only where the log marks some views as randomised."""
 
 
+@dataclass(frozen=True)
+class Evidence(Additive):
+    """What one partition of a streamed log adds to the test."""
+
+    overall: PairSums
+    groups: dict[tuple[str, str], PairSums]
+    instrument: InstrumentSums | None
+
+    @classmethod
+    def of(
+        cls, views: pl.DataFrame, feed: Feed, residuals: Residuals, groups: dict[str, Levels], user_keys: Array
+    ) -> "Evidence":
+        ties, bundle = Ties.of(feed), (user_keys % np.uint64(BUNDLES)).astype(np.int64)
+        sums = _pairs(feed, residuals, ties, ~feed.is_last)
+        own = {
+            group: sums.of_users(rows).bundled(bundle[sums.user[rows]] % GROUP_BUNDLES)
+            for group, rows in _members(sums, groups).items()
+        }
+        return cls(sums.bundled(bundle[sums.user]), own, _instrument(views, feed, residuals, ties, bundle))
+
+
 def measure_carryover(
-    views: pl.DataFrame, groups: dict[str, Array], seed: int, *, sampled_feed: bool = False
+    views: pl.DataFrame, groups: dict[str, Levels], seed: int, *, sampled_feed: bool = False
 ) -> Carryover:
-    """Test scored views in session order. `groups` holds, for each attribute, a label or None for each `user` code.
+    """Test scored views in session order. `groups` is by attribute.
 
     Pass `sampled_feed` where the log is known to omit most views; a very sparse one is recognised anyway.
     """
-    if views["consumption"].min() == views["consumption"].max():
+    feed = Feed.of(views, levels_of(views, "surface"))
+    return weigh(views, feed, find_residuals(feed, Expectation.fit(feed)), groups, seed, sampled_feed)
+
+
+def weigh(
+    views: pl.DataFrame,
+    feed: Feed,
+    residuals: Residuals,
+    found: dict[str, Levels] | Evidence,
+    seed: int,
+    sampled_feed: bool,
+) -> Carryover:
+    """Given the `Evidence` of a streamed log, the views are its sample, which then serves to calibrate the test."""
+    if feed.consumption.min() == feed.consumption.max():
         reason = "The log has no two watch times that differ."
         return Carryover(reason=reason, long_memory=Finding(reason=reason))
-    feed = Feed.of(views)
-    residuals, timing = find_residuals(feed), read_timing(feed, seed)
+    timing = read_timing(feed, seed)
     sums, shifts = _sum_known_videos(feed, residuals, timing)
+    if isinstance(found, Evidence):
+        sums, instrument = replace(found.overall, layout_2lk=sums.layout_2lk), found.instrument
+        names = [group for group, own in found.groups.items() if own.people.sum() >= MIN_USERS]
+        members = (replace(found.groups[group], layout_2lk=sums.layout_2lk) for group in names)
+    else:
+        instrument = _instrument(views, feed, residuals, timing, np.arange(feed.user[-1] + 1))
+        rows = {group: own for group, own in _members(sums, found).items() if len(own) >= MIN_USERS}
+        names, members = list(rows), (sums.of_users(own) for own in rows.values())
     order_known = order_is_known(sums, timing)
     bar = _SAMPLED if sampled_feed or timing.logged_share < _MIN_LOGGED_SHARE else None
     weakness = _weakness(feed, residuals, timing, order_known)
-    doubts = Doubts(timing, order_known, residuals.absorbed_share, shifts, weakness, bar)
+    doubts = Doubts(timing, order_known, absorbed_share(feed, residuals), shifts, weakness, bar)
     overall = judge(sums, doubts)
     long_memory = judge(sums, doubts, beyond=overall)
     if overall.effect is None and not feed.is_last.all():
         overall = _unidentified(feed, residuals, doubts, overall.reason)
-    randomised = views["randomised"].fill_null(False).to_numpy() if "randomised" in views.columns else np.zeros(0)
-    instrumented = measure_instrumented(feed, residuals, timing, randomised) if randomised.any() else None
+    instrumented = fit_instrumented(instrument) if instrument else None
     return Carryover(
         **dict(overall) | {"reason": overall.reason + _disagreement(overall, instrumented)},
         long_memory=long_memory,
-        groups=_by_group(sums, doubts, groups),
+        groups=_by_group(names, members, doubts),
         leaving=measure_leaving(feed, trusted=not bar and timing.order_doubt < _MAX_ORDER_DOUBT),
         instrumented=instrumented,
     )
@@ -73,15 +119,23 @@ def _sum_known_videos(feed: Feed, residuals: Residuals, timing: Timing) -> tuple
     Dropping a session's last view is exact if leaving depends on that view alone. If users leave after two skips in a
     row, it removes just the pairs that are alike, and keeping it is nearer the truth. The interval spans both.
     """
-
-    def pairs(usable: Array) -> PairSums:
-        return sum_pairs(feed, timing, usable & (residuals.witnesses > 0), residuals.unexpected, residuals.with_video)
-
     stride = 1 + len(feed.user) // _SENSITIVITY_VIEWS
-    sums, with_last = pairs(~feed.is_last), pairs(feed.user % stride == 0)
+    sums, with_last = (_pairs(feed, residuals, timing, usable) for usable in (~feed.is_last, feed.user % stride == 0))
     without_last = sums.of_users(sums.user % stride == 0)
     shifts = [with_last.reading(test) - without_last.reading(test) for test in (SHORT_TEST, LONG_TEST)]
     return sums, np.nan_to_num(shifts).tolist()
+
+
+def _pairs(feed: Feed, residuals: Residuals, ties: Ties, usable: Array) -> PairSums:
+    return sum_pairs(feed, ties, usable & (residuals.witnesses > 0), residuals.unexpected, residuals.with_video)
+
+
+def _instrument(
+    views: pl.DataFrame, feed: Feed, residuals: Residuals, ties: Ties, cluster: Array
+) -> InstrumentSums | None:
+    if "randomised" not in views.columns or not views["randomised"].any():
+        return None
+    return sum_instrument(feed, residuals, ties, views["randomised"].fill_null(False).to_numpy(), cluster)
 
 
 def _disagreement(overall: Finding, random: Instrumented | None) -> str:
@@ -101,16 +155,19 @@ def _unidentified(feed: Feed, residuals: Residuals, doubts: Doubts, reason: str)
     return Finding(effect=raw.effect, low=-1.0, high=1.0, reason=reason, pairs=raw.pairs, users=raw.users)
 
 
-def _by_group(sums: PairSums, doubts: Doubts, groups: dict[str, Array]) -> list[GroupFinding]:
-    members = {}
-    for attribute, labels in groups.items():
-        labelled = pl.DataFrame({"group": labels[sums.user].tolist()}, {"group": pl.String}).with_row_index("row")
-        for group, rows in labelled.drop_nulls().group_by("group").agg("row").sort("group").iter_rows():
-            if len(rows) >= MIN_USERS:
-                members[attribute, group] = np.array(rows)
+def _members(sums: PairSums, groups: dict[str, Levels]) -> dict[tuple[str, str], Array]:
+    """The rows of `sums` that belong to each attribute's groups."""
+    return {
+        (attribute, name): np.flatnonzero(levels.codes[sums.user] == levels.names.index(name))
+        for attribute, levels in groups.items()
+        for name in sorted(levels.names)
+    }
+
+
+def _by_group(names: list[tuple[str, str]], members: Iterable[PairSums], doubts: Doubts) -> list[GroupFinding]:
     return [
-        GroupFinding(attribute=name, group=group, **dict(judge(sums.of_users(rows), doubts, 0.05 / len(members))))
-        for (name, group), rows in members.items()
+        GroupFinding(attribute=attribute, group=group, **dict(judge(sums, doubts, 0.05 / len(names))))
+        for (attribute, group), sums in zip(names, members, strict=True)
     ]
 
 

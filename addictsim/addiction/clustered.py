@@ -1,9 +1,10 @@
 """One coefficient of a least-squares fit, from each user's sums, with errors that stay honest with few users."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from addictsim.basics import Array
 
@@ -62,8 +63,18 @@ def fit_first(xx_ukk: Array, xy_uk: Array, columns: list[int]) -> tuple[Estimate
 
 def fit_slope(user: Array, x: Array, y: Array) -> Estimate | None:
     """The slope of y on a centred x."""
-    fit = fit_first(np.bincount(user, x * x)[:, None, None], np.bincount(user, x * y)[:, None], [0])
+    return slope_of(np.bincount(user, x * x), np.bincount(user, x * y))
+
+
+def slope_of(xx_u: Array, xy_u: Array) -> Estimate | None:
+    fit = fit_first(xx_u[:, None, None], xy_u[:, None], [0])
     return fit[0] if fit else None
+
+
+def sum_by(index: Array, size: int, rows: Array) -> Array:
+    """The sum of the rows that have each index."""
+    members = sparse.csr_array((np.ones(len(index), rows.dtype), (index, np.arange(len(index)))), (size, len(index)))
+    return (members @ rows.reshape(len(rows), math.prod(rows.shape[1:]))).reshape(size, *rows.shape[1:])
 
 
 def _identified(xx: Array, columns: list[int]) -> list[int]:

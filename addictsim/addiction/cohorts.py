@@ -1,15 +1,17 @@
 """The pooled fit, prevalence and usage of each group (Fig. 5, Table 2), and which groups differ."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import stdtr
 
 from addictsim.addiction.curve import Extent, Pooled, describe_fit
-from addictsim.addiction.estimates import MIN_USERS, around, holm, wilson
-from addictsim.addiction.grouping import Grouping
+from addictsim.addiction.estimates import MIN_USERS, Ratio, around, holm, wilson
+from addictsim.addiction.pooling import Moments
 from addictsim.addiction.prevalence import Signs
-from addictsim.addiction.regression import PooledFit, Sums, fit_pooled
-from addictsim.addiction.usage import Usage, UserTotals
-from addictsim.basics import Array, Interval, Record
+from addictsim.addiction.regression import PooledFit
+from addictsim.addiction.usage import Usage, usage_of
+from addictsim.basics import Additive, Interval, Record
 
 
 class Cohort(Record):
@@ -32,34 +34,45 @@ class Cohort(Record):
         return self.p_adjusted is not None and self.p_adjusted < 0.05
 
 
+@dataclass(frozen=True)
+class CohortSums(Additive):
+    moments: Moments
+    stock: float
+    signs: Signs
+    usage: dict[str, Ratio]
+
+    @property
+    def mean_stock(self) -> float:
+        return self.stock / self.moments.views
+
+
 def compare_cohorts(
-    grouping: Grouping, sums: Sums, stock_totals: Array, extent: Extent, signs: Signs, totals: UserTotals
+    groups: dict[str, dict[str, CohortSums]], positive: int, extent: Extent, withheld: dict[str, str]
 ) -> list[Cohort]:
-    """Differences are tested on pooled fits: shrinkage pulls light users further than heavy ones, which moves rates."""
+    """Differences are tested on pooled fits: shrinkage pulls light users further than heavy ones, which moves rates.
+
+    `groups` is by attribute and then group, and `positive` counts all the users whose w is above zero.
+    """
     cohorts: list[Cohort] = []
     p_values: dict[int, float] = {}
-    positive = int(signs.positive.sum())
-    for attribute, levels in grouping.attributes.items():
-        members = [np.flatnonzero(levels.codes == code) for code in range(len(levels.names))]
-        fits = [fit_pooled(sums[users]) for users in members]
+    for attribute, members in groups.items():
+        fits = [sums.moments.fit() for sums in members.values()]
         # Raw fits leave users out, and a group with too few left would be given away by the other groups' rates.
-        rated = all(signs.known[users].sum() >= MIN_USERS for users in members)
-        for code, (name, users) in enumerate(zip(levels.names, members, strict=True)):
+        rated = all(sums.signs.known >= MIN_USERS for sums in members.values())
+        for code, (name, sums) in enumerate(members.items()):
             difference, p_value = _against_the_rest(fits, code)
             if difference:
                 p_values[len(cohorts)] = p_value
-            own_extent = Extent(stock_totals[users].sum() / sums.views[users].sum(), extent.longest_consumption)
-            has_share = rated and positive >= MIN_USERS
             cohorts.append(
                 Cohort(
                     attribute=attribute,
                     group=name,
-                    users=len(users),
-                    pooled=describe_fit(fits[code], own_extent),
-                    rate=signs[users].rate() if rated else None,
-                    share=wilson(signs.positive[users].sum() / positive, positive) if has_share else None,
+                    users=sums.moments.users,
+                    pooled=describe_fit(fits[code], Extent(sums.mean_stock, extent.longest_consumption)),
+                    rate=sums.signs.rate() if rated else None,
+                    share=wilson(sums.signs.positive / positive, positive) if rated and positive >= MIN_USERS else None,
                     w_difference=difference,
-                    usage=totals.usage(users),
+                    usage=usage_of(sums.usage, withheld),
                 )
             )
     for index, adjusted in zip(p_values, holm(np.array(list(p_values.values()))), strict=True):

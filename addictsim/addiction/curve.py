@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from itertools import combinations
 
+import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import around, critical_value, finite, ratio
+from addictsim.addiction.estimates import Ratio, around, critical_value, finite
 from addictsim.addiction.regression import PooledFit
 from addictsim.addiction.utility import to_consumption, to_seconds, utility
-from addictsim.basics import Array, Interval, Record
-from addictsim.logs.sessions import session_index
+from addictsim.basics import Additive, Array, Interval, Record
 
 _WATCH_EDGES_SECONDS = np.array([0, 1, 2, 4, 7, 12, 20, 35, 60, 100, 180, 300, 600])
 _SESSION_EDGES_MINUTES = np.array([0, 0.25, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90, 120])
@@ -128,12 +128,43 @@ def find_peak(fit: PooledFit, stock: float = 0.0, longest_consumption: float = n
     )
 
 
-def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
+@dataclass(frozen=True)
+class BandSums(Additive):
+    """For each band of one measure: the preference, and the totals of the measure and of the fitted utility."""
+
+    preference: list[Ratio]
+    totals_2b: Array
+
+    @classmethod
+    def of(cls, views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> "BandSums":
+        user = views["user"].to_numpy()
+        counts_bu, preference_bu, totals = _by_band(user, values, edges, views["preference"].to_numpy(), fitted)
+        return cls([Ratio.of(*pair) for pair in zip(preference_bu, counts_bu, strict=True)], totals)
+
+    def bands(self, edges: Array) -> list[Band]:
+        return [
+            Band(start=start, middle=value / sums.sums[1], preference=mean, fitted=finite(fitted / sums.sums[1]))
+            for start, sums, value, fitted in zip(edges, self.preference, *self.totals_2b, strict=True)
+            if (mean := sums.interval())
+        ]
+
+
+def sum_bands(views: pl.DataFrame, fit: PooledFit) -> list[BandSums]:
+    """By watch time, and by time into the session."""
     consumption, stock, watch_seconds = (views[name].to_numpy() for name in ("consumption", "stock", "watch_seconds"))
     fitted = utility(fit.coefficients, consumption, stock)
-    position, before = views["position"].to_numpy(), np.cumsum(watch_seconds) - watch_seconds
-    minutes = (before - before[position == 0][session_index(position)]).clip(0) / 60
-    by_watch = _bands(views, fitted, consumption, to_consumption(_WATCH_EDGES_SECONDS))
+    minutes = _seconds_before(watch_seconds, views["position"].to_numpy()) / 60
+    return [
+        BandSums.of(views, fitted, consumption, to_consumption(_WATCH_EDGES_SECONDS)),
+        BandSums.of(views, fitted, minutes, _SESSION_EDGES_MINUTES),
+    ]
+
+
+def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
+    return draw_curve(sum_bands(views, fit), fit, extent)
+
+
+def draw_curve(sums: list[BandSums], fit: PooledFit, extent: Extent) -> Curve:
     model = []
     for c in np.linspace(0, extent.longest_consumption, 40):
         at_zero, at_mean = (_utility_at(fit, c, stock) for stock in (0.0, extent.mean_stock))
@@ -143,9 +174,9 @@ def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
         model=model,
         by_watch_seconds=[
             band.model_copy(update={"start": round(10**band.start - 1, 6), "middle": 10**band.middle - 1})
-            for band in by_watch
+            for band in sums[0].bands(to_consumption(_WATCH_EDGES_SECONDS))
         ],
-        by_session_minutes=_bands(views, fitted, minutes, _SESSION_EDGES_MINUTES),
+        by_session_minutes=sums[1].bands(_SESSION_EDGES_MINUTES),
     )
 
 
@@ -154,20 +185,24 @@ def _utility_at(fit: PooledFit, consumption: Array, stock: float) -> Interval | 
     return around(float(terms @ fit.coefficients), np.sqrt(np.abs(terms @ fit.covariance @ terms)), fit.users)
 
 
-def _bands(views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> list[Band]:
-    user = views["user"].to_numpy().astype(np.int64)
-    cell, cells = user * len(edges) + np.searchsorted(edges, values, "right") - 1, (user[-1] + 1) * len(edges)
-    counts, preference, utilities, totals = (
-        np.bincount(cell, weights, cells).reshape(-1, len(edges)).T
-        for weights in (None, views["preference"].to_numpy(), fitted, values)
-    )
-    return [
-        Band(
-            start=start,
-            middle=totals[k].sum() / counts[k].sum(),
-            preference=mean,
-            fitted=finite(utilities[k].sum() / counts[k].sum()),
-        )
-        for k, start in enumerate(edges)
-        if (mean := ratio(preference[k], counts[k]))
-    ]
+@numba.njit(cache=True, nogil=True)
+def _seconds_before(watch_seconds: Array, position: Array) -> Array:
+    before = np.zeros(len(position))
+    for i in range(1, len(before)):
+        before[i] = before[i - 1] + watch_seconds[i - 1] if position[i] else 0.0
+    return before
+
+
+@numba.njit(cache=True, nogil=True)
+def _by_band(user: Array, values: Array, edges: Array, preference: Array, fitted: Array) -> tuple[Array, Array, Array]:
+    counts_bu, preference_bu = np.zeros((2, len(edges), user[-1] + 1))
+    totals_2b = np.zeros((2, len(edges)))
+    for i in range(len(user)):
+        band = 0
+        for edge in range(1, len(edges)):
+            band += values[i] >= edges[edge]
+        counts_bu[band, user[i]] += 1
+        preference_bu[band, user[i]] += preference[i]
+        totals_2b[0, band] += values[i]
+        totals_2b[1, band] += fitted[i]
+    return counts_bu, preference_bu, totals_2b

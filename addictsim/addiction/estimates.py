@@ -1,9 +1,11 @@
 """Intervals that treat the user as the unit of sampling, and the rules that every finding shares."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import stdtrit
 
-from addictsim.basics import Array, Interval
+from addictsim.basics import Additive, Array, Interval
 
 MIN_USERS = 20
 """No figure is shown for fewer users than this: it could describe one person, and its interval could not be trusted."""
@@ -25,14 +27,28 @@ def around(mean: float, error: float, users: int, least: float = -np.inf, most: 
     return Interval(mean=mean, low=max(mean - margin, least), high=min(mean + margin, most))
 
 
-def ratio(totals: Array, counts: Array, least: float = -np.inf, most: float = np.inf) -> Interval | None:
-    """Σ totals / Σ counts over users, with a user-clustered interval. None where too few users count towards it."""
-    users = int(np.count_nonzero(counts))
-    if users < MIN_USERS:
-        return None
-    mean = totals.sum() / counts.sum()
-    error = np.sqrt(((totals - mean * counts) ** 2).sum() * users / (users - 1)) / counts.sum()
-    return around(mean, error, users, least, most)
+@dataclass(frozen=True)
+class Ratio(Additive):
+    """Σ totals / Σ counts over users, and what its user-clustered interval needs."""
+
+    users: int
+    """Those who count towards it."""
+    sums: Array
+    products: Array
+
+    @classmethod
+    def of(cls, totals: Array, counts: Array) -> "Ratio":
+        pairs = ((totals, totals), (totals, counts), (counts, counts))
+        products = np.array([np.multiply(first, second, dtype=float).sum() for first, second in pairs])
+        return cls(int(np.count_nonzero(counts)), np.array([totals.sum(), counts.sum()], float), products)
+
+    def interval(self, least: float = -np.inf, most: float = np.inf) -> Interval | None:
+        """None where too few users count towards it."""
+        if self.users < MIN_USERS:
+            return None
+        mean = self.sums[0] / self.sums[1]
+        squares = max(self.products @ [1, -2 * mean, mean**2], 0.0)
+        return around(mean, np.sqrt(squares * self.users / (self.users - 1)) / self.sums[1], self.users, least, most)
 
 
 def wilson(share: float, users: float) -> Interval:

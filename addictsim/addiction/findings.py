@@ -5,17 +5,21 @@ import polars as pl
 
 from addictsim.addiction.carryover import Carryover, measure_carryover
 from addictsim.addiction.cohorts import Cohort, compare_cohorts
-from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, trace_curve
-from addictsim.addiction.grouping import Minors, group_users
-from addictsim.addiction.prevalence import PerUser, Signs, describe_users
-from addictsim.addiction.quality import Quality, assess_quality
-from addictsim.addiction.regression import COEFFICIENTS, Sums, fit_pooled, fit_users
+from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, draw_curve
+from addictsim.addiction.grouping import Minors
+from addictsim.addiction.prevalence import PerUser
+from addictsim.addiction.quality import Quality, VideoCounts, assess_quality
 from addictsim.addiction.robustness import Robustness, check_robustness
-from addictsim.addiction.shrinkage import shrink
-from addictsim.addiction.usage import Usage, total_usage
+from addictsim.addiction.survey import Census, Sample, Survey, Surveyor
+from addictsim.addiction.usage import Usage, usage_limits, usage_of
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Interval, Record
 from addictsim.logs.table import Log, LogFacts
+
+
+class SampleSize(Record):
+    users: int
+    views: int
 
 
 class Audit(Record):
@@ -46,42 +50,56 @@ class Audit(Record):
     quality: Quality
     source: LogFacts
     settings: UtilityConfig
+    sample: SampleSize | None = None
+    """What the models of a streamed log were fitted to. Null where that is the whole log."""
 
 
-def describe(
-    log: Log, views: pl.DataFrame, sums: Sums, config: UtilityConfig, click_auc: Interval | None, seed: int
-) -> tuple[Audit, pl.DataFrame]:
-    """The audit of all of a log's scored views, and the table of each user's raw and shrunk fit."""
-    fit, raw, extent = fit_pooled(sums), fit_users(sums), Extent.of(views)
-    shrunk, sums = shrink(sums, fit), sums.light()
-    quality = assess_quality(views, log.facts, len(sums), fit.identified)
-    grouping, totals = group_users(log, sums.views), total_usage(views, log.facts, quality)
-    signs = Signs.of(shrunk.coefficients[:, 2], shrunk.perturbed_w_22u) if config.shrink else Signs.of(raw[:, 2])
-    stock_totals = np.bincount(views["user"].to_numpy(), views["stock"].to_numpy())
-    audit = Audit(
-        rows_read=log.facts.rows_read,
-        views=len(views),
-        users=len(sums),
-        sessions=round(sums.sessions.sum()),
-        dropped=log.facts.dropped,
-        users_not_identified=int(np.isnan(raw[:, 2]).sum()),
+def describe(log: Log, config: UtilityConfig, click_auc: Interval | None, seed: int) -> tuple[Audit, pl.DataFrame]:
+    """The audit of a log whose scored views are all in memory, and the table of each user's raw and shrunk fit."""
+    sample = Sample.of(log, config)
+    surveyor = Surveyor.of(sample, census := sample.canvass.census(log))
+    survey, users, groups = surveyor.survey(log)
+    carryover = measure_carryover(log.views, groups, seed, sampled_feed=log.facts.sampled_feed)
+    videos = VideoCounts.of(np.bincount(log.views["video"].to_numpy()))
+    return conclude(sample, surveyor, census, survey, videos, carryover, click_auc, seed), users
+
+
+def conclude(
+    sample: Sample,
+    surveyor: Surveyor,
+    census: Census,
+    survey: Survey,
+    videos: VideoCounts,
+    carryover: Carryover,
+    click_auc: Interval | None,
+    seed: int,
+) -> Audit:
+    views, facts, config = sample.log.views, sample.log.facts, sample.config
+    fit, everyone, coverage = surveyor.prior.pooled, survey.everyone, census.coverage
+    extent = Extent(everyone.mean_stock, Extent.of(views).longest_consumption)
+    quality = assess_quality(views, coverage, videos, facts, fit.users, fit.identified)
+    withheld, notes = usage_limits(views, facts, quality, fit.users)
+    return Audit(
+        rows_read=facts.rows_read,
+        views=coverage.views,
+        users=fit.users,
+        sessions=coverage.sessions,
+        dropped=facts.dropped,
+        users_not_identified=survey.not_identified,
         pooled=describe_fit(fit, extent),
-        carryover=measure_carryover(views, grouping.labels(), seed, sampled_feed=log.facts.sampled_feed),
+        carryover=carryover,
         click_auc=click_auc,
-        curve=None if quality.too_thin else trace_curve(views, fit, extent),
-        robustness=None if quality.too_thin else check_robustness(views, sums, config, extent, seed),
-        per_user=describe_users(raw, shrunk),
-        usage=totals.usage(),
-        usage_withheld=totals.withheld,
-        usage_notes=totals.notes,
-        minors=grouping.minors,
-        groups=compare_cohorts(grouping, sums, stock_totals, extent, signs, totals),
-        not_compared=grouping.not_compared,
+        curve=None if quality.too_thin else draw_curve(survey.bands, fit, extent),
+        robustness=None if quality.too_thin else check_robustness(views, sample.sums.light(), config, extent, seed),
+        per_user=survey.counts.describe(surveyor.scale) if survey.counts and surveyor.scale else None,
+        usage=usage_of(everyone.usage, withheld),
+        usage_withheld=withheld,
+        usage_notes=notes,
+        minors=surveyor.grouping.minors,
+        groups=compare_cohorts(survey.groups, everyone.signs.positive, extent, withheld),
+        not_compared=surveyor.grouping.not_compared,
         quality=quality,
-        source=log.facts,
+        source=facts,
         settings=config,
+        sample=SampleSize(users=len(sample.sums), views=len(views)) if len(views) < coverage.views else None,
     )
-    fits = dict(zip(COEFFICIENTS, raw.T, strict=True))
-    fits |= {f"{name}_shrunk": values for name, values in zip(COEFFICIENTS, shrunk.coefficients.T, strict=True)}
-    users = pl.DataFrame({"user_id": log.profiles["user_id"], "views": sums.views.astype(np.int64), **fits})
-    return audit, users.fill_nan(None)

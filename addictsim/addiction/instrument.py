@@ -1,10 +1,13 @@
 """Carry-over from randomised exposure, which a wandering mood cannot imitate."""
 
-import numpy as np
+from dataclasses import dataclass
 
-from addictsim.addiction.clustered import fit_slope
-from addictsim.addiction.residuals import Feed, Residuals, remove_effects
-from addictsim.addiction.timing import Timing
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.clustered import slope_of
+from addictsim.addiction.residuals import Feed, Residuals
+from addictsim.addiction.timing import Ties
 from addictsim.basics import Array, Record
 from addictsim.logs.sessions import positions
 
@@ -26,12 +29,34 @@ class Instrumented(Record):
     users: int = 0
 
 
-def measure_instrumented(feed: Feed, residuals: Residuals, timing: Timing, randomised: Array) -> Instrumented:
+@dataclass(frozen=True)
+class InstrumentSums:
+    users: int
+    cells: pl.DataFrame
+    """By cluster and surface: the pairs, and sums of the instrument z, the cause x, the outcome y, and z times each."""
+
+    @classmethod
+    def of(cls, users: int, cluster: Array, surface: Array, z: Array, x: Array, y: Array) -> "InstrumentSums":
+        terms = {"pairs": np.ones(len(z)), "z": z, "x": x, "y": y, "zz": z * z, "zx": z * x, "zy": z * y}
+        return cls(users, _by_cell(pl.DataFrame({"cluster": cluster, "surface": surface, **terms})))
+
+    def __add__(self, other: "InstrumentSums") -> "InstrumentSums":
+        return InstrumentSums(self.users + other.users, _by_cell(pl.concat([self.cells, other.cells])))
+
+
+def _by_cell(rows: pl.DataFrame) -> pl.DataFrame:
+    """In NumPy, as the order of Polars' additions depends on its threads."""
+    keys = ("cluster", "surface")
+    rows = rows.sort(keys, maintain_order=True)
+    starts = rows.select(pl.struct(keys).is_first_distinct()).to_series().arg_true().to_numpy()
+    sums = {name: np.add.reduceat(rows[name].to_numpy(), starts) for name in rows.columns if name not in keys}
+    return rows[starts].with_columns(**sums)
+
+
+def sum_instrument(feed: Feed, residuals: Residuals, ties: Ties, randomised: Array, cluster: Array) -> InstrumentSums:
     """The instrument is the random video's appeal to other users. A tied view is left out: its neighbour is unknown."""
-    untied = timing.batch_size == 1
+    untied = ties.batch_size == 1
     rows = np.flatnonzero(randomised & ~feed.is_last & untied & np.roll(untied, -1))
-    if len(rows) == 0:
-        return Instrumented()
     trust = residuals.witnesses[rows] / (residuals.witnesses[rows] + _PRIOR_VIEWS)
     appeal = residuals.duration_effect[rows] + trust * residuals.video_effect[rows]
     # The user's level comes from earlier views alone: their overall mean would contain the random video itself.
@@ -40,13 +65,28 @@ def measure_instrumented(feed: Feed, residuals: Residuals, timing: Timing, rando
     running = np.append(0.0, np.cumsum(unexpected))
     level = (running[rows] - running[rows - earlier]) / (earlier + _PRIOR_VIEWS)
     columns = (appeal, feed.consumption[rows] - level, unexpected[rows + 1] - level)
-    return fit_instrumented(feed.user[rows], *(remove_effects(x, [feed.surface[rows]], 1)[0] for x in columns))
+    user = feed.user[rows]
+    return InstrumentSums.of(len(np.unique(user)), cluster[user], feed.surface[rows], *columns)
 
 
-def fit_instrumented(user: Array, instrument: Array, cause: Array, outcome: Array) -> Instrumented:
-    """Two-stage least squares on centred columns, clustered by user."""
-    counts = Instrumented(pairs=len(user), users=len(np.unique(user)))
-    first, reduced = fit_slope(user, instrument, cause), fit_slope(user, instrument, outcome)
+def fit_instrumented(sums: InstrumentSums) -> Instrumented:
+    """Two-stage least squares within surface, clustered by user."""
+    cells, surface = sums.cells, sums.cells["surface"].to_numpy()
+    pairs, z, cluster = (cells[name].to_numpy() for name in ("pairs", "z", "cluster"))
+    counts = Instrumented(pairs=round(pairs.sum()), users=sums.users)
+    if not counts.pairs:
+        return counts
+
+    def mean(values: Array) -> Array:
+        return np.bincount(surface, values)[surface] / np.bincount(surface, pairs)[surface]
+
+    def times_instrument(name: str) -> Array:
+        own = cells[name].to_numpy()
+        centred = cells[f"z{name}"].to_numpy() - mean(z) * own - mean(own) * (z - pairs * mean(z))
+        return np.bincount(cluster, centred)
+
+    zz, zx, zy = map(times_instrument, "zxy")
+    first, reduced = slope_of(zz, zx), slope_of(zz, zy)
     if first is None or reduced is None or first.value == 0 or first.standard_error == 0:
         return counts
     # The effects b that leave no slope of (outcome - b × cause) on the instrument lie between a quadratic's roots.

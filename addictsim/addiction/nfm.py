@@ -4,7 +4,6 @@ The model is tiny and its rows are sparse, so one compiled Adagrad step a row is
 batches, and gives the same weights on any number of threads.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numba
@@ -12,7 +11,8 @@ import numpy as np
 from scipy.special import expit
 
 from addictsim.addiction.catalog import DURATION_BANDS, Catalog, Showing
-from addictsim.basics import Array, Interval
+from addictsim.basics import Array, Interval, in_threads
+from addictsim.logs.keys import mix
 
 FOLDS = 4
 FACTORS = 8
@@ -22,6 +22,7 @@ MAX_ROWS = 2_000_000
 """Each fold's model trains on at most this many rows, and scores all of its own."""
 LEARNING_RATE = 0.1
 FACTOR_PENALTY = 0.02
+_FIRST_SQUARES = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,7 @@ class ClickModel:
 
 def fit_click_model(catalog: Catalog, showing: Showing, click: Array, seed: int) -> tuple[ClickModel, Array]:
     """Minimise the cross-entropy (Eq. 6). Also returns each row's score from the model that never saw its label."""
-    counts = [
-        len(catalog.users),
-        len(catalog.videos),
-        len(catalog.categories),
-        len(catalog.surfaces),
-        DURATION_BANDS,
-        0,
-    ]
-    sizes = np.array(counts) + 1
+    sizes = _sizes(catalog)
     levels, click = _levels(showing, sizes), click.astype(np.float32)
     order = np.random.default_rng([seed, 0]).permutation(len(click))
     scores = np.empty(len(click))
@@ -62,9 +55,44 @@ def fit_click_model(catalog: Catalog, showing: Showing, click: Array, seed: int)
         scores[own] = expit(_pass(levels[own], table, layer))
         return table, layer
 
-    with ThreadPoolExecutor(FOLDS) as pool:
-        tables, layers = zip(*pool.map(fit_fold, range(FOLDS)), strict=True)
+    tables, layers = zip(*in_threads(fit_fold, range(FOLDS)), strict=True)
     return ClickModel(sizes, np.stack(tables), np.stack(layers)), scores
+
+
+@dataclass(frozen=True)
+class StreamingClicks:
+    """The NFM of a log too large to train on: one for each half of a sample's users, less those users' own factors.
+
+    A user is scored by the half that they are not in. Their own factors are learned on the way, in one pass over their
+    views in random order, each view being scored before its label is seen.
+    """
+
+    halves: ClickModel
+
+    @classmethod
+    def fit(cls, catalog: Catalog, showing: Showing, click: Array, user_keys: Array, seed: int) -> "StreamingClicks":
+        sizes = _sizes(catalog)
+        levels, click, half = _levels(showing, sizes), click.astype(np.float32), _half(user_keys)[showing.user]
+
+        def fit_half(own: int) -> tuple[Array, Array]:
+            rng = np.random.default_rng([seed, 1 + own])
+            rows = rng.permutation(np.flatnonzero(half == own))[:MAX_ROWS]
+            table, layer = _fit(levels[rows], click[rows], sizes.sum(), rng)
+            return table[sizes[0] :], layer
+
+        tables, layers = zip(*in_threads(fit_half, range(2)), strict=True)
+        return cls(ClickModel(sizes, np.stack(tables), np.stack(layers)))
+
+    def score(self, showing: Showing, click: Array, user_keys: Array) -> Array:
+        """Whole users' views, in order of user. Each user's scores depend on nobody else's views."""
+        model, order = self.halves, _shuffled_within_users(showing.user, user_keys)
+        levels = _levels(showing, np.append(len(user_keys), model.sizes[1:]))
+        scores, half = np.empty(len(click)), _half(user_keys)[showing.user]
+        for own, (shared, layer) in enumerate(zip(model.tables, model.layers, strict=True)):
+            rows, blank = order[half != own], np.zeros((len(user_keys), FACTORS + 1), np.float32)
+            training = click[rows].astype(np.float32), np.full_like(blank, _FIRST_SQUARES), layer.copy()
+            scores[rows] = expit(_pass(levels[rows], np.vstack([blank, shared]), layer.copy(), training, True))
+        return scores
 
 
 def auc(click: Array, score: Array, user: Array) -> Interval | None:
@@ -86,10 +114,29 @@ def auc(click: Array, score: Array, user: Array) -> Interval | None:
     return Interval.clustered(area, np.bincount(user, influence)[np.bincount(user) > 0])
 
 
+def _sizes(catalog: Catalog) -> Array:
+    counts = [len(catalog.users), len(catalog.videos), len(catalog.categories), len(catalog.surfaces)]
+    return np.array([*counts, DURATION_BANDS, 0]) + 1
+
+
 def _levels(showing: Showing, sizes: Array) -> Array:
     # The last field has one level, whose linear weight is the intercept.
     fields = [showing.user, showing.video, showing.category, showing.surface, showing.duration_band, showing.user * 0]
     return (np.stack(fields, axis=1) % sizes + (np.cumsum(sizes) - sizes)).astype(np.int32)
+
+
+def _half(user_keys: Array) -> Array:
+    return (user_keys >> np.uint64(16) & np.uint64(1)).astype(np.int8)
+
+
+@numba.njit(cache=True, nogil=True)
+def _shuffled_within_users(user: Array, user_keys: Array) -> Array:
+    order, start = np.arange(len(user)), 0
+    for i in range(len(order)):
+        start = start if user[i] == user[start] else i
+        other = start + np.int64(mix(user_keys[user[i]] + np.uint64(i - start)) % np.uint64(i - start + 1))
+        order[i], order[other] = order[other], order[i]
+    return order
 
 
 def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -101,7 +148,7 @@ def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tu
     table[-1, FACTORS] = np.log((click.sum() + 1) / (len(click) - click.sum() + 1))
     layer = rng.normal(0, 0.3, (HIDDEN, FACTORS + 2)).astype(np.float32)
     layer[:, FACTORS] = 0
-    squares = np.full_like(table, 0.1), np.full_like(layer, 1.0)
+    squares = np.full_like(table, _FIRST_SQUARES), np.full_like(layer, 1.0)
     best_loss, best = np.inf, (table.copy(), layer.copy())
     stalled = 0
     for _ in range(MAX_EPOCHS if aside else 0):
@@ -117,7 +164,13 @@ def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tu
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _pass(levels: Array, table: Array, layer: Array, training: tuple[Array, Array, Array] | None = None) -> Array:
+def _pass(
+    levels: Array,
+    table: Array,
+    layer: Array,
+    training: tuple[Array, Array, Array] | None = None,
+    users_only: bool = False,
+) -> Array:
     """Each row's logit. Given labels and Adagrad's sums of squares, also take a step after each row."""
     logits = np.empty(len(levels))
     total, pooled, back = np.empty(FACTORS), np.empty(FACTORS + 1), np.empty(FACTORS)
@@ -149,10 +202,12 @@ def _pass(levels: Array, table: Array, layer: Array, training: tuple[Array, Arra
                     signal = error * layer[h, FACTORS + 1]
                     for f in range(FACTORS):
                         back[f] += signal * layer[h, f]
+                    if users_only:
+                        continue
                     for f in range(FACTORS + 1):
                         _adagrad(layer, layer_squares, h, f, signal * pooled[f])
                     _adagrad(layer, layer_squares, h, FACTORS + 1, error * hidden[h])
-            for level in levels[i]:
+            for level in levels[i, : 1 if users_only else levels.shape[1]]:
                 _adagrad(table, table_squares, level, FACTORS, error)
                 for f in range(FACTORS):
                     factor = table[level, f]

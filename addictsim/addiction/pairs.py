@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numba
 import numpy as np
 
-from addictsim.addiction.clustered import Estimate, fit_first
+from addictsim.addiction.clustered import Estimate, fit_first, sum_by
 from addictsim.addiction.residuals import Feed
-from addictsim.addiction.timing import Timing
+from addictsim.addiction.timing import Ties, Timing
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Array
 
@@ -31,6 +31,7 @@ CONTROLS = list(range(4, 11))
 """Squared distance in position, log position, share of the session and log duration; same category, surface, video."""
 SHORT_TEST, LONG_TEST = [NEXT], [MEMORY, NEXT, SECOND, MAYBE_NEXT]
 _PRODUCT = 11
+_SUMS = ("people", "moments_ukk", "variance", "neighbours")
 _BY_LAG = np.array(
     [np.arange(LAGS) == 1, np.arange(LAGS) == 2, (1 - LONG_MEMORY_SIGMA) ** (np.arange(LAGS) - 1.0)], dtype=float
 )
@@ -41,6 +42,8 @@ class PairSums:
     """Sums for each user who has a stretch, and the layout of the log's pairs, on which effects are planted."""
 
     user: Array
+    """The user's code, or the number of a bundle of users."""
+    people: Array
     moments_ukk: Array
     """X'X, with X'y as its last column."""
     variance: Array
@@ -50,8 +53,16 @@ class PairSums:
     """By lag, in the file's order and with ties shuffled: the sum of each regressor, then the weight in `variance`."""
 
     def of_users(self, chosen: Array) -> "PairSums":
-        names = ("user", "moments_ukk", "variance", "neighbours")
-        return replace(self, **{name: getattr(self, name)[chosen] for name in names})
+        return replace(self, user=self.user[chosen], **{name: getattr(self, name)[chosen] for name in _SUMS})
+
+    def bundled(self, bundle: Array) -> "PairSums":
+        """Add up users. Bundles drawn at random are as independent as their users, and so serve as clusters."""
+        names, index = np.unique(bundle, return_inverse=True)
+        return replace(self, user=names, **{name: sum_by(index, len(names), getattr(self, name)) for name in _SUMS})
+
+    def __add__(self, other: "PairSums") -> "PairSums":
+        both = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("user", *_SUMS)}
+        return replace(self, **both).bundled(both["user"])
 
     def reading(self, columns: list[int]) -> float:
         fit = self.fit(columns)
@@ -76,8 +87,8 @@ class PairSums:
         return self.layout_2lk[..., _PRODUCT] / self.layout_2lk[0, :, _PRODUCT].sum()
 
 
-def sum_pairs(feed: Feed, timing: Timing, usable: Array, unexpected: Array, with_video: Array) -> PairSums:
-    """Sum the pairs of usable views, stretch by stretch."""
+def sum_pairs(feed: Feed, ties: Ties, usable: Array, unexpected: Array, with_video: Array) -> PairSums:
+    """Sum the pairs of usable views, stretch by stretch. Their layout is tallied only given the full `Timing`."""
     rows = np.flatnonzero(usable)
     position, length = feed.position[rows].astype(np.int64), feed.session_length[rows]
     piece = position * -(-length // STRETCH) // length
@@ -85,10 +96,11 @@ def sum_pairs(feed: Feed, timing: Timing, usable: Array, unexpected: Array, with
     sizes = np.diff(starts, append=len(rows))
     starts, sizes = starts[sizes >= MIN_STRETCH], sizes[sizes >= MIN_STRETCH]
     users, owner = np.unique(feed.user[rows[starts]], return_inverse=True)
-    order = (feed.position, timing.shuffled_position, feed.session_length, timing.batch, timing.batch_size)
+    shuffled = ties.shuffled_position if isinstance(ties, Timing) else feed.position[:0]
+    order = (feed.position, shuffled, feed.session_length, ties.batch, ties.batch_size)
     traits = (feed.log_duration, feed.category, feed.surface, feed.video)
     sums = _accumulate(rows, starts, sizes, owner, len(users), order, traits, unexpected, with_video)
-    return PairSums(users, *sums).of_users(sums[2] > 0)
+    return PairSums(users, np.ones(len(users), np.int64), *sums).of_users(sums[2] > 0)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
@@ -134,7 +146,7 @@ def _accumulate(
                 information = total if a == NEXT else information
         variance[user] += information * squares / steps
         neighbours[user] += steps
-        if stretch % stride == 0:
+        if len(order[1]) and stretch % stride == 0:
             x_kp[_PRODUCT, :pairs] = information * x_kp[_PRODUCT + 1, :pairs]
             _tally_by_lag(layout_2lk[0], x_kp, views, order[0])
             _tally_by_lag(layout_2lk[1], x_kp, views, order[1])

@@ -1,12 +1,13 @@
 """Whether a log can bear the question: how complete its feeds are, and whether its views have an order."""
 
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 import polars as pl
 
 from addictsim.addiction.estimates import MIN_USERS
-from addictsim.basics import Array, Record
+from addictsim.basics import Additive, Array, Record
 from addictsim.logs.table import LogFacts
 
 FEW_USERS = 50
@@ -38,7 +39,7 @@ class Quality(Record):
     median_gap_seconds: float | None
     """Between one timestamp and the next within a session."""
     median_watched_seconds: float | None
-    """What the log shows as watched in those gaps."""
+    """What the log shows as watched in those gaps. In a large log, both medians are the sample's."""
     sampled_feed: bool
     """Known of the data set, or seen in gaps that the logged views do not fill."""
     cautions: list[Caution]
@@ -48,26 +49,63 @@ class Quality(Record):
         return any(caution.fatal for caution in self.cautions)
 
 
-def assess_quality(views: pl.DataFrame, facts: LogFacts, users: int, identified: bool) -> Quality:
-    position, microseconds = views["position"].to_numpy(), views["timestamp"].dt.epoch("us").to_numpy()
-    batches = np.flatnonzero((position == 0) | (np.diff(microseconds, prepend=0) != 0))
-    sizes, continued = np.diff(batches, append=len(views)), position[batches[1:]] > 0
+@dataclass(frozen=True)
+class Period:
+    first_us: int
+    last_us: int
+
+    def __add__(self, other: "Period") -> "Period":
+        return Period(min(self.first_us, other.first_us), max(self.last_us, other.last_us))
+
+
+@dataclass(frozen=True)
+class Coverage(Additive):
+    views: int
+    sessions: int
+    one_view_sessions: int
+    tied_views: int
+    period: Period
+
+    @classmethod
+    def of(cls, views: pl.DataFrame) -> "Coverage":
+        batches, microseconds = _batches(views)
+        sizes = np.diff(batches, append=len(views))
+        counts = (views["position"] == 0).sum(), (views["session_length"] == 1).sum(), sizes[sizes > 1].sum()
+        return cls(
+            len(views), int(counts[0]), int(counts[1]), int(counts[2]), Period(microseconds.min(), microseconds.max())
+        )
+
+
+@dataclass(frozen=True)
+class VideoCounts(Additive):
+    videos: int
+    seen_once: int
+
+    @classmethod
+    def of(cls, views_per_video: Array) -> "VideoCounts":
+        return cls(int(np.count_nonzero(views_per_video)), int((views_per_video == 1).sum()))
+
+
+def assess_quality(
+    sample: pl.DataFrame, coverage: Coverage, videos: VideoCounts, facts: LogFacts, users: int, identified: bool
+) -> Quality:
+    batches, microseconds = _batches(sample)
+    continued = sample["position"].to_numpy()[batches[1:]] > 0
     gap = _median(np.diff(microseconds[batches])[continued] / 1e6)
-    watched = _median(np.add.reduceat(views["watch_seconds"].to_numpy(), batches)[:-1][continued])
+    watched = _median(np.add.reduceat(sample["watch_seconds"].to_numpy(), batches)[:-1][continued])
     unfilled = gap is not None and watched is not None and gap > 2 * watched + _SWIPE_SECONDS
-    lengths, seen = views["session_length"].to_numpy()[position == 0], np.bincount(views["video"].to_numpy())
-    one_view = float((lengths == 1).mean())
-    ends = views["timestamp"][[int(microseconds.argmin()), int(microseconds.argmax())]]
+    one_view, period = coverage.one_view_sessions / coverage.sessions, coverage.period
+    ends = pl.Series([period.first_us, period.last_us]).cast(pl.Datetime("us", "UTC"))
     days = [None, None] if facts.relative_clock else ends.dt.convert_time_zone(facts.timezone or "UTC").dt.date()
     quality = Quality(
         first_day=days[0],
         last_day=days[1],
-        span_days=np.ptp(microseconds) / 86_400e6,
-        videos=int(np.count_nonzero(seen)),
-        views_per_session=lengths.mean(),
+        span_days=(period.last_us - period.first_us) / 86_400e6,
+        videos=videos.videos,
+        views_per_session=coverage.views / coverage.sessions,
         one_view_session_share=one_view,
-        tied_share=sizes[sizes > 1].sum() / len(views),
-        seen_once_share=(seen == 1).sum() / len(views),
+        tied_share=coverage.tied_views / coverage.views,
+        seen_once_share=videos.seen_once / coverage.views,
         median_gap_seconds=gap,
         median_watched_seconds=watched,
         # A sample so sparse that its views seldom share a session leaves no gaps to judge by.
@@ -75,6 +113,12 @@ def assess_quality(views: pl.DataFrame, facts: LogFacts, users: int, identified:
         cautions=[],
     )
     return quality.model_copy(update={"cautions": _cautions(quality, facts, users, identified, unfilled)})
+
+
+def _batches(views: pl.DataFrame) -> tuple[Array, Array]:
+    """Where each run of views with one timestamp starts, and every view's time."""
+    position, microseconds = views["position"].to_numpy(), views["timestamp"].dt.epoch("us").to_numpy()
+    return np.flatnonzero((position == 0) | (np.diff(microseconds, prepend=0) != 0)), microseconds
 
 
 def _median(values: Array) -> float | None:

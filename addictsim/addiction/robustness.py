@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.curve import Extent, Peak, describe_fit
-from addictsim.addiction.estimates import around, ratio
+from addictsim.addiction.estimates import Ratio, around
 from addictsim.addiction.regression import Sums, fit_pooled, influence, solve
 from addictsim.addiction.utility import UtilityConfig, stock
 from addictsim.basics import Array, Interval, Record
@@ -102,7 +102,7 @@ def _folds(views: pl.DataFrame, sums: Sums, rng: np.random.Generator) -> Folds |
     totals = np.bincount(views["user"].to_numpy(), weighted)[sums.user]
     mean = totals.sum() / sums.sessions.sum()
     constant_errors = (sums.moments_u44[:, 3, 3] - 2 * mean * totals + mean**2 * sums.sessions).clip(0)
-    test, constant = (ratio(errors, sums.sessions, least=0.0) for errors in (squared_errors, constant_errors))
+    test, constant = (Ratio.of(errors, sums.sessions).interval(0.0) for errors in (squared_errors, constant_errors))
     return Folds(fits=fits, test_rmse=_root(test), constant_rmse=_root(constant)) if test and constant else None
 
 

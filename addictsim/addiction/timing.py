@@ -15,10 +15,19 @@ _SUSPECT_ORDER_BIAS = 0.6
 
 
 @dataclass(frozen=True)
-class Timing:
+class Ties:
     batch: Array
     """For each view, the number of its run of views with one timestamp."""
     batch_size: Array
+
+    @classmethod
+    def of(cls, feed: Feed) -> "Ties":
+        batch = np.cumsum((feed.position == 0) | (feed.seconds != np.roll(feed.seconds, 1))) - 1
+        return Ties(batch, np.bincount(batch)[batch])
+
+
+@dataclass(frozen=True)
+class Timing(Ties):
     shuffled_position: Array
     """Each view's position in one order that the timestamps allow as well as the file's."""
     tied_share: float
@@ -30,9 +39,8 @@ class Timing:
 
 
 def read_timing(feed: Feed, seed: int) -> Timing:
-    opens = (feed.position == 0) | (feed.seconds != np.roll(feed.seconds, 1))
-    starts, batch = np.flatnonzero(opens), np.cumsum(opens) - 1
-    batch_size = np.diff(starts, append=len(batch))[batch]
+    batch, batch_size = vars(Ties.of(feed)).values()
+    starts = np.flatnonzero(np.diff(batch, prepend=-1))
     tied = np.flatnonzero(batch_size > 1)
     shuffled_position = feed.position.copy()
     order = np.argsort(batch[tied] + np.random.default_rng(seed).random(len(tied)), kind="stable")

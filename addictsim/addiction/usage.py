@@ -1,11 +1,9 @@
 """What regulators ask for: time and sessions a day, use at night, and long sessions."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import MIN_USERS, ratio, wilson
+from addictsim.addiction.estimates import MIN_USERS, Ratio, wilson
 from addictsim.addiction.quality import Quality
 from addictsim.basics import Array, Interval, Record
 from addictsim.logs.table import LogFacts
@@ -28,25 +26,19 @@ class Usage(Record):
     long_session_share: Interval | None = None
 
 
-@dataclass(frozen=True)
-class UserTotals:
-    parts: dict[str, tuple[Array, Array]]
-    """Each user's numerator and denominator, for every figure that is not withheld."""
-    withheld: dict[str, str]
-    notes: list[str]
-
-    def usage(self, users: Array | slice = slice(None)) -> Usage:
-        figures = {}
-        for name, (totals, counts) in self.parts.items():
-            figure = ratio(totals[users], counts[users], 0.0, np.inf if name in _DAILY else 1.0)
-            if figure and name not in _DAILY and figure.low == figure.high:
-                # Seeing no long session among a few users does not show that there are none.
-                figure = wilson(figure.mean, int(np.count_nonzero(counts[users])))
-            figures[name] = figure
-        return Usage(**figures)
+def usage_of(ratios: dict[str, Ratio], withheld: dict[str, str]) -> Usage:
+    figures = {}
+    for name in ratios.keys() - withheld.keys():
+        figure = ratios[name].interval(0.0, np.inf if name in _DAILY else 1.0)
+        if figure and name not in _DAILY and figure.low == figure.high:
+            # Seeing no long session among a few users does not show that there are none.
+            figure = wilson(figure.mean, ratios[name].users)
+        figures[name] = figure
+    return Usage(**figures)
 
 
-def total_usage(views: pl.DataFrame, facts: LogFacts, quality: Quality) -> UserTotals:
+def user_totals(views: pl.DataFrame, facts: LogFacts) -> dict[str, tuple[Array, Array]]:
+    """Each user's numerator and denominator, for every figure."""
     day, time_of_day_us = np.divmod(_local_microseconds(views["timestamp"], facts.timezone or "UTC"), 86_400_000_000)
     user, minutes = views["user"].to_numpy(), views["watch_seconds"].to_numpy() / 60
     night = (time_of_day_us >= NIGHT_HOURS[0] * 3.6e9) | (time_of_day_us < NIGHT_HOURS[1] * 3.6e9)
@@ -56,13 +48,20 @@ def total_usage(views: pl.DataFrame, facts: LogFacts, quality: Quality) -> UserT
     user_day = (user.astype(np.int64) << 32) + (day - day.min())
     days = np.bincount(np.unique(user_day[np.diff(user_day, prepend=-1) != 0]) >> 32)
     watched, sessions = np.bincount(user, minutes), np.bincount(user[starts])
-    parts = {
+    return {
         "minutes_per_day": (watched, days),
         "sessions_per_day": (sessions, days),
         "night_share": (np.bincount(user, minutes * night), watched),
         "long_session_share": (np.bincount(user[starts], long), sessions),
     }
-    withheld = _withheld(facts, quality, len(days), has_times=time_of_day_us.min() < time_of_day_us.max())
+
+
+def usage_limits(
+    sample: pl.DataFrame, facts: LogFacts, quality: Quality, users: int
+) -> tuple[dict[str, str], list[str]]:
+    """Why each figure that the log cannot give is withheld, and notes on the others."""
+    time_of_day_us = _local_microseconds(sample["timestamp"], facts.timezone or "UTC") % 86_400_000_000
+    withheld = _withheld(facts, quality, users, has_times=time_of_day_us.min() < time_of_day_us.max())
     notes = []
     if "minutes_per_day" not in withheld and (facts.relative_clock or not facts.timezone):
         notes.append("The users' midnight is not known, so a day is 24 hours from an arbitrary start.")
@@ -70,7 +69,7 @@ def total_usage(views: pl.DataFrame, facts: LogFacts, quality: Quality) -> UserT
         notes.append("Night use is that of the logged views, and holds for all views only if logging ignored the hour.")
     if any(rows and "--where" in reason for reason, rows in facts.dropped.items()):
         notes.append("Only the rows that --where selected count, so a user's whole time may be greater.")
-    return UserTotals({name: part for name, part in parts.items() if name not in withheld}, withheld, notes)
+    return withheld, notes
 
 
 def _local_microseconds(instants: pl.Series, zone: str) -> Array:

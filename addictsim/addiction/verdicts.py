@@ -68,7 +68,7 @@ def order_is_known(sums: PairSums, timing: Timing) -> bool:
 
 def judge(sums: PairSums, doubts: Doubts, alpha: float = 0.05, *, beyond: Finding | None = None) -> Finding:
     """The carry-over from the last view, or that of the long-memory stock `beyond` such a finding."""
-    counts = {"pairs": int(sums.neighbours.sum()), "users": len(sums.user)}
+    counts = {"pairs": int(sums.neighbours.sum()), "users": (users := int(sums.people.sum()))}
     fit = sums.fit(LONG_TEST if beyond else SHORT_TEST)
     if fit is None:
         return Finding(reason=doubts.bar or f"The log cannot measure carry-over: {doubts.weakness}.", **counts)
@@ -97,8 +97,8 @@ def judge(sums: PairSums, doubts: Doubts, alpha: float = 0.05, *, beyond: Findin
     power, rules_out = float(special.ndtr((planted - margin) / error)), max(-low, high)
 
     verdict: Verdict = "inconclusive"
-    if doubts.bar or len(sums.user) < MIN_USERS:
-        reason = doubts.bar or f"A verdict needs {MIN_USERS} users with usable sessions; the log has {len(sums.user)}."
+    if doubts.bar or users < MIN_USERS:
+        reason = doubts.bar or f"A verdict needs {MIN_USERS} users with usable sessions; the log has {users}."
     elif abs(centre) > (margin if power >= MIN_POWER else strict):
         verdict, change = ("reinforcing", "longer") if centre > 0 else ("satiating", "shorter")
         cause = "over the last ten or so videos" if beyond else "on one video"

@@ -4,49 +4,33 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-import polars as pl
-import pyarrow as pa
 import ray
 from ray import cloudpickle
 
-from addictsim.addiction.regression import Sums, user_sums
-
-PARTITION_VIEWS = 1_000_000
-
-
-def score_on_ray(views: pl.DataFrame, score: Callable[[pl.DataFrame], pl.DataFrame]) -> tuple[pl.DataFrame, Sums]:
-    """Apply `score` to partitions of whole users. Returns all scored views in order, and every user's sums."""
-    configure()
-    count = max(int(ray.cluster_resources()["CPU"]), -(-len(views) // PARTITION_VIEWS))
-    user = views["user"].to_numpy()
-    sizes = np.bincount(user)
-    # Runs of user codes with about equal numbers of views. Partitioning keeps the files' order, which breaks ties.
-    part = ((np.cumsum(sizes) - sizes) * count // len(user))[user]
-    blocks = [
-        block.to_arrow()
-        for block in views.with_columns(part=part)
-        .sort("part", maintain_order=True)
-        .partition_by("part", include_key=False)
-    ]
-    scored = _map(ray.data.from_arrow(blocks), score).materialize()
-    return _collect(scored), Sums.merge(_collect(_map(scored, user_sums)))
+from addictsim.basics import InputError
 
 
 def map_on_ray(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """Like the built-in `map`, with one Ray Data task for each item."""
+    """A `Mapper` with one Ray Data task for each item. Ray runs a task again if its node dies."""
     shared = ray.put(function)
 
     def apply(row: dict[str, bytes]) -> dict[str, bytes]:
-        return _pack(ray.get(shared)(_unpack(row)))
+        try:
+            return _pack(ray.get(shared)(_unpack(row)))
+        except (InputError, OSError) as error:  # the user is to see these as they are, not inside Ray's own
+            return _pack(error)
 
-    return objects_of(dataset_of(items).map(apply))
+    for result in objects_of(dataset_of(items).map(apply)):
+        if isinstance(result, InputError | OSError):
+            raise result
+        yield result
 
 
 def dataset_of(items: Iterable[Any]) -> ray.data.Dataset:
-    """Any Python objects, one to a row. They exist in this form only inside the cluster, never in a run folder."""
+    """Any Python objects, one to a block. They exist in this form only inside the cluster, never in a run folder."""
     configure()
-    return ray.data.from_items([_pack(item) for item in items])
+    rows = [_pack(item) for item in items]
+    return ray.data.from_items(rows, override_num_blocks=max(len(rows), 1))
 
 
 def objects_of(rows: Any) -> Iterator[Any]:
@@ -66,17 +50,3 @@ def _pack(item: Any) -> dict[str, bytes]:
 
 def _unpack(row: dict[str, bytes]) -> Any:
     return cloudpickle.loads(row["item"])
-
-
-def _map(dataset: ray.data.Dataset, function: Callable[[pl.DataFrame], pl.DataFrame]) -> ray.data.Dataset:
-    def on_block(block: Any) -> pa.Table:
-        return function(pl.DataFrame(block)).to_arrow()
-
-    # Any other batch size could cut a user in two.
-    return dataset.map_batches(on_block, batch_size=None, batch_format="pyarrow")
-
-
-def _collect(dataset: ray.data.Dataset) -> pl.DataFrame:
-    return pl.concat(
-        [pl.DataFrame(block) for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow")]
-    ).rechunk()

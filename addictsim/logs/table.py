@@ -67,6 +67,10 @@ class LogFacts(Record):
     notes: list[str] = []
     """Plain sentences on how the log was read."""
 
+    @property
+    def views(self) -> int:
+        return self.rows_read - sum(self.dropped.values())
+
 
 @dataclass(frozen=True)
 class Log:

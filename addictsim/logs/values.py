@@ -50,7 +50,15 @@ def as_labels(column: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
 
 
 def as_ids(column: pl.Series, name: str) -> Ids:
-    places, text = spell_ids(column, name)
+    return _ranked(*spell_ids(column, name))
+
+
+def rank_ids(ids: pl.Series) -> Ids:
+    """Of ids that are already in their one spelling."""
+    return _ranked(*_encode(ids))
+
+
+def _ranked(places: pl.Series, text: pl.Series) -> Ids:
     order = text.arg_sort(nulls_last=True).head(text.count())
     ordered = text.gather(order)
     is_new = ordered.ne_missing(ordered.shift())

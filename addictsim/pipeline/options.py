@@ -11,6 +11,7 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Settings
 from addictsim.evaluation.config import EvaluationConfig
 from addictsim.logs.config import ReadConfig
+from addictsim.logs.sampling import SampleConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.world import World
 from addictsim.service.config import ServeConfig
@@ -31,9 +32,11 @@ class General(Settings):
 
 class Execution(Settings):
     engine: Literal["auto", "local", "ray"] = "auto"
-    """auto trains the LLM on Ray and does the rest in this process, unless there is an address."""
+    """auto takes Ray to train the LLM, for a log larger than memory, and for everything if there is an address."""
     address: str | None = None
     """A Ray cluster to use, in place of an embedded one."""
+    partitions: int | None = Field(None, ge=1, le=20_000)
+    """How many sets of users a log is shuffled into. By default each has one to four million rows."""
     quiet: bool = False
     """Show no progress."""
 
@@ -64,7 +67,7 @@ class Grid(Settings):
     """How many times GRPO and M2A are trained. The other cells are trained once."""
 
 
-_AUDIT: list[type[Settings]] = [ReadConfig, SessionConfig, UtilityConfig]
+_AUDIT: list[type[Settings]] = [ReadConfig, SessionConfig, UtilityConfig, SampleConfig]
 _TRAIN: list[type[Settings]] = [Simulators, TrainConfig, Resources, FastConfig]
 CONFIGS: dict[str, list[type[Settings]]] = {
     "audit": [General, Execution, *_AUDIT],

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import polars as pl
 
@@ -10,6 +10,8 @@ from addictsim.addiction.findings import Audit
 from addictsim.basics import InputError, Record
 from addictsim.evaluation.grid import Reproduction
 from addictsim.evaluation.results import Evaluation
+from addictsim.logs.stored import look_up, video_table
+from addictsim.logs.table import DURATION_SECONDS
 from addictsim.report.summary import summarise
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
@@ -19,9 +21,12 @@ from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
 
 if TYPE_CHECKING:
+    from pyarrow.dataset import Dataset
+
     from addictsim.simulators.fast import FastSimulator
 
 FAST_WEIGHTS = "simulators/fast.safetensors"
+SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
 _Result = TypeVar("_Result", bound=Record)
 
 
@@ -33,13 +38,17 @@ class Run:
         self.location = self.folder.location
         self.path: Path = self.folder.path
         if not self.folder.finished("audit"):
-            raise InputError(f"{self.path} holds no finished audit: run `addictsim audit LOG --out {self.path}` first.")
+            raise InputError(
+                f"{self.location} holds no finished audit: run `addictsim audit LOG --out {self.location}` first."
+            )
 
     def __str__(self) -> str:
         trained = [f"{name}: {log}" for name, log in self.trainings.items() if log.steps]
         sentences = summarise(self.audit, self.evaluation, self.study)
         sentences += reproduction.sentences() if (reproduction := self.reproduction) else []
-        return "\n".join([*sentences, *(trained if not self.evaluation else []), f"Report: {self.report}"])
+        return "\n".join(
+            [*sentences, *(trained if not self.evaluation else []), f"Report: {self.location}/report.html"]
+        )
 
     __repr__ = __str__
 
@@ -71,17 +80,21 @@ class Run:
     @property
     def users(self) -> pl.DataFrame:
         """Each user's raw and shrunk a, b and w. This is sensitive."""
-        return pl.read_parquet(self.path / "users.parquet", glob=False)
+        return self._table("users.parquet")
 
     @property
     def views(self) -> pl.DataFrame:
-        """The log as it was read, with sessions, split, stock and preference."""
-        return pl.read_parquet(self.path / "views.parquet", glob=False)
+        """The log as it was read, with sessions, split, stock and preference. For a large log, use `dataset`."""
+        return self._table("views.parquet")
+
+    def dataset(self, table: Literal["views", "users", "profiles"]) -> "Dataset":
+        """A table as an Arrow dataset, to be filtered or read in batches."""
+        return self.folder.shelf.dataset(f"{table}.parquet")
 
     @property
     def sample(self) -> pl.DataFrame:
         """The views that simulators are built on: all of a small log's, or those of a random set of users."""
-        return self.views
+        return pl.read_parquet(self.path / self.sample_files[0], glob=False)
 
     @property
     def sample_profiles(self) -> pl.DataFrame:
@@ -89,24 +102,25 @@ class Run:
 
     @property
     def sample_files(self) -> list[str]:
-        return ["views.parquet", "profiles.parquet"]
+        return ["views.parquet", "profiles.parquet"] if self.whole else list(SAMPLE_FILES)
 
     @property
     def whole(self) -> bool:
         """Whether the sample holds every view of the log."""
-        return True
+        return SAMPLE_FILES[0] not in self.folder.stages()["audit"].files
 
     def history(self, user_ids: Sequence[str]) -> pl.DataFrame:
         """These users' views, in session order, from anywhere in the log. They have no `user` and `video` codes."""
-        return self.views.filter(pl.col.user_id.is_in(user_ids)).drop("user", "video")
+        return self._look_up("views.parquet", "user_id", user_ids).drop("user", "video", strict=False)
 
     def profiles(self, user_ids: Sequence[str]) -> pl.DataFrame:
         """The profile columns of those of these users that the log has."""
-        return pl.read_parquet(self.path / "profiles.parquet", glob=False).filter(pl.col.user_id.is_in(user_ids))
+        return self._look_up("profiles.parquet", "user_id", user_ids)
 
     def videos(self, video_ids: Sequence[str]) -> pl.DataFrame:
         """`video_id`, `duration_seconds`, `category` and `title` of those of these videos that the log has."""
-        return self.basis().catalog.videos.filter(pl.col.video_id.is_in(video_ids))
+        table = "videos.parquet" if self._parts("videos.parquet") else "views.parquet"
+        return video_table(self._look_up(table, "video_id", video_ids)).with_columns(DURATION_SECONDS)
 
     @property
     def predictions(self) -> pl.DataFrame | None:
@@ -132,7 +146,7 @@ class Run:
     def stage(self, name: str) -> Stage:
         if stage := self.folder.finished(name):
             return stage
-        raise InputError(f"{self.path} has no up-to-date simulator: run `addictsim train {self.path}` first.")
+        raise InputError(f"{self.location} has no up-to-date simulator: run `addictsim train {self.location}` first.")
 
     def files(self, *stages: str) -> list[str]:
         """What these stages wrote and what they were made from, for a later stage to depend on."""
@@ -171,6 +185,15 @@ class Run:
         basis, config = self.basis(), EnvironmentConfig(**options)
         parts = basis, self.simulator(simulator, basis)
         return FeedEnv(*parts, config) if sessions is None else FeedVectorEnv(*parts, sessions, config)
+
+    def _parts(self, table: str) -> list[str]:
+        return sorted(name for name in self.folder.stages()["audit"].parts if name.startswith(f"{table}/"))
+
+    def _table(self, table: str) -> pl.DataFrame:
+        return pl.DataFrame(self.folder.shelf.dataset(table).to_table())
+
+    def _look_up(self, table: str, column: str, ids: Sequence[str]) -> pl.DataFrame:
+        return look_up(self.folder.shelf, table, self._parts(table), column, ids)
 
     def _result(self, stage: str, record: type[_Result]) -> _Result | None:
         finished = self.folder.finished(stage)

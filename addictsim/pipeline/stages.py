@@ -1,18 +1,26 @@
 """What every verb does around its stages: hold the run, skip what is current, reach Ray, and rewrite the report."""
 
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from addictsim.basics import InputError, Progress, Settings
+import psutil
+
+from addictsim.basics import InputError, Mapper, Progress, Settings, cores, in_threads
+from addictsim.logs.partitions import partition_rows
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.options import Execution, Options
 from addictsim.pipeline.runs import Run
 from addictsim.store.folder import RunFolder
 
 _REPORTED = ("audit.json", "evaluation.json", "whatif.json", "reproduction.json", "training.json")
+_BYTES_A_ROW, _BYTES_A_WORKING_ROW = 100, 1_500
+"""Of a log laid out in memory, and of a partition with all that a task makes from it."""
+_WORTH_A_CLUSTER_ROWS = 20_000_000
 
 
 class Work:
@@ -48,17 +56,43 @@ class Work:
     @contextmanager
     def ray(self, by_default: bool = False) -> Iterator[bool]:
         """Whether the block is to run on Ray, which is then ready."""
-        engine, address = self._execution.engine, self._execution.address
-        everywhere = engine == "ray" or address is not None
-        if not everywhere and not (by_default and engine == "auto"):
+        if self.on_ray():
+            self._connect()
+            yield True
+        elif by_default and self._execution.engine == "auto":
+            from addictsim.distributed.cluster import connected
+
+            with connected(None):
+                yield True
+        else:
             yield False
-            return
+
+    def on_ray(self, rows: int = 0) -> bool:
+        """Whether work on a log of this many rows goes to Ray."""
+        if self._execution.engine != "auto" or self._execution.address:
+            return self._execution.engine != "local"
+        connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        return rows * _BYTES_A_ROW > psutil.virtual_memory().total or (connected and rows > _WORTH_A_CLUSTER_ROWS)
+
+    def mapper(self, rows: int) -> Mapper:
+        """For the partitions of a log of this many rows. Ray is reached only when there is work for it."""
+        if not self.on_ray(rows):
+            fitting = psutil.virtual_memory().available // (partition_rows(rows) * _BYTES_A_WORKING_ROW)
+            return partial(in_threads, threads=max(min(cores(), fitting), 1))
+
+        def on_ray(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+            from addictsim.distributed.data import map_on_ray
+
+            self._connect()
+            return map_on_ray(function, items)
+
+        return on_ray
+
+    def _connect(self) -> None:
+        """For the rest of the command."""
         from addictsim.distributed.cluster import connected
 
-        if everywhere:
-            self._exits.enter_context(connected(address))
-        with connected(address):
-            yield True
+        self._exits.enter_context(connected(self._execution.address))
 
     def report(self) -> None:
         run = self.run

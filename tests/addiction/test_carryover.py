@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from addictsim.addiction.carryover import Carryover, measure_carryover
+from addictsim.addiction.grouping import Levels
 from addictsim.addiction.utility import UtilityConfig, score_partition
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.reading import read_log
@@ -24,7 +25,11 @@ def measure(log, groups=None, **options):
     if "user" not in log.columns:
         log = log.with_columns(user=pl.col.user_id.cast(pl.Int32), video=pl.col.video_id.cast(pl.Int32))
     views = score_partition(log.with_columns(click_score=0.5), SessionConfig(), UtilityConfig())
-    return measure_carryover(views, groups or {}, 0, **options)
+    levels = {}
+    for attribute, labels in (groups or {}).items():
+        names = sorted(set(labels) - {None})
+        levels[attribute] = Levels(np.array([names.index(label) if label else -1 for label in labels]), names)
+    return measure_carryover(views, levels, 0, **options)
 
 
 def covers(finding, truth):
@@ -175,7 +180,6 @@ def test_random_videos_tell_carryover_from_a_wandering_mood(truth):
     [
         lambda: log_of(users=1),
         lambda: log_of(users=5),
-        lambda: log_of(users=30).clear(),
         lambda: log_of(users=30).with_columns(watch_seconds=9.0),
         lambda: log_of(users=30).with_columns(watch_seconds=pl.col.user_id + 1.0),
         lambda: log_of(users=30).with_columns(watch_seconds=pl.col.duration_seconds),

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from statsmodels.sandbox.regression.gmm import IV2SLS
 
 from addictsim.addiction.clustered import fit_first, fit_slope
-from addictsim.addiction.instrument import fit_instrumented
+from addictsim.addiction.instrument import InstrumentSums, fit_instrumented
 from addictsim.addiction.pairs import CONTROLS, NEXT, sum_pairs
 from addictsim.addiction.residuals import Feed, remove_effects
 from addictsim.addiction.timing import read_timing
@@ -63,6 +63,10 @@ def test_removing_effects_in_turn_reaches_least_squares():
     assert remove_effects(y, [first, second], 20)[0] == pytest.approx(sm.OLS(y, dummies).fit().resid, abs=1e-6)
 
 
+def instrumented(user, *columns, surface=0):
+    return fit_instrumented(InstrumentSums.of(40, user, user * 0 + surface, *columns))
+
+
 def instrumented_sample(strength):
     rng = np.random.default_rng(3)
     # With equal information from each of 40 users, the small-sample correction is exactly 40 / 39.
@@ -74,7 +78,9 @@ def instrumented_sample(strength):
 
 def test_the_instrumented_estimate_its_strength_and_its_interval():
     user, instrument, cause, outcome = instrumented_sample(0.5)
-    ours = fit_instrumented(user, instrument, cause, outcome)
+    surface = user % 3
+    ours = instrumented(user, instrument + surface, cause - surface, outcome + 2 * surface, surface=surface)
+    cause, outcome = (remove_effects(values, [surface], 1)[0] for values in (cause, outcome))
     assert ours.effect == pytest.approx(IV2SLS(outcome, cause, instrument).fit().params[0], rel=1e-6)
     assert ours.first_stage_f == pytest.approx(clustered(cause, instrument, user).tvalues[0] ** 2 * 39 / 40, rel=1e-6)
     for end in (ours.low, ours.high):
@@ -83,6 +89,6 @@ def test_the_instrumented_estimate_its_strength_and_its_interval():
 
 
 def test_a_useless_instrument_gives_no_interval():
-    ours = fit_instrumented(*instrumented_sample(0.0))
+    ours = instrumented(*instrumented_sample(0.0))
     assert ours.weak
     assert (ours.low, ours.high) == (None, None)

@@ -30,7 +30,7 @@ def scored(log, config=None):
 
 def audited(log, config=None, views=None):
     views = scored(log, config) if views is None else views
-    audit, users = describe(log, views, Sums.of(views), config or UtilityConfig(), None, seed=0)
+    audit, users = describe(replace(log, views=views), config or UtilityConfig(), None, seed=0)
     assert Audit.model_validate_json(audit.model_dump_json()) == audit
     assert not users.select(pl.selectors.float().is_nan().any()).to_numpy().any()
     return audit, users

@@ -18,7 +18,8 @@ def grouped(views_per_user=None, dataset=None, **columns):
 
 
 def sizes(grouping, attribute):
-    return Counter(grouping.labels()[attribute])
+    levels = grouping.attributes[attribute]
+    return Counter(np.array(levels.names, object)[levels.codes])
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)

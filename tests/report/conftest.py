@@ -1,9 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 from addictsim.addiction.findings import describe
-from addictsim.addiction.regression import Sums
 from addictsim.addiction.utility import UtilityConfig, score_partition
 from addictsim.basics import Interval
 from addictsim.evaluation.results import ERRORS, Difference, Errors, Evaluation, Scores, SimulatorScores
@@ -33,7 +34,7 @@ def audit_of():
     def audit_of(rows, config=None, **reading):
         log, config = read_log(rows, ReadConfig(**reading)), config or UtilityConfig()
         views = score_partition(log.views, SessionConfig(), config)
-        return describe(log, views, Sums.of(views), config, Interval(mean=0.71, low=0.7, high=0.72), seed=0)[0]
+        return describe(replace(log, views=views), config, Interval(mean=0.71, low=0.7, high=0.72), seed=0)[0]
 
     return audit_of
 
