@@ -12,7 +12,7 @@ from addictsim.logs.world import World
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.options import Options
 from addictsim.pipeline.tables import save_table
-from addictsim.store.files import replacing
+from addictsim.store.files import local_path, replacing
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +30,8 @@ class Generated:
 def generate(out: str | Path | None = None, **settings: Any) -> Generated:
     """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
     world = Options("generate", settings).get(World)
-    log, path = generate_log(world), None if out is None else Path(out).expanduser()
+    path = None if out is None else local_path(out)
+    log = generate_log(world)
     if path:
         save_table(log, path, replace_if_it_has="synthetic")
         with replacing(path.with_name(Path(path.name.removesuffix(".gz")).stem + ".truth.json")) as partial:
@@ -41,4 +42,4 @@ def generate(out: str | Path | None = None, **settings: Any) -> Generated:
 def download(name: str, out: str | Path = "data", url: str | None = None, quiet: bool = False) -> Path:
     """Fetch an openly licensed data set into a folder of its name below `out`, ready to audit."""
     with Display(quiet).task(f"Download {name}") as progress:
-        return fetch_dataset(name, out, url, progress)
+        return fetch_dataset(name, local_path(out), url, progress)

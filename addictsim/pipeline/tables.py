@@ -9,11 +9,9 @@ from addictsim.basics import InputError
 from addictsim.logs.files import locate
 from addictsim.logs.formats import frame_table, load_together, open_table
 from addictsim.logs.values import BLANK, as_ids, as_labels
-from addictsim.store.files import replacing
+from addictsim.report.cells import as_text
+from addictsim.store.files import local_path, replacing
 from addictsim.studies.feeds import COLUMNS, validated
-
-_FORMULA = r"^('*[=+\-@\t\r])"
-"""A spreadsheet would run a cell that starts so. In CSV it gets an apostrophe first, which `load_feeds` takes off."""
 
 
 def load_feeds(source: Any) -> pl.DataFrame:
@@ -25,7 +23,7 @@ def load_feeds(source: Any) -> pl.DataFrame:
     if ragged:
         raise InputError(f"The feeds have rows that do not fit the header ({ragged:,}): mend or drop them.")
     if from_files:
-        rows = rows.with_columns(pl.col(pl.String).str.replace("^'" + _FORMULA[1:], "$1"))
+        rows = rows.with_columns(as_text(pl.col(pl.String), undo=True))
     # Ids are read exactly as the log's were, or they would not be found in it.
     ids = {name: as_ids(rows[name], name) for name in ("user_id", "video_id")}
     columns = {name: own.names.gather(own.codes) for name, own in ids.items()}
@@ -35,7 +33,7 @@ def load_feeds(source: Any) -> pl.DataFrame:
 
 def save_table(table: pl.DataFrame, path: Path, replace_if_it_has: str) -> None:
     """In the format that the name says. An existing file is replaced only if a column shows it to be one of ours."""
-    path, name = path.expanduser(), path.name.lower()
+    path, name = local_path(path), path.name.lower()
     if not name.endswith((".csv", ".csv.gz", ".jsonl", ".parquet")):
         raise InputError(f"{path} must end in .csv, .csv.gz, .jsonl or .parquet.")
     if path.exists() and (path.is_dir() or (path.stat().st_size and not _has_column(path, replace_if_it_has))):
@@ -46,8 +44,8 @@ def save_table(table: pl.DataFrame, path: Path, replace_if_it_has: str) -> None:
         elif name.endswith(".jsonl"):
             table.write_ndjson(partial)
         else:
-            as_text = table.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1"))
-            as_text.write_csv(partial, compression="gzip" if name.endswith(".gz") else "uncompressed")
+            safe = table.with_columns(as_text(pl.col(pl.String)))
+            safe.write_csv(partial, compression="gzip" if name.endswith(".gz") else "uncompressed")
 
 
 def _has_column(path: Path, column: str) -> bool:

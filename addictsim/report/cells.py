@@ -5,6 +5,8 @@ import io
 import math
 from dataclasses import dataclass
 
+import polars as pl
+
 from addictsim.basics import Interval
 
 Cell = str | int | float | Interval | None
@@ -75,6 +77,12 @@ def _parts(cell: Cell, wide: bool) -> list[Cell]:
     return [_as_text(cell) if isinstance(cell, str) else cell, *[None, None][: 2 * wide]]
 
 
+def as_text(cells: pl.Expr, undo: bool = False) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run as a formula, or take it off again."""
+    # Text that already starts with apostrophes gets one more, so that undoing gives back exactly what there was.
+    formula = r"('*(?:\s*[=+\-@＝＋－＠]|[\t\r]))"
+    return cells.str.replace(f"^'{formula}", "$1") if undo else cells.str.replace(f"^{formula}", "'$1")
+
+
 def _as_text(text: str) -> str:
-    """Labels come from the log, and a spreadsheet would run one that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text.startswith(("\t", "\r")) else text
+    return pl.select(as_text(pl.lit(text))).item()

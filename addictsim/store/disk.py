@@ -1,18 +1,20 @@
 """Where a run lives. This is the plain case, a local or shared disk; `bucket` says what differs on S3."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from addictsim.basics import InputError
 from addictsim.store.manifest import MANIFEST, Manifest, not_a_run
+from addictsim.store.publishing import RESERVE, STAGING
 from addictsim.store.shelves import Shelf
 
 LOCK = ".lock"
 _DRAFT = ".manifest"
+_ENTRIES_PER_BLOCK = 50
 
 
 class Disk:
@@ -45,34 +47,38 @@ class Disk:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        new_folder = not self.path.exists()
+        new_folder, lock = not self.path.exists(), FileLock(self.path / LOCK)
         # Per-user scores are sensitive, so a new run is private to its owner.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            with FileLock(self.path / LOCK, timeout=0):
-                try:
-                    yield
-                finally:
-                    if not self.contents():
-                        self.shelf.remove(_DRAFT)
-                        self.shelf.remove(LOCK)
-        except Timeout as error:
-            if error.lock_file != str(self.path / LOCK):
-                raise
-            raise InputError(
-                f"Another command is writing to {self.path}: wait for it, or use another folder."
-            ) from None
-        finally:
+        with ExitStack() as exits:
             if new_folder:
-                with suppress(OSError):
-                    self.path.rmdir()
+                exits.callback(_remove_if_empty, self.path)
+            try:
+                exits.enter_context(lock.acquire(timeout=0))
+            except Timeout:
+                raise InputError(
+                    f"Another command is writing to {self.path}: wait for it, or use another folder."
+                ) from None
+            try:
+                yield
+            finally:
+                if not self.contents():
+                    self.sweep(_DRAFT, LOCK)
 
     def confirm(self) -> None:
         """Raise if another writer has taken over. The system keeps a file lock for as long as its process lives."""
 
-    def secure(self, staging: str, files: Iterable[str], waiting: Shelf, parts: dict[str, int]) -> None:
-        """Make staged files outlast this machine."""
-        for path in [*(self.path / staging / file for file in files), *(Path(waiting.location, p) for p in parts)]:
+    def sweep(self, *names: str) -> None:
+        self.confirm()
+        for name in names:
+            self.shelf.remove(name)
+
+    def secure(self, files: Collection[str], waiting: Shelf, parts: Collection[str]) -> None:
+        """Make staged files and parts outlast a crash of this machine, and set room aside to publish them."""
+        folders = {folder for name in (*files, *parts) for folder in Path(name).parents}
+        for k in range(len(folders) + len(parts) // _ENTRIES_PER_BLOCK):
+            (self.path / RESERVE / str(k)).mkdir(parents=True)
+        for path in [*(self.path / STAGING / file for file in files), *(Path(waiting.location, p) for p in parts)]:
             _sync(path)
 
     def write_manifest(self, name: str, manifest: Manifest) -> None:
@@ -88,3 +94,8 @@ class Disk:
 def _sync(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -1,13 +1,22 @@
 """Single local files: written whole or not at all, and hashed."""
 
 import hashlib
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+from addictsim.basics import InputError
 from addictsim.store.space import needing_room
+
+
+def local_path(path: str | Path) -> Path:
+    """Refuse an address, which would quietly become a local folder named s3:. It is not quoted: it can hold a key."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", str(path)):
+        raise InputError("Only a run can be written to S3: give a local path here, and copy the result afterwards.")
+    return Path(path).expanduser()
 
 
 @contextmanager

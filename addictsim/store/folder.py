@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import secrets
 import shutil
+import stat
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,23 +15,25 @@ from pathlib import Path
 from typing import Any
 
 from addictsim.basics import InputError
+from addictsim.store import s3
+from addictsim.store.bucket import bucket_at
 from addictsim.store.disk import Disk
 from addictsim.store.files import matches, sha256
 from addictsim.store.manifest import MANIFEST, Manifest, Stage
-from addictsim.store.publishing import STAGING, WORK, publish
+from addictsim.store.publishing import COMMIT, STAGING, WORK, publish
 from addictsim.store.shelves import Shelf
 from addictsim.store.space import needing_room
-
-_COMMIT = f"{STAGING}/{MANIFEST}"
 
 
 class RunFolder:
     """A folder that is a run, or that is empty and becomes one with its first stage."""
 
     def __init__(self, path: str | Path) -> None:
-        if "://" in str(path):
-            raise InputError(f"{path} is not a local path: a run is a folder on a local or shared disk.")
-        self._home = Disk(Path(path).expanduser().absolute())
+        # pathlib turns s3://bucket into s3:/bucket, which would quietly become a local folder.
+        uri = re.sub(r"(?i)^s3:/+", s3.SCHEME, str(path))
+        self._home = (
+            bucket_at(s3.checked(uri), s3.endpoint()) if "://" in uri else Disk(Path(path).expanduser().absolute())
+        )
         self.shelf = self._home.shelf
         """The published run, for reading."""
         self.location = self.shelf.location
@@ -38,6 +42,7 @@ class RunFolder:
         """Where the ordinary files can be read. For S3 that is a private copy, which ends with the process."""
         self._writer: int | None = None
         self._parts: Shelf | None = None
+        self._areas = 0
         if not self._home.manifest():
             self._home.require_unused()
 
@@ -71,6 +76,7 @@ class RunFolder:
         folder = self._home.scratch / name / key[:16]
         if not folder.exists():
             shutil.rmtree(folder.parent, ignore_errors=True)
+            self._home.scratch.mkdir(mode=stat.S_IMODE(self.path.stat().st_mode), parents=True, exist_ok=True)
             folder.mkdir(parents=True)
         return folder
 
@@ -87,13 +93,13 @@ class RunFolder:
                     self._home.require_unused()
                     self._home.write_manifest(MANIFEST, Manifest.of({}))
                 self._publish()
-                self._sweep(STAGING, WORK)
+                self._home.sweep(STAGING, WORK)
                 yield
             finally:
                 self._writer = None
                 with suppress(InputError):
                     if new_run and not self.stages() and self._home.contents() == {MANIFEST}:
-                        self._sweep(MANIFEST)
+                        self._home.sweep(MANIFEST)
 
     @contextmanager
     def spill(self) -> Iterator[Shelf]:
@@ -129,11 +135,9 @@ class RunFolder:
                 )
                 if both := {file for file in stage.files for t in stage.tables() if f"{file}/".startswith(f"{t}/")}:
                     raise ValueError(f"{min(both)} was written both as an ordinary file and as parts.")
-                self._home.confirm()
-                self._home.secure(STAGING, stage.files, waiting, stage.parts)
-                self._home.confirm()
+                self._home.secure(stage.files, waiting, stage.parts)
                 # The commit point. After it, only moves are left, and `_publish` can repeat those.
-                self._home.write_manifest(_COMMIT, Manifest.of(self.stages() | {name: stage}, commit))
+                self._home.write_manifest(COMMIT, Manifest.of(self.stages() | {name: stage}, commit))
                 self._publish()
             shutil.rmtree(self._home.scratch / name, ignore_errors=True)
 
@@ -141,25 +145,23 @@ class RunFolder:
     def _area(self, *others: str) -> Iterator[str]:
         """A fresh name under WORK. What it holds goes afterwards, with `others`, unless a commit still needs it."""
         name = secrets.token_hex(8)
+        self._areas += 1
         try:
             yield name
         finally:
+            self._areas -= 1
             # A failure to tidy up must not hide the first error, and the next writer sweeps in any case.
             with suppress(InputError, OSError):
-                if not others or not self.shelf.info(_COMMIT).is_file:
-                    self._sweep(f"{WORK}/{name}", *others)
-                if not (self.shelf / WORK).entries():
-                    self._sweep(WORK)
+                pending = self.shelf.info(COMMIT).is_file
+                if not others or not pending:
+                    self._home.sweep(f"{WORK}/{name}", *others)
+                if not self._areas and not pending:
+                    self._home.sweep(WORK)
 
     def _publish(self) -> None:
-        if (text := self.shelf.read(_COMMIT)) is not None:
+        if (text := self.shelf.read(COMMIT)) is not None:
             publish(self.shelf, self._home.manifest() or Manifest.of({}), Manifest.parse(text, self.location))
             self._home.published()
-
-    def _sweep(self, *names: str) -> None:
-        self._home.confirm()
-        for name in names:
-            self.shelf.remove(name)
 
     def _hashes(self, files: Iterable[str]) -> dict[str, str]:
         return {file: sha256(self / file) for file in files}

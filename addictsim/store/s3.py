@@ -18,6 +18,7 @@ _FIXES = {
     ),
     "NETWORK_CONNECTION|REQUEST_TIMEOUT": "the server does not answer: check AWS_ENDPOINT_URL and the network",
     "status 301|PermanentRedirect|AuthorizationHeaderMalformed": "its bucket is in another region: set AWS_REGION",
+    "copy source is larger": "one of its files is over the 5 GiB that S3 can move: use a folder on a disk",
 }
 
 
@@ -58,6 +59,10 @@ def explained(location: str) -> Iterator[None]:
     except OSError as error:
         if not (found := re.search(r"AWS Error (\w+( \(HTTP status \d+\))?)", str(error))):
             raise
-        other = f"the server answered {found[1]}: check that it is up and has room"
-        fix = next((fix for codes, fix in _FIXES.items() if re.search(codes, str(error))), other)
-        raise InputError(f"Cannot use {location}, as {fix}.") from None
+        raise refusal(location, found[1], str(error).partition("AWS Error")[2]) from None
+
+
+def refusal(location: str, code: str, words: str = "") -> InputError:
+    other = f"the server answered {code}: check that it is up and has room"
+    fix = next((fix for signs, fix in _FIXES.items() if re.search(signs, code + words)), other)
+    return InputError(f"Cannot use {location}, as {fix}.")

@@ -82,9 +82,15 @@ class Shelf:
             return store.get_file_info(fs.FileSelector(self._path(), allow_not_found=True, recursive=recursive))
         return []
 
-    def info(self, name: str) -> fs.FileInfo:
+    def is_bare(self) -> bool:
+        """Whether there is no file at any depth. Some servers go on listing a folder after its last file has gone."""
+        inside = self.entries()
+        return not any(info.is_file for info in inside) and all((self / info.base_name).is_bare() for info in inside)
+
+    def info(self, *name: str) -> fs.FileInfo:
+        """Of a name, or of the shelf itself."""
         with self._store() as store:
-            return store.get_file_info(self._path(name))
+            return store.get_file_info(self._path(*name))
 
     def move(self, name: str, to: "Shelf") -> None:
         """To another shelf of the same disk or bucket. No bytes pass through this process."""

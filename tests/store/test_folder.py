@@ -72,6 +72,17 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path, name):
     assert [file.name for file in tmp_path.iterdir()] == [name]
 
 
+def test_a_link_out_of_the_run_is_not_followed_when_results_are_removed(tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    with folder.writing("first", {}) as out:
+        (out / "models").mkdir()
+        (out / "models/weights").write_text("w")
+    (folder / "models").rename(tmp_path / "elsewhere")
+    (folder / "models").symlink_to(tmp_path / "elsewhere")
+    write(folder, "first", "two")
+    assert (tmp_path / "elsewhere/weights").exists()
+
+
 def test_a_newer_format_and_a_second_writer_are_refused(tmp_path):
     folder = RunFolder(tmp_path)
     write(folder, "first", "one")
