@@ -21,11 +21,14 @@ if TYPE_CHECKING:
     from addictsim.pipeline.sourcing import download as download
     from addictsim.pipeline.sourcing import generate as generate
     from addictsim.pipeline.studying import whatif as whatif
+    from addictsim.pipeline.submitting import submit as submit
+    from addictsim.service.client import Client as Client
 
 # Torch's and LightGBM's threads otherwise spin while they wait, and one more busy process slows them many times over.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 _HOMES = {
+    "Client": "service.client",
     "InputError": "basics",
     "Run": "pipeline.runs",
     "audit": "pipeline.auditing",
@@ -37,6 +40,7 @@ _HOMES = {
     "reproduce": "pipeline.reproducing",
     "run": "pipeline.everything",
     "serve": "pipeline.hosting",
+    "submit": "pipeline.submitting",
     "train": "pipeline.fitting",
     "whatif": "pipeline.studying",
 }

@@ -5,16 +5,15 @@ import io
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial, wraps
 from importlib.metadata import version
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import typer
 
 import addictsim
 from addictsim.basics import InputError
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 
 Log = Annotated[
     str, typer.Argument(metavar="LOG", help="A file, a folder or a quoted glob: CSV, JSON Lines or Parquet.")
@@ -23,14 +22,47 @@ Folder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new or empty folder, or an earlier run to bring up to date.")]
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Register a verb. Its configs are imported only if it is the one being called, so that --help is instant."""
-    fixed = list(inspect.signature(function).parameters.values())
-    if fixed[-1].kind is inspect.Parameter.VAR_KEYWORD:
-        settings = _setting_options(function.__name__) if sys.argv[1:2] == [function.__name__] else ()
-        function.__signature__ = inspect.Signature([*fixed[:-1], *settings])  # type: ignore[attr-defined]
-        function.__annotations__ = {p.name: p.annotation for p in inspect.signature(function).parameters.values()}
-    return app.command()(function)
+Recipe = Annotated[str, typer.Option(metavar="NAME|FILE", help="cpu, gpu, a800x4, nodes, or a YAML file of your own.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only check placement, memory and paths.")]
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="COMMAND", help="run, audit, train, evaluate, whatif or reproduce, as you would type it."),
+]
+
+_COMMANDS: dict[str, Callable[..., Any]] = {}
+
+
+class Call(NamedTuple):
+    """What a command line asks for."""
+
+    verb: str
+    arguments: tuple[Any, ...]
+    settings: dict[str, Any]
+
+
+def command(function: Callable[..., Any]) -> Callable[..., Any]:
+    _COMMANDS[function.__name__] = function
+    return function
+
+
+def _parse(words: list[str]) -> Call:
+    """Only the configs of the verb that is called are imported, so that --help is instant."""
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich"
+    )
+    app.callback()(_about)
+    for name, function in _COMMANDS.items():
+        parameters = list(inspect.signature(function).parameters.values())
+        if parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+            parameters[-1:] = _setting_options(name) if words[:1] == [name] else ()
+        typed: Any = wraps(function)(partial(function))
+        typed.__signature__ = inspect.Signature(parameters)
+        typed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(context_settings={"ignore_unknown_options": name in ("submit", "job")})(typed)
+    call = app(words, standalone_mode=False)
+    if not isinstance(call, Call):
+        sys.exit(call)
+    return call
 
 
 def _setting_options(verb: str) -> Iterator[inspect.Parameter]:
@@ -55,15 +87,20 @@ def _setting_options(verb: str) -> Iterator[inspect.Parameter]:
         yield inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _call(verb: str, *arguments: Any, **settings: Any) -> None:
+def _call(verb: str, *arguments: Any, **settings: Any) -> Call:
     if pairs := settings.get("columns"):
         if not all("=" in pair for pair in pairs):
             raise InputError("--column takes NAME=SOURCE or NAME=SOURCE:UNIT, as in watch_seconds=playing_time:ms.")
         settings["columns"] = dict(pair.split("=", 1) for pair in pairs)
     if settings.get("policies"):
         settings["policies"] = [name for names in settings["policies"] for name in names.split(",")]
-    if (result := getattr(addictsim, verb)(*arguments, **settings)) is not None:
-        print(result)
+    return Call(verb, arguments, {name: value for name, value in settings.items() if value is not None})
+
+
+def _inner(words: list[str] | None) -> Call:
+    if not words or words[0] in ("submit", "job"):
+        raise InputError("Say what the job is to do, as in `addictsim submit run LOG --out RUN`.")
+    return _parse(words)
 
 
 def _show_version(asked: bool) -> None:
@@ -72,33 +109,32 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(_version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
     """Does watching feed more watching, for whom, and what would a change to the feed do about it?"""
 
 
 @command
-def run(log: Log, out: Out, **settings: Any) -> None:
+def run(log: Log, out: Out, **settings: Any) -> Call:
     """Audit a log, train and evaluate simulators, try feed policies, and write the report."""
-    _call("run", log, out, **settings)
+    return _call("run", log, out, **settings)
 
 
 @command
-def audit(log: Log, out: Out, **settings: Any) -> None:
+def audit(log: Log, out: Out, **settings: Any) -> Call:
     """Test a log for carry-over and fit the addiction model."""
-    _call("audit", log, out, **settings)
+    return _call("audit", log, out, **settings)
 
 
 @command
-def train(folder: Folder, **settings: Any) -> None:
+def train(folder: Folder, **settings: Any) -> Call:
     """Train the simulators of an audited run."""
-    _call("train", folder, **settings)
+    return _call("train", folder, **settings)
 
 
 @command
-def evaluate(folder: Folder, **settings: Any) -> None:
+def evaluate(folder: Folder, **settings: Any) -> Call:
     """Score the simulators, and baselines, on each user's last sessions."""
-    _call("evaluate", folder, **settings)
+    return _call("evaluate", folder, **settings)
 
 
 @command
@@ -110,48 +146,77 @@ def whatif(
         str | None, typer.Option(metavar="FILE", help="Write candidates for you to reorder.")
     ] = None,
     **settings: Any,
-) -> None:
+) -> Call:
     """Simulate feed policies on held-out sessions."""
     # In `--policy nfm mmr`, the names after the first arrive as arguments.
     settings["policies"] = [*(settings["policies"] or []), *(more or [])] or None
-    _call("whatif", folder, feeds, export_feeds, **settings)
+    return _call("whatif", folder, feeds, export_feeds, **settings)
 
 
 @command
-def serve(folder: Folder, port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 8000, **settings: Any) -> None:
+def serve(
+    folder: Folder, port: Annotated[int, typer.Option(help="The port to listen on, at --host.")] = 8000, **settings: Any
+) -> Call:
     """Answer what-if requests over HTTP."""
-    _call("serve", folder, port, **settings)
+    return _call("serve", folder, port, **settings)
+
+
+@command
+def submit(
+    words: Words = None,
+    address: Annotated[str | None, typer.Option(metavar="URL", help="Of Ray's dashboard: http://HOST:8265.")] = None,
+    recipe: Recipe = "cpu",
+    dry_run: DryRun = False,
+    wait: Annotated[bool, typer.Option(help="Follow the job's output, and exit as it does.")] = True,
+) -> Call:
+    """Run a command as a job on a Ray cluster, with this copy of AddictSim."""
+    verb, paths, settings = _inner(words)
+    own = {"address": address, "recipe": recipe, "dry_run": dry_run, "wait": wait}
+    return Call("submit", (verb, *paths), settings | own)
+
+
+@command
+def job(
+    words: Words = None,
+    recipe: Recipe = "cpu",
+    dry_run: DryRun = False,
+    spec: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Be the entry point of a Ray job: check the cluster, then run a command on it."""
+    from addictsim.pipeline.jobs import Job, absolute_only, carry_out
+
+    print(carry_out(Job.model_validate_json(spec) if spec else Job.of(*_inner(words), recipe, dry_run, absolute_only)))
 
 
 @command
 def compare(
     folders: Annotated[list[str], typer.Argument(metavar="RUN...")],
     out: Annotated[str, typer.Option(metavar="FILE")] = "comparison.html",
-) -> None:
+) -> Call:
     """Set audited platforms, content types or periods side by side."""
-    _call("compare", folders, out)
+    return _call("compare", folders, out)
 
 
 @command
 def export(
     folder: Folder, out: Annotated[str | None, typer.Option(metavar="FOLDER", show_default="RUN-export")] = None
-) -> None:
+) -> Call:
     """Copy the report and its aggregate tables to a folder that can be shared."""
-    _call("export", folder, out)
+    return _call("export", folder, out)
 
 
 @command
-def reproduce(log: Log, out: Out = "runs/reproduction", **settings: Any) -> None:
+def reproduce(log: Log, out: Out = "runs/reproduction", **settings: Any) -> Call:
     """Train the paper's grid of strategies, and set the results beside the published ones."""
-    _call("reproduce", log, out, **settings)
+    return _call("reproduce", log, out, **settings)
 
 
 @command
 def generate(
     out: Annotated[str, typer.Option(metavar="LOG", help=".csv, .csv.gz, .jsonl or .parquet")], **settings: Any
-) -> None:
+) -> Call:
     """Write a synthetic log and its planted truth."""
-    _call("generate", out, **settings)
+    return _call("generate", out, **settings)
 
 
 @command
@@ -159,18 +224,22 @@ def download(
     name: Annotated[str, typer.Argument(help="kuairec, kuairand-pure, kuairand-1k or kuairand-27k.")],
     out: Annotated[str, typer.Option(metavar="FOLDER")] = "data",
     url: Annotated[str | None, typer.Option(help="Another copy of the archive.")] = None,
-) -> None:
+) -> Call:
     """Fetch an openly licensed data set."""
-    _call("download", name, out, url)
+    return _call("download", name, out, url)
 
 
-def main() -> None:
+def main(*first: str) -> None:
+    """`first` goes before the words of the command line."""
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        sys.exit(app(standalone_mode=False))
+        verb, arguments, settings = _parse([*first, *sys.argv[1:]])
+        if (result := getattr(addictsim, verb)(*arguments, **settings)) is not None:
+            print(result)
+        sys.exit(getattr(result, "exit_code", 0))
     except (InputError, OSError) as error:
         sys.exit(f"Error: {' '.join(str(error).split())}")
     except (KeyboardInterrupt, typer.Abort):

@@ -10,6 +10,7 @@ import argparse
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -24,7 +25,8 @@ def main() -> None:
     parser.add_argument("action", choices=["start", "kill-worker", "stop"])
     parser.add_argument("--state", type=Path, default=Path("runs/cluster.json"), help="Where its process ids are kept.")
     for name, field in Shape.model_fields.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=field.default, help=field.description)
+        kind: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else {"type": int}
+        parser.add_argument(f"--{name.replace('_', '-')}", default=field.default, help=field.description, **kind)
     shape = vars(parser.parse_args())
     action, state = shape.pop("action"), shape.pop("state")
     cluster = LocalCluster.model_validate_json(state.read_bytes()) if state.exists() else None
@@ -48,7 +50,7 @@ def main() -> None:
     elif cluster.workers:
         print(f"Killed node {cluster.kill_worker()}.")
     else:
-        raise InputError("The cluster has no worker node: start it with --nodes 2.")
+        raise InputError("The cluster has no worker node: start it with --nodes 2, and without --autoscale.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 `ray start` cannot join a node without rewriting 127.0.0.1 to the machine's address, so one process starts them all.
 """
 
+import json
 import os
 import secrets
 import shutil
@@ -13,11 +14,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 from pydantic import Field
 from ray._common.network_utils import find_free_port
+from ray.autoscaler._private.fake_multi_node import node_provider as fake
 from ray.cluster_utils import Cluster
 
 from addictsim.basics import InputError, Record, Settings
@@ -38,6 +40,8 @@ class Shape(Settings):
     """The last node gets them."""
     object_store_mib: int = Field(512, ge=80)
     """Of each node."""
+    autoscale: bool = False
+    """Have one worker node, which starts only when Ray's autoscaler asks for it."""
 
 
 class LocalCluster(Record):
@@ -109,7 +113,7 @@ class LocalCluster(Record):
 
 
 @contextmanager
-def local_cluster(**shape: int) -> Iterator[LocalCluster]:
+def local_cluster(**shape: Any) -> Iterator[LocalCluster]:
     """A cluster of this `Shape` for the length of the block, with this process as its client."""
     cluster = LocalCluster.start(Shape(**shape))
     try:
@@ -144,18 +148,43 @@ def _kill(processes: list[Started]) -> None:
         pass
 
 
+def _autoscaler(folder: Path, shape: Shape, head_cpus: int) -> dict[str, Any]:
+    """The head's options for Ray's real autoscaler, with a provider whose nodes are processes on this machine."""
+    port, head = find_free_port(), fake.FAKE_HEAD_NODE_ID
+    os.environ.update(RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1", RAY_OVERRIDE_NODE_ID_FOR_TESTING=head)
+    os.environ.update(RAY_CLOUD_INSTANCE_ID=head, RAY_NODE_TYPE_NAME=fake.FAKE_HEAD_NODE_TYPE)
+    worker = {"CPU": shape.cpus, "GPU": shape.gpus, "object_store_memory": shape.object_store_mib << 20}
+    worker["memory"] = psutil.virtual_memory().total // 2
+    config = {
+        "cluster_name": "local",
+        "max_workers": 1,
+        "provider": {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{port}", "head_node_id": head}
+        | dict.fromkeys(("launch_multiple", "use_node_id_as_ip", "disable_node_updaters"), True),
+        "head_node_type": fake.FAKE_HEAD_NODE_TYPE,
+        "available_node_types": {
+            fake.FAKE_HEAD_NODE_TYPE: {"resources": {"CPU": head_cpus}, "node_config": {}, "max_workers": 0},
+            "worker": {"resources": worker, "node_config": {}, "max_workers": 1},
+        },
+    }
+    (file := folder / "autoscaler.yaml").write_text(json.dumps(config))
+    return {"gcs_server_port": port, "autoscaling_config": str(file), "_system_config": {"enable_autoscaler_v2": True}}
+
+
 def _keep(folder: Path, shape: Shape, owner: int) -> None:
     watched, cluster, nodes = psutil.Process(owner or None), Cluster(), []
     try:
-        for index in range(shape.nodes):
+        for index in range(1 if shape.autoscale else shape.nodes):
             cpus = shape.cpus if index or shape.head_cpus is None else shape.head_cpus
-            head = {} if index else {"include_dashboard": True, "dashboard_port": find_free_port()}
+            head: dict[str, Any] = {} if index else {"include_dashboard": True, "dashboard_port": find_free_port()}
+            head |= _autoscaler(folder, shape, cpus) if shape.autoscale else {}
             nodes.append(
                 cluster.add_node(
                     num_cpus=cpus,
-                    num_gpus=shape.gpus if index == shape.nodes - 1 else 0,
+                    num_gpus=shape.gpus if index == shape.nodes - 1 and not shape.autoscale else 0,
                     object_store_memory=shape.object_store_mib << 20,
                     dashboard_agent_listen_port=find_free_port(),
+                    # In a shared folder, a node that unpacks a job's code would delete it under the others.
+                    runtime_env_dir_name=f"code-{index}",
                     **head,
                 )
             )

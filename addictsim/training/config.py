@@ -12,7 +12,7 @@ Phase = Literal["sft", "pooled", "personal"]
 
 
 class TrainConfig(LlmConfig):
-    """The defaults suit two CPU cores. The GPU recipe replaces some of them."""
+    """The defaults suit two CPU cores. recipes/gpu.yaml replaces some of them."""
 
     strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a"
     """base is the untrained model; grpo is stage 1 alone; m2a is stage 1, then stage 2."""
@@ -102,3 +102,13 @@ class Resources(Settings):
         if self.shard and (self.rollout_backend == "inline" or self.workers < 2):
             raise ValueError("sharding needs two or more workers and a rollout backend of transformers or vllm")
         return self
+
+    @property
+    def processes(self) -> int:
+        """Trainers and rollout actors."""
+        return self.workers * (1 if self.rollout_backend == "inline" else 2)
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        """What each asks Ray for. Half a CPU leaves room for Ray Data on a small machine; threads share the cores."""
+        return {"CPU": 0.5} | ({"GPU": 1.0} if self.gpu else {})

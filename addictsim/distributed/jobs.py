@@ -1,0 +1,76 @@
+"""Ray's Jobs API: send a command with its code, and follow it."""
+
+import asyncio
+import logging
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import aiohttp
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+from addictsim.basics import InputError
+from addictsim.distributed.cluster import in_background, refused_token
+from addictsim.distributed.loopback import environment
+
+
+class Jobs:
+    def __init__(self, address: str) -> None:
+        self.address = address if "://" in address else f"http://{address}"
+        fix = "give the address of its dashboard, as in http://HOST:8265"
+        if not self.address.startswith(("http://", "https://")) or "@" in address:
+            raise InputError(f"--address is not one that takes jobs: {fix}, with the token in RAY_AUTH_TOKEN.")
+        for chatty in (
+            "dashboard.modules.dashboard_sdk",
+            "dashboard.modules.job.sdk",
+            "_private.runtime_env.packaging",
+        ):
+            logging.getLogger(f"ray.{chatty}").setLevel(logging.ERROR)
+        # Ray lets the environment override the address that it is given.
+        with (
+            self._explained(f"No Ray cluster takes jobs at {self.address}: {fix}."),
+            environment({"RAY_API_SERVER_ADDRESS": self.address}),
+        ):
+            self._client = JobSubmissionClient(self.address)
+
+    def start(self, job: str, command: list[str], code: Path) -> None:
+        with self._explained(f"The cluster at {self.address} did not take the job: see its dashboard's log."):
+            # Ray hands the entry point to a shell.
+            entrypoint = shlex.join(["exec", *command])
+            self._client.submit_job(entrypoint=entrypoint, submission_id=job, runtime_env={"working_dir": str(code)})
+
+    def follow(self, job: str, write: Callable[[str], object]) -> tuple[str, int]:
+        """Pass on the job's output until it ends. Returns its status and its exit code."""
+
+        async def tail() -> None:
+            async for text in self._client.tail_job_logs(job):
+                write(text)
+
+        with self._explained(f"Lost contact with the cluster, where the job may go on. {self.hints(job)}"):
+            # A notebook's own thread already has an event loop.
+            in_background(lambda: asyncio.run(tail())).result()
+            while not (info := self._client.get_job_info(job)).status.is_terminal():
+                time.sleep(1)
+        if info.status == JobStatus.FAILED and info.driver_exit_code is None:
+            write(f"{info.message}\n")
+        # As a shell does, report the end by a signal as 128 plus its number.
+        code = info.driver_exit_code or int(info.status != JobStatus.SUCCEEDED)
+        return info.status.value.lower(), code if code >= 0 else 128 - code
+
+    def hints(self, job: str) -> str:
+        where = shlex.join(["--address", self.address, job])
+        return f"Follow it with `ray job logs --follow {where}`, or end it with `ray job stop {where}`."
+
+    @contextmanager
+    def _explained(self, message: str) -> Iterator[None]:
+        try:
+            yield
+        except AuthenticationError as error:
+            raise refused_token(self.address) from error
+        except BrokenPipeError:
+            raise
+        except (OSError, RuntimeError, ValueError, KeyError, aiohttp.ClientError) as error:
+            raise InputError(message) from error

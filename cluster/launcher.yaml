@@ -1,0 +1,24 @@
+# Machines of your own, over SSH. Each needs Python 3.11, rsync, and the same storage mounted at /shared.
+# From the root of the repository:
+#   python -m build --wheel && ray get-auth-token --generate >/dev/null && ray up cluster/launcher.yaml
+cluster_name: addictsim
+provider:
+  type: local
+  head_ip: 192.0.2.10 # yours
+  worker_ips: [192.0.2.11, 192.0.2.12]
+auth:
+  ssh_user: ray # with the same user id on every machine, since a run is readable by its owner only
+  ssh_private_key: ~/.ssh/id_ed25519
+file_mounts:
+  ~/addictsim/dist: dist
+  ~/addictsim/constraints.txt: constraints.txt
+  ~/.ray/auth_token: ~/.ray/auth_token
+setup_commands:
+  - chmod 600 ~/.ray/auth_token
+  - python3.11 -m venv ~/addictsim/venv
+  # Leave out [vllm] on machines without GPUs.
+  - ~/addictsim/venv/bin/pip install --constraint ~/addictsim/constraints.txt "$(ls -t ~/addictsim/dist/*.whl | head -1)[vllm]"
+  - >-
+    grep -q addictsim/venv ~/.bashrc ||
+    echo 'export PATH=~/addictsim/venv/bin:$PATH HF_HOME=/shared/huggingface RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
+# The launcher's own commands start Ray. The dashboard stays on the head's loopback: reach it with `ray dashboard`.
