@@ -1,5 +1,6 @@
 # serve deploy serve/config.yaml
 # To roll out another run, change `run` and deploy again.
+proxy_location: HeadOnly # EveryNode puts a proxy on each node that has a replica
 http_options:
   host: 127.0.0.1 # any other address needs ADDICTSIM_TOKEN in the environment of every Ray node
   port: 8000

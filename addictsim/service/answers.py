@@ -1,91 +1,96 @@
-"""From a request to its answer."""
+"""From requests that have been admitted to their answers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from threading import Lock
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from addictsim.addiction.catalog import UNKNOWN
-from addictsim.basics import Array, InputError
-from addictsim.service.messages import (
-    MAX_LLM_VIEWS,
-    MAX_VIEWS,
-    RunDescription,
-    SimulateAnswer,
-    SimulatedSession,
-    SimulateRequest,
-    WhatifRequest,
-)
+from addictsim.basics import Array
+from addictsim.logs.sessions import positions
+from addictsim.service.casting import Cast, Known, cast
+from addictsim.service.messages import Comparing, Feed, SimulateRequest
+from addictsim.service.replies import SimulateAnswer, SimulatedSession, WhatifAnswer
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.studies.config import StudyConfig
-from addictsim.studies.results import Comparison
 from addictsim.studies.study import compare_sessions
+from addictsim.studies.summary import RAN_OUT_WARNING
 
 PLAYS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
 class Answerer:
+    """One simulator of one run."""
+
+    run: str
     basis: Basis
-    simulators: Mapping[str, Simulator]
-    synthetic: bool
-    _busy: Lock = field(default_factory=Lock)
-    """One simulation already uses every core, and vLLM takes one caller at a time."""
+    simulator_for: Callable[[Basis], Simulator]
+    """An LLM's prompts describe users and videos, so it must be told of newcomers."""
+    known: Known
 
-    def describe(self) -> RunDescription:
-        catalog = self.basis.catalog
-        sizes = {name: len(getattr(catalog, name)) for name in ("users", "videos", "categories")}
-        return RunDescription(simulators=list(self.simulators), synthetic=self.synthetic, **sizes)
+    def simulate(self, requests: Sequence[SimulateRequest]) -> list[SimulateAnswer | Exception]:
+        """Each request gets what it would get alone: its answer, to the last bit, or its error.
 
-    def simulate(self, request: SimulateRequest) -> SimulateAnswer:
-        simulator, samples, users, videos = self._admit(request, policies=1)
-        lengths = np.array([len(feed) for feed in videos])
-        showing, starts = (
-            self.basis.catalog.show(users.repeat(lengths), np.concatenate(videos)),
-            lengths.cumsum() - lengths,
-        )
-        session, sample = np.divmod(np.arange(len(users) * samples), samples)
-        outcomes = []
-        with self._busy:
-            for first in range(0, len(session), PLAYS_AT_ONCE):
-                own, draw = session[first : first + PLAYS_AT_ONCE], sample[first : first + PLAYS_AT_ONCE]
-                feeds, stream = Feeds(showing, starts[own], lengths[own]), streams(request.seed, own, draw)
-                played = play(self.basis, simulator, feeds, stream, draw % simulator.members, request.leaving)
-                outcomes.append([played.minutes, played.views, ~played.left])
-        minutes, views, ran_out = np.concatenate(outcomes, axis=1).reshape(3, len(users), samples)
-        columns = {
-            "minutes": minutes.mean(1),
-            "minutes_p10": np.quantile(minutes, 0.1, axis=1),
-            "minutes_p90": np.quantile(minutes, 0.9, axis=1),
-            "views": views.mean(1),
-            "ran_out_share": ran_out.mean(1),
-            "known_user": users != UNKNOWN,
-            "unknown_videos": np.add.reduceat((showing.video == UNKNOWN).astype(int), starts),
-        }
-        rows = zip(*(values.tolist() for values in columns.values()), strict=True)
-        sessions = [SimulatedSession(**dict(zip(columns, row, strict=True))) for row in rows]
-        return SimulateAnswer(simulator=request.simulator, samples=samples, sessions=sessions)
+        That holds for the fast simulator. An LLM's rounding depends on the shape of its batch, so give it one request.
+        """
+        try:
+            answers = {}
+            for leaving in {request.leaving for request in requests}:
+                alike = {n: request for n, request in enumerate(requests) if request.leaving == leaving}
+                answers.update(zip(alike, self._together(list(alike.values()), leaving), strict=True))
+            return [answers[n] for n in range(len(requests))]
+        except Exception as error:
+            return [error] if len(requests) == 1 else [self.simulate([request])[0] for request in requests]
 
-    def compare(self, request: WhatifRequest) -> Comparison:
-        simulator, samples, users, videos = self._admit(request, policies=len(request.policies) + 1)
-        per_member = -(-samples // simulator.members)
-        config = StudyConfig(policies=tuple(request.policies), samples=per_member, leaving=request.leaving)
-        with self._busy:
-            return compare_sessions(self.basis, simulator, users, videos, config, request.seed)
+    def compare(self, request: Comparing, feeds: Sequence[Feed]) -> WhatifAnswer:
+        own = cast(self.basis, self.known, [(request, feeds)])
+        simulator, videos = self.simulator_for(own.basis), np.split(own.video, own.lengths.cumsum()[:-1])
+        config = study_config(request, request.plays, simulator.members)
+        found = compare_sessions(own.basis, simulator, own.user, videos, config, request.seed)
+        warnings = []
+        for what, codes in (("sessions have a user", own.user), ("videos in the feeds have an id", own.video)):
+            if count := int((codes == UNKNOWN).sum()):
+                warnings.append(f"{count:,} of {len(codes):,} {what} that is unknown, and counts as an ordinary one.")
+        if (ran_out := max(policy.ran_out_share for policy in found.policies.values())) > RAN_OUT_WARNING:
+            warnings.append(f"Up to {ran_out:.0%} of a policy's sessions end with their feed, so totals are too low.")
+        return WhatifAnswer(**dict(found), run=self.run, simulator=request.simulator, warnings=warnings)
 
-    def _admit(self, request: SimulateRequest, policies: int) -> tuple[Simulator, int, Array, list[Array]]:
-        if request.simulator not in self.simulators:
-            raise InputError(f"simulator: this run has {', '.join(self.simulators)}.")
-        usual, limit = (32, MAX_VIEWS) if request.simulator == "fast" else (4, MAX_LLM_VIEWS)
-        samples, catalog = request.samples or usual, self.basis.catalog
-        views = sum(len(feed.video_ids) for feed in request.sessions) * samples * policies
-        if views > limit:
-            raise InputError(
-                f"sessions: this would simulate {views:,} views, over {limit:,}. Send fewer, or lower samples."
-            )
-        users = catalog.user_codes([feed.user_id for feed in request.sessions])
-        videos = [catalog.video_codes(feed.video_ids) for feed in request.sessions]
-        return self.simulators[request.simulator], samples, users, videos
+    def _together(self, requests: list[SimulateRequest], leaving: bool) -> list[SimulateAnswer]:
+        own = cast(self.basis, self.known, [(request, request.sessions) for request in requests])
+        counts, seeds, offsets, plays = np.array([(len(r.sessions), r.seed, r.offset, r.plays) for r in requests]).T
+        samples = plays.repeat(counts)
+        session, draw = np.arange(len(samples)).repeat(samples), positions(samples)
+        stream = streams(seeds.repeat(counts)[session], (offsets.repeat(counts) + positions(counts))[session], draw)
+        outcomes_3p, columns = self._play(own, session, draw, stream, leaving), np.empty((5, len(samples)))
+        for size in np.unique(samples):
+            minutes, views, ran_out = outcomes_3p.compress(samples[session] == size, axis=1).reshape(3, -1, size)
+            spread = np.quantile(minutes, [0.1, 0.9], axis=1)
+            columns[:, samples == size] = minutes.mean(1), *spread, views.mean(1), ran_out.mean(1)
+        unknown = np.add.reduceat((own.video == UNKNOWN).astype(int), own.lengths.cumsum() - own.lengths)
+        rows = zip(*columns.tolist(), (own.user != UNKNOWN).tolist(), unknown.tolist(), strict=True)
+        names = list(SimulatedSession.model_fields)
+        sessions = [SimulatedSession(**dict(zip(names, row, strict=True))) for row in rows]
+        return [
+            SimulateAnswer(run=self.run, simulator=r.simulator, samples=r.plays, sessions=sessions[end - count : end])
+            for r, count, end in zip(requests, counts, counts.cumsum(), strict=True)
+        ]
+
+    def _play(self, own: Cast, session: Array, draw: Array, stream: Array, leaving: bool) -> Array:
+        """(Minutes, views, whether the feed ran out) × play."""
+        showing, starts = own.basis.catalog.show(own.user.repeat(own.lengths), own.video), own.lengths.cumsum()
+        simulator, starts, outcomes = self.simulator_for(own.basis), starts - own.lengths, []
+        for first in range(0, len(session), PLAYS_AT_ONCE):
+            part = slice(first, first + PLAYS_AT_ONCE)
+            feeds = Feeds(showing, starts[session[part]], own.lengths[session[part]])
+            played = play(own.basis, simulator, feeds, stream[part], draw[part] % simulator.members, leaving)
+            outcomes.append([played.minutes, played.views, ~played.left])
+        return np.concatenate(outcomes, axis=1)
+
+
+def study_config(request: Comparing, plays: int | None, members: int, **more: int) -> StudyConfig:
+    """A study counts its samples for each member."""
+    shared = {"policies": request.policies, "group": request.group, "leaving": request.leaving}
+    return StudyConfig.model_validate(shared | {"samples": plays and -(-plays // members)} | more)

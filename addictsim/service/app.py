@@ -1,61 +1,135 @@
 """The routes, and how a mistake is answered."""
 
-from collections.abc import Awaitable, Callable
+import hashlib
+import secrets
+from importlib.metadata import version
+from typing import Annotated, Any, Protocol
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Header, HTTPException, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from addictsim.basics import InputError
-from addictsim.service.answers import Answerer
-from addictsim.service.messages import MAX_BODY_BYTES, RunDescription, SimulateAnswer, SimulateRequest, WhatifRequest
-from addictsim.studies.results import Comparison
+from addictsim.service import pages
+from addictsim.service.admission import admit
+from addictsim.service.guard import OPEN_PATHS, Guard, refusal
+from addictsim.service.messages import SimulateRequest, StudyRequest, WhatifRequest
+from addictsim.service.metrics import Tally, Timing
+from addictsim.service.replies import Refusal, RunDescription, SimulateAnswer, StudyStatus, WhatifAnswer
+
+StudyId = Annotated[str, Path(max_length=64)]
 
 
-def build_app(answerer: Answerer) -> FastAPI:
-    app = FastAPI(title="AddictSim", docs_url=None, redoc_url=None)
-    # Otherwise a web page could reach this loopback port under a name of its own (DNS rebinding).
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+class Busy(Exception):
+    """There is no room for this request now."""
 
-    @app.middleware("http")
-    async def limit_body(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        if "transfer-encoding" in request.headers:
-            return _refusal(411, "body: send it with a Content-Length.")
-        if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return _refusal(413, f"body: it is over {MAX_BODY_BYTES >> 20} MiB. Send fewer sessions at a time.")
-        return await proceed(request)
 
-    @app.exception_handler(InputError)
-    def on_mistake(_request: Request, error: InputError) -> Response:
-        return _refusal(422, str(error))
+class Backend(Protocol):
+    """Where the work is done."""
 
-    @app.exception_handler(RequestValidationError)
-    def on_invalid(_request: Request, error: RequestValidationError) -> Response:
-        first = error.errors()[0]
-        return _refusal(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+    async def answer(self, request: SimulateRequest | WhatifRequest, views: int) -> Any: ...
+
+    async def submit(self, name: str, request: StudyRequest) -> StudyStatus: ...
+
+    async def look_up(self, name: str, cancel: bool, result: bool) -> tuple[StudyStatus, str | None] | None: ...
+
+    async def metrics(self) -> bytes: ...
+
+
+def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes | None) -> FastAPI:
+    """With the `digest` of a token, callers need that token."""
+    app = FastAPI(
+        title="AddictSim",
+        version=version("addictsim"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": Refusal, "description": "Refused"}},
+    )
+    app.add_middleware(Guard, digest=digest)
+    app.add_middleware(Timing, tally=tally)
+    _answer_mistakes(app)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
+        """Whether a replica answers."""
         return {"status": "ok"}
 
     @app.get("/v1/run")
-    def describe() -> RunDescription:
+    async def describe() -> RunDescription:
         """What the served run holds."""
-        return answerer.describe()
+        return run
 
     @app.post("/v1/simulate")
-    def simulate(request: SimulateRequest) -> SimulateAnswer:
+    async def simulate(request: SimulateRequest) -> SimulateAnswer:
         """Play each feed as given. Answers come in the order of the sessions."""
-        return answerer.simulate(request)
+        return await backend.answer(request, admit(request, run))
 
     @app.post("/v1/whatif")
-    def whatif(request: WhatifRequest) -> Comparison:
+    async def whatif(request: WhatifRequest) -> WhatifAnswer:
         """Compare policies on the given sessions."""
-        return answerer.compare(request)
+        return await backend.answer(request, admit(request, run))
 
+    @app.post("/v1/studies", status_code=202)
+    async def submit(
+        request: StudyRequest, idempotency_key: Annotated[str | None, Header(max_length=256)] = None
+    ) -> StudyStatus:
+        """Compare policies in a job. The same request under the same Idempotency-Key is the same job."""
+        admit(request, run)
+        content = f"{idempotency_key or secrets.token_hex()}\n{request.model_dump_json()}"
+        return await backend.submit(hashlib.sha256(content.encode()).hexdigest()[:32], request)
+
+    async def look_up(name: str, cancel: bool = False, result: bool = False) -> tuple[StudyStatus, str | None]:
+        if found := await backend.look_up(name, cancel, result):
+            return found
+        raise HTTPException(404, "id: there is no such study, or it is no longer kept. Submit it again.")
+
+    @app.get("/v1/studies/{id}")
+    async def poll(id: StudyId) -> StudyStatus:
+        """How far a study has come."""
+        return (await look_up(id))[0]
+
+    @app.delete("/v1/studies/{id}")
+    async def cancel(id: StudyId) -> StudyStatus:
+        """Stop a study. One that has ended stays as it is."""
+        return (await look_up(id, cancel=True))[0]
+
+    @app.get("/v1/studies/{id}/result", response_model=WhatifAnswer)
+    async def fetch(id: StudyId) -> Response:
+        """What a study found, once it is done."""
+        status, result = await look_up(id, result=True)
+        if result is None:
+            return refusal(409, f"id: the study has no result, as its state is {status.state}. {status.error or ''}")
+        return Response(result, media_type="application/json")
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Prometheus metrics, summed over the replicas."""
+        return Response(await backend.metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    schema = app.openapi()
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in schema["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [] if path in OPEN_PATHS or digest is None else [{"token": []}]
+    analyst, reference = pages.analyst(), pages.reference(schema)
+    app.add_route("/", lambda _: HTMLResponse(analyst, headers=pages.HEADERS), include_in_schema=False)
+    app.add_route("/docs", lambda _: HTMLResponse(reference, headers=pages.HEADERS), include_in_schema=False)
+    app.openapi = lambda: schema  # type: ignore[method-assign]
     return app
 
 
-def _refusal(status: int, detail: str) -> Response:
-    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status)
+def _answer_mistakes(app: FastAPI) -> None:
+    @app.exception_handler(InputError)
+    async def on_mistake(_request: Request, error: InputError) -> Response:
+        return refusal(422, str(error))
+
+    @app.exception_handler(Busy)
+    async def on_busy(_request: Request, error: Busy) -> Response:
+        return refusal(429, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def on_invalid(_request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return refusal(422, f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}")

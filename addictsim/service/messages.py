@@ -1,75 +1,116 @@
-"""The HTTP requests and answers, and their limits."""
+"""The HTTP requests, and their limits."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
-from addictsim.basics import Record
-from addictsim.studies.config import MAX_FEED_VIEWS, MAX_POLICIES
+from addictsim.basics import InputError
+from addictsim.studies.config import MAX_FEED_VIEWS, MAX_POLICIES, Policy
 
 MAX_BODY_BYTES = 16 << 20
-MAX_SESSIONS = 10_000
+MAX_SESSIONS, MAX_STUDY_SESSIONS = 10_000, 100_000
+MAX_NEW_VIDEOS, MAX_SAMPLES, MAX_ID_CHARACTERS = 100_000, 256, 256
 MAX_VIEWS, MAX_LLM_VIEWS = 20_000_000, 20_000
 """Videos in all feeds, times samples, times policies."""
+STUDY_FACTOR = 100
+"""A study may simulate this many times as much as a request."""
+OPEN_STUDIES, KEPT_STUDIES = 8, 100
+STUDY_SECONDS, STUDY_KEPT_SECONDS = 3600, 24 * 3600
 
+
+def _known_policy(name: str) -> str:
+    try:
+        Policy.parse(name)
+    except InputError as error:
+        raise ValueError(str(error).replace(", or give it in --feeds", "")) from None
+    return name
+
+
+def _many(most: int, least: int = 0, **more: Any) -> Any:
+    """A list's field. It stops at the first mistake, as a million of them would take long to describe."""
+    return Field(min_length=least, max_length=most, fail_fast=True, **more)
+
+
+Text = Annotated[str, Field(max_length=MAX_ID_CHARACTERS)]
 Id = Annotated[
-    str,
-    Field(max_length=256),
-    BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int),
+    Text,
+    BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=Text | int),
 ]
+PolicyName = Annotated[str, Field(max_length=64, examples=["mmr:0.3"]), AfterValidator(_known_policy)]
+Duration = Annotated[float, Field(ge=0.001, le=1e6)]
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 class Feed(Message):
     user_id: Id
-    video_ids: list[Id] = Field(min_length=1, max_length=MAX_FEED_VIEWS)
+    video_ids: list[Id] = _many(MAX_FEED_VIEWS, 1)
     """In the order shown."""
 
 
-class SimulateRequest(Message):
-    sessions: list[Feed] = Field(min_length=1, max_length=MAX_SESSIONS)
+class PastView(Message):
+    video_id: Id
+    watch_seconds: float = Field(ge=0, le=1e6)
+    duration_seconds: Duration
+
+
+class NewUser(Message):
+    user_id: Id
+    surface: Id | None = None
+    """By default the log's most common one."""
+    profile: dict[Text, StrictFloat | Text | None] = Field({}, max_length=64)
+    """Values of the run's profile columns, such as age."""
+    history: list[Annotated[list[PastView], _many(MAX_FEED_VIEWS, 1)]] = _many(MAX_SESSIONS, default=[])
+    """Whole earlier sessions, oldest first. The user's habits are learned from them."""
+
+
+class NewVideo(Message):
+    video_id: Id
+    duration_seconds: Duration
+    category: Id | None = None
+    """One that the log lacks counts as none."""
+    title: str | None = Field(None, max_length=2000)
+    """Only an LLM reads it."""
+
+
+class Ask(Message):
+    users: list[NewUser] = _many(MAX_SESSIONS, default=[])
+    videos: list[NewVideo] = _many(MAX_NEW_VIDEOS, default=[])
+    """Like `users`: features of ids that the log lacks, for this request alone. Those that it has keep their own."""
     seed: int = Field(0, ge=0, lt=2**63)
     simulator: str = Field("fast", max_length=128)
     """One of those that GET /v1/run lists."""
-    samples: int | None = Field(None, ge=1, le=256)
+    samples: int | None = Field(None, ge=1, le=MAX_SAMPLES)
     """Plays of each session: by default 32 with the fast simulator and 4 with an LLM."""
     leaving: bool = True
     """Let the user leave before the feed's end."""
 
-
-class WhatifRequest(SimulateRequest):
-    policies: list[Annotated[str, Field(max_length=64)]] = Field(
-        ["nfm", "cpfair", "pmmf"], min_length=1, max_length=MAX_POLICIES
-    )
-    """Each reorders or cuts the given videos, and is compared with the given order."""
+    @property
+    def plays(self) -> int:
+        return self.samples or (32 if self.simulator == "fast" else 4)
 
 
-class SimulatedSession(Record):
-    minutes: float
-    """The mean over the plays, like `views`."""
-    minutes_p10: float
-    minutes_p90: float
-    """Eight plays in ten fall between these two. They are a spread of outcomes, not an interval for the mean."""
-    views: float
-    ran_out_share: float
-    """The share of plays in which the feed ended before the user left."""
-    known_user: bool
-    unknown_videos: int
-    """A user or a video that the log lacks is simulated as an ordinary one."""
+class SimulateRequest(Ask):
+    sessions: list[Feed] = _many(MAX_SESSIONS, 1)
+    offset: int = Field(0, ge=0, lt=2**53)
+    """How many sessions come before these. With it, a list that is sent in parts gets the answers of the whole."""
 
 
-class SimulateAnswer(Record):
-    simulator: str
-    samples: int
-    sessions: list[SimulatedSession]
+class Comparing(Ask):
+    policies: list[PolicyName] = _many(MAX_POLICIES, 1, default=["nfm", "cpfair", "pmmf"])
+    """Each reorders or cuts the feeds, and is compared with their given order. A strength follows a colon."""
+    group: str | None = Field(None, max_length=512, examples=["age<18"])
+    """Apply the policies only to these users."""
 
 
-class RunDescription(Record):
-    simulators: list[str]
-    users: int
-    videos: int
-    categories: int
-    synthetic: bool
+class WhatifRequest(Comparing):
+    sessions: list[Feed] = _many(MAX_SESSIONS, 1)
+
+
+class StudyRequest(Comparing):
+    sessions: list[Feed] | None = _many(MAX_STUDY_SESSIONS, 1, default=None)
+    """Without them, the study plays the log's held-out sessions, as `addictsim whatif` does."""
+    held_out: int = Field(2000, ge=1, le=MAX_STUDY_SESSIONS)
+    """The most held-out sessions to play."""

@@ -1,0 +1,143 @@
+"""What all replicas of a service share: its study jobs and its metrics. One actor, which outlives a rollout."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import ray
+from ray import cloudpickle
+
+from addictsim.basics import InputError
+from addictsim.service.messages import KEPT_STUDIES, OPEN_STUDIES, STUDY_KEPT_SECONDS, STUDY_SECONDS
+from addictsim.service.metrics import Metrics, Tally
+from addictsim.service.replies import StudyState, StudyStatus
+
+_ABANDONED_SECONDS = 300
+"""With no word from any replica for this long, the service is gone and the ledger ends."""
+
+
+@dataclass
+class _Job:
+    id: str
+    state: StudyState = "queued"
+    progress: float = 0.0
+    error: str | None = None
+    result: str | None = None
+    ended: float | None = None
+    task: asyncio.Task[None] | None = None
+
+    def end(self, state: StudyState, error: str | None = None) -> None:
+        if self.ended is None:
+            self.state, self.error, self.ended = state, error, time.monotonic()
+
+    @property
+    def status(self) -> StudyStatus:
+        return StudyStatus(id=self.id, state=self.state, progress=self.progress, error=self.error)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._jobs: dict[str, _Job] = {}
+        self._metrics, self._heard = Metrics(), time.monotonic()
+        self._slots: dict[int, asyncio.Semaphore] = {}
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def record(self, tally: Tally) -> None:
+        self._watcher = self._watcher or asyncio.create_task(self._end_when_abandoned())
+        self._heard = time.monotonic()
+        self._metrics.add(tally)
+        self._forget()
+
+    async def metrics(self) -> bytes:
+        counts = Counter(job.state for job in self._jobs.values())
+        return self._metrics.text({state: counts[state] for state in get_args(StudyState)})
+
+    async def submit(self, name: str, work: bytes, options: dict[str, Any], at_once: int) -> StudyStatus | None:
+        """`work` stays pickled, so that this process loads no simulator. None means that there is no room."""
+        if name not in self._jobs:
+            if sum(job.ended is None for job in self._jobs.values()) >= OPEN_STUDIES:
+                return None
+            job = self._jobs[name] = _Job(name)
+            slots = self._slots.setdefault(at_once, asyncio.Semaphore(at_once))
+            job.task = asyncio.create_task(self._run(job, work, options, slots))
+            self._forget()
+        return self._jobs[name].status
+
+    async def advance(self, name: str, progress: float) -> None:
+        if (job := self._jobs.get(name)) and job.ended is None:
+            job.state, job.progress = "running", progress
+
+    async def look_up(self, name: str, cancel: bool, result: bool) -> tuple[StudyStatus, str | None] | None:
+        if not (job := self._jobs.get(name)):
+            return None
+        if cancel and job.task:
+            job.end("cancelled")
+            job.task.cancel()
+            job.task = None
+        return job.status, job.result if result else None
+
+    async def _run(self, job: _Job, work: bytes, options: dict[str, Any], slots: asyncio.Semaphore) -> None:
+        async with slots:
+            running = _execute.options(**options).remote(work, ray.get_runtime_context().current_actor, job.id)
+            try:
+                outcome = await asyncio.wait_for(running, STUDY_SECONDS)
+            except TimeoutError:
+                cause = "Ask for less" if job.state == "running" else "The cluster had no room for it"
+                job.end("failed", f"The study did not finish in {STUDY_SECONDS // 60} minutes. {cause}.")
+            except Exception:
+                logging.getLogger(__name__).exception("A study failed.")
+                job.end("failed", "The study's process failed: see Ray's logs.")
+            else:
+                if isinstance(outcome, InputError):
+                    job.end("failed", str(outcome))
+                else:
+                    job.result, job.progress = outcome, 1.0
+                    job.end("done")
+            finally:
+                ray.cancel(running, force=True)
+                job.task = None
+
+    def _forget(self) -> None:
+        ended = sorted(((job.ended, job.id) for job in self._jobs.values() if job.ended is not None), reverse=True)
+        for rank, (when, name) in enumerate(ended):
+            if rank >= KEPT_STUDIES or time.monotonic() - when > STUDY_KEPT_SECONDS:
+                del self._jobs[name]
+
+    async def _end_when_abandoned(self) -> None:
+        while time.monotonic() - self._heard < _ABANDONED_SECONDS:
+            await asyncio.sleep(5)
+        ray.kill(ray.get_runtime_context().current_actor)
+
+
+@ray.remote(max_calls=1, max_retries=1)
+def _execute(work: bytes, ledger: Any, name: str) -> str | InputError:
+    """In a process of its own, which yields the CPU to the replicas and gives its memory back."""
+    os.nice(19)
+    ledger.advance.remote(name, 0.0)
+    try:
+        return cloudpickle.loads(work)(lambda done, total: ledger.advance.remote(name, done / total))
+    except InputError as error:
+        return error
+
+
+class LedgerLink:
+    """A replica's way to the ledger of its application, which is started by whoever first needs it."""
+
+    def __init__(self, application: str) -> None:
+        self._name = f"addictsim-ledger-{application}"
+        self._actor: Any = None
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        if self._actor is not None:
+            with suppress(ray.exceptions.RayActorError):
+                return await getattr(self._actor, method).remote(*arguments)
+        # On the head, like Serve's controller, so that it keeps no worker node from being scaled away.
+        place = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+        ledger = ray.remote(Ledger).options(name=self._name, lifetime="detached", get_if_exists=True, **place)
+        self._actor = await asyncio.to_thread(ledger.remote)
+        return await getattr(self._actor, method).remote(*arguments)

@@ -1,0 +1,177 @@
+"""A client of the HTTP service that takes and returns DataFrames."""
+
+import json
+import os
+import random
+import secrets
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+import httpx
+import polars as pl
+
+from addictsim.basics import InputError
+from addictsim.service import messages
+from addictsim.service.config import TOKEN_VARIABLE
+from addictsim.service.guard import is_loopback
+from addictsim.service.replies import RunDescription, StudyStatus, WhatifAnswer
+from addictsim.service.tables import Newcomers, comparison_table, sessions_of
+
+
+class Asking(TypedDict, total=False):
+    """The tables are Polars, pandas or Arrow, and describe ids that the log lacks."""
+
+    users: Any
+    """`user_id`, and any of `surface` and the run's profile columns."""
+    videos: Any
+    """`video_id`, `duration_seconds`, and any of `category` and `title`."""
+    history: Any
+    """Those users' earlier views in order: `user_id`, `session_id`, `video_id`, `watch_seconds`, `duration_seconds`."""
+    seed: int
+    simulator: str
+    samples: int
+    leaving: bool
+
+
+class Client:
+    """`feeds` has a row for each video in the order shown: `user_id`, `video_id` and, if a user has several feeds,
+    `session_id`. A refusal raises `InputError`. Overload and lost replicas are retried for `patience_seconds`, and
+    then raise `ConnectionError`. The token is by default ADDICTSIM_TOKEN.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        token: str | None = None,
+        patience_seconds: float = 60,
+        timeout_seconds: float = 600,
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise InputError("The service's address must start with http:// or https://.")
+        token = (token or os.environ.get(TOKEN_VARIABLE, "")).strip()
+        if not token.isprintable():
+            raise InputError("The token holds a line break or a control character: copy it again.")
+        self._patience_seconds = patience_seconds
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {token}".encode()} if token else {},  # type: ignore[dict-item]
+            timeout=httpx.Timeout(timeout_seconds, connect=10),
+            trust_env=not is_loopback(httpx.URL(url).host),  # a proxy cannot reach this machine's loopback
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def describe(self) -> RunDescription:
+        return RunDescription.model_validate_json(self._call("GET", "/v1/run"))
+
+    def simulate(self, feeds: Any, **asking: Unpack[Asking]) -> pl.DataFrame:
+        """A row for each feed, played as given. Any number may be given: they are sent in parts."""
+        sessions, (newcomers, settings) = sessions_of(feeds), _split(asking)
+        limit = messages.MAX_VIEWS // 4 if settings.get("simulator", "fast") == "fast" else messages.MAX_LLM_VIEWS
+        views = limit // messages.Ask.model_construct(**settings).plays
+
+        def parts(first: int, own: pl.DataFrame) -> Iterator[pl.DataFrame]:
+            if len(own) == 1 or (len(own) <= messages.MAX_SESSIONS and own["video_ids"].list.len().sum() <= views):
+                request = newcomers.request(own)
+                body = _encoded(request | settings | {"offset": first})
+                fits = len(body) <= messages.MAX_BODY_BYTES and len(request["videos"]) <= messages.MAX_NEW_VIDEOS
+                if fits or len(own) == 1:
+                    answer = json.loads(self._call("POST", "/v1/simulate", body))
+                    yield pl.DataFrame(answer["sessions"]).with_columns(run=pl.lit(answer["run"]))
+                    return
+            yield from parts(first, own[: len(own) // 2])
+            yield from parts(first + len(own) // 2, own[len(own) // 2 :])
+
+        return sessions.drop("video_ids").hstack(pl.concat(parts(0, sessions)))
+
+    def whatif(
+        self, feeds: Any, policies: Sequence[str], group: str | None = None, **asking: Unpack[Asking]
+    ) -> pl.DataFrame:
+        """A row for each policy and outcome, with its change from the given order and their 95% intervals."""
+        return _table(self._call("POST", "/v1/whatif", _encoded(_comparing(feeds, policies, group, asking))))
+
+    def submit(
+        self,
+        feeds: Any = None,
+        *,
+        policies: Sequence[str],
+        group: str | None = None,
+        held_out: int = 2000,
+        **asking: Unpack[Asking],
+    ) -> str:
+        """Start `whatif` as a job, and return its id. Without feeds it plays the log's held-out sessions."""
+        body = _encoded(_comparing(feeds, policies, group, asking) | {"held_out": held_out})
+        return json.loads(self._call("POST", "/v1/studies", body))["id"]
+
+    def status(self, study: str) -> StudyStatus:
+        return StudyStatus.model_validate_json(self._call("GET", _path(study)))
+
+    def cancel(self, study: str) -> StudyStatus:
+        return StudyStatus.model_validate_json(self._call("DELETE", _path(study)))
+
+    def result(self, study: str) -> pl.DataFrame:
+        """Wait for a job, and return the table of `whatif`."""
+        while self.status(study).state in ("queued", "running"):
+            time.sleep(0.25)
+        return _table(self._call("GET", f"{_path(study)}/result"))
+
+    def _call(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        """Every call is safe to repeat: an answer depends only on the request, and a job is known by its key."""
+        headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_hex(16)}
+        deadline, pause = None, 0.1
+        while True:
+            try:
+                response = self._http.request(method, path, content=body, headers=headers)
+                if response.is_success:
+                    return response.content
+                if response.status_code < 500 and response.status_code != 429:
+                    ours = response.headers.get("content-type") == "application/json"
+                    raise InputError(response.json()["detail"] if ours else f"HTTP {response.status_code}: check url.")
+                cause = f"HTTP {response.status_code}"
+            except httpx.TransportError as error:
+                cause = type(error).__name__
+            deadline = deadline or time.monotonic() + self._patience_seconds
+            if time.monotonic() >= deadline:
+                raise ConnectionError(f"The service at {self._http.base_url.host} keeps failing ({cause}).")
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(2 * pause, 4)
+
+
+def _split(asking: Asking) -> tuple[Newcomers, dict[str, Any]]:
+    settings: dict[str, Any] = dict(asking)
+    return Newcomers(*(settings.pop(name, None) for name in ("users", "videos", "history"))), settings
+
+
+def _comparing(feeds: Any, policies: Sequence[str], group: str | None, asking: Asking) -> dict[str, Any]:
+    newcomers, settings = _split(asking)
+    given = {} if feeds is None else newcomers.request(sessions_of(feeds))
+    return given | settings | {"policies": [policies] if isinstance(policies, str) else list(policies), "group": group}
+
+
+def _encoded(request: dict[str, Any]) -> bytes:
+    return json.dumps(request, separators=(",", ":"), default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else str(value)
+
+
+def _path(study: str) -> str:
+    if not study.isalnum():
+        raise InputError("That is not a study's id: give what `submit` returned.")
+    return f"/v1/studies/{study}"
+
+
+def _table(content: bytes) -> pl.DataFrame:
+    """A table has no place for the reasons to doubt it, so they become Python warnings."""
+    answer = WhatifAnswer.model_validate_json(content)
+    untestable = [f"This log cannot test {name}: {reason}." for name, reason in answer.untestable.items()]
+    for text in answer.warnings + untestable:
+        warnings.warn(text, stacklevel=3)
+    return comparison_table(answer)
