@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from scipy.special import expit
 
-from addictsim.addiction.catalog import DURATION_BANDS, Catalog, Showing
+from addictsim.addiction.catalog import DURATION_BANDS, UNKNOWN, Catalog, Showing
 from addictsim.basics import Array, Interval, in_threads
 from addictsim.logs.keys import mix
 
@@ -121,8 +121,11 @@ def _sizes(catalog: Catalog) -> Array:
 
 def _levels(showing: Showing, sizes: Array) -> Array:
     # The last field has one level, whose linear weight is the intercept.
-    fields = [showing.user, showing.video, showing.category, showing.surface, showing.duration_band, showing.user * 0]
-    return (np.stack(fields, axis=1) % sizes + (np.cumsum(sizes) - sizes)).astype(np.int32)
+    fields = [showing.user, showing.video, showing.category, showing.surface, showing.duration_band, np.zeros(1, int)]
+    levels = np.empty((len(showing), len(fields)), np.int32)
+    for column, (codes, size, end) in enumerate(zip(fields, sizes.tolist(), sizes.cumsum().tolist(), strict=True)):
+        levels[:, column] = np.where(codes == UNKNOWN, end - 1, codes + (end - size))
+    return levels
 
 
 def _half(user_keys: Array) -> Array:

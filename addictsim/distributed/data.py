@@ -20,10 +20,14 @@ def map_on_ray(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator
         except (InputError, OSError) as error:  # the user is to see these as they are, not inside Ray's own
             return _pack(error)
 
+    # The other tasks are waited for after a failure, or they would go on writing while the caller tidies up.
+    failure = None
     for result in objects_of(dataset_of(items).map(apply)):
-        if isinstance(result, InputError | OSError):
-            raise result
-        yield result
+        failure = failure or (result if isinstance(result, InputError | OSError) else None)
+        if not failure:
+            yield result
+    if failure:
+        raise failure
 
 
 def dataset_of(items: Iterable[Any]) -> ray.data.Dataset:

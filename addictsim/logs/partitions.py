@@ -76,6 +76,7 @@ def partition_log(
     for own_names, own_sizes, own in mapper(partial(_deal, inputs, raw, count, size), _tasks(reading.pieces, size)):
         names, sizes, account = names + own_names, sizes + own_sizes, account + own
     reading.stop_if_blank(account)
+    account.stop_if_empty("Check the export.")
     if sizes.max() > MAX_PARTITION_ROWS:
         raise InputError(
             f"One partition has {sizes.max():,} rows, over {MAX_PARTITION_ROWS:,}. If one user_id stands for everyone "

@@ -35,7 +35,7 @@ class Run:
 
     def __init__(self, path: "str | Path | Run") -> None:
         self.folder = RunFolder(path.location if isinstance(path, Run) else path)
-        self.location = self.folder.location
+        self.location: str = self.folder.location
         self.path: Path = self.folder.path
         if not self.folder.finished("audit"):
             raise InputError(

@@ -178,6 +178,35 @@ def test_mistakes_are_judged_on_the_whole_log(log, tmp_path):
     assert (few.users, few.sample) == (3, None)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"user_id": 1},
+        {"video_id": 1},
+        {"video_id": pl.int_range(pl.len())},
+        {"user_id": pl.int_range(pl.len())},
+        {"watch_seconds": 9.0},
+        {"click": True, "category": None, "age": None, "randomised": None},
+        {"session_id": pl.col.user_id, "surface": pl.col.user_id.cast(pl.String), "duration_seconds": None},
+    ],
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_odd_logs_stream_too(log, tmp_path, change):
+    rows = log.drop_nulls().head(25_000).with_columns(**change)
+    found = addictsim.audit(rows, tmp_path, min_views=1, partitions=3, **SMALL | {"sample_views": 1000})
+    assert found.audit.views == len(found.views) == found.users["views"].sum() > 24_000
+    assert found.audit.views + sum(found.audit.dropped.values()) == 25_000
+
+
+def test_a_marathon_session_counts_in_full_and_is_cut_short_in_the_sample(log, tmp_path):
+    steps = pl.duration(seconds=pl.int_range(pl.len()))
+    marathon = log.drop_nulls().head(30_000).with_columns(user_id=-1, timestamp=pl.col.timestamp.min() + steps)
+    run = addictsim.audit(pl.concat([log.head(20_000), marathon], how="vertical_relaxed"), tmp_path, quiet=True)
+    assert run.history(["-1"])["session_length"].to_list() == [30_000] * 30_000
+    assert run.sample.filter(user_id="-1")["session_length"].to_list() == [20_000] * 20_000
+    assert (run.whole, run.audit.sample) == (False, None)
+
+
 def test_keys_never_change():
     """Parts of stored runs are found by them."""
     assert keys_of(pl.Series(["", "7", "用户"])).tolist() == [
