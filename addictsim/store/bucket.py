@@ -71,7 +71,7 @@ class Bucket(Disk):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        with lease.Lease(self.shelf) as own:
+        with s3.explained(self.shelf.location), lease.Lease(self.shelf) as own:
             try:
                 with self._turn:
                     self._refresh(thorough=True)

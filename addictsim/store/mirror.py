@@ -1,5 +1,6 @@
 """A private local copy of the ordinary files of a run on S3."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -71,4 +72,6 @@ def _root() -> tuple[tempfile.TemporaryDirectory[str], subprocess.Popen[bytes]]:
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
+    if hasattr(os, "fork"):
+        janitor.wait()
     return folder, janitor

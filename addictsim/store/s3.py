@@ -48,7 +48,9 @@ def store() -> fs.FileSystem:
 def _client(_variables: int) -> fs.FileSystem:
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or None
     # A server can be silent while it copies a large part, for longer than the SDK's own limit of 3 seconds.
-    return fs.S3FileSystem(endpoint_override=endpoint(), region=region, connect_timeout=10, request_timeout=120)
+    patience = {"connect_timeout": 10, "request_timeout": 120}
+    # Opening late makes a small file one request in place of three.
+    return fs.S3FileSystem(endpoint_override=endpoint(), region=region, allow_delayed_open=True, **patience)
 
 
 @contextmanager

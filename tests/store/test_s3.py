@@ -207,3 +207,13 @@ def test_log_and_run_on_s3_give_the_results_of_a_disk(s3, sample_log, tmp_path, 
     assert (exported / "report.html").read_bytes() == shelf.read("report.html")
     page = addictsim.compare([remote.location, local]).path.read_text(encoding="utf-8")
     assert "on-s3" in page and "on-disk" in page
+
+
+def test_ray_workers_spill_and_write_their_parts_to_s3(s3, sample_log, tmp_path):
+    sample_log.write_parquet(log := tmp_path / "log.parquet")
+    large = {"partitions": 3, "sample_views": len(sample_log) // 2, "quiet": True}
+    local = addictsim.audit(log, tmp_path / "run", engine="local", **large)
+    remote = addictsim.audit(log, s3, engine="ray", **large)
+    assert remote.audit == local.audit and remote.users.equals(local.users) and remote.views.equals(local.views)
+    assert len((remote.folder.shelf / "views.parquet").names()) == 3 and not (remote.path / "views.parquet").exists()
+    assert (remote.folder.shelf / ".work").is_bare()
