@@ -2,6 +2,7 @@
 
 from addictsim.addiction.curve import Band
 from addictsim.basics import Interval, Record
+from addictsim.simulators.sample import Sample
 
 ERRORS = ("video_mae", "video_rmse", "session_mae", "session_rmse", "crps")
 
@@ -60,6 +61,8 @@ class Evaluation(Record):
     users: int
     held_out_views: int
     """More than `views` where the test set was sampled."""
+    sample: Sample | None = None
+    """Null where the simulators were built on the whole log. Otherwise the counts above are of this sample."""
     levels: list[float]
     logged_curve: list[Band]
     """The log's own preference by minutes, in the sessions that ran free."""

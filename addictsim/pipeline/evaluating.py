@@ -16,6 +16,7 @@ from addictsim.evaluation.held_out import HeldOut
 from addictsim.evaluation.scoring import prediction_table, score_all
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log
+from addictsim.pipeline.lookups import sample_of
 from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.runs import Run
 from addictsim.pipeline.stages import Work, working
@@ -62,9 +63,8 @@ def evaluation_stages(work: Work, options: Options) -> None:
         test, forecasts = held_out(), {name: load_file(run.path / file) for name, file in files.items()}
         log = Log(test.views, test.basis.profiles, run.audit.source)
         groups = group_users(log, np.bincount(test.logged.context.showing.user)).attributes
-        (out / "evaluation.json").write_text(
-            score_all(test, forecasts, groups).model_dump_json(indent=1), encoding="utf-8"
-        )
+        scores = score_all(test, forecasts, groups).model_copy(update={"sample": sample_of(run, test.views)})
+        (out / "evaluation.json").write_text(scores.model_dump_json(indent=1), encoding="utf-8")
         prediction_table(test, forecasts).write_parquet(out / "predictions.parquet")
 
     files = {name: f"forecasts/{name}.safetensors" for name in (*baselines, "fast", *llms)}

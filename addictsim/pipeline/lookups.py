@@ -1,13 +1,16 @@
-"""Users and videos that a large log has and the sample under its simulators lacks."""
+"""What a large log has beyond the sample that its simulators rest on."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+
+import polars as pl
 
 from addictsim.addiction.catalog import UNKNOWN
 from addictsim.basics import Array
 from addictsim.pipeline.runs import Run
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.newcomers import welcome
+from addictsim.simulators.sample import Sample
 
 BATCH_VIEWS = 2_000_000
 """About how much history is in memory at a time."""
@@ -26,6 +29,14 @@ def with_known(run: Run, basis: Basis, user_ids: Iterable[str], video_ids: Itera
             batch = users[first : first + size]
             basis = welcome(basis, run.profiles(batch), history=run.history(batch))
     return basis
+
+
+def sample_of(run: Run, views: pl.DataFrame) -> Sample | None:
+    """`views` is `run.sample`."""
+    if run.whole:
+        return None
+    audit = run.audit
+    return Sample(users=views["user"].n_unique(), views=len(views), log_users=audit.users, log_views=audit.views)
 
 
 def _lacking(ids: Iterable[str], codes_of: Callable[[Sequence[str]], Array]) -> list[str]:

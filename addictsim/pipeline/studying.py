@@ -3,14 +3,15 @@
 import hashlib
 import secrets
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from addictsim.basics import Progress
+from addictsim.basics import Mapper, Progress, cores, in_threads
 from addictsim.pipeline.evaluating import require_test_views
-from addictsim.pipeline.lookups import with_known
+from addictsim.pipeline.lookups import sample_of, with_known
 from addictsim.pipeline.options import General, Inference, Options
 from addictsim.pipeline.runs import Run
 from addictsim.pipeline.stages import Work, working
@@ -18,7 +19,9 @@ from addictsim.pipeline.tables import load_feeds, save_table
 from addictsim.studies import feeds as own_feeds
 from addictsim.studies.config import StudyConfig
 from addictsim.studies.study import run_study
-from addictsim.studies.trial import Mapper
+
+MAX_THREADS = 4
+"""Each holds a chunk's plays in memory, and part of its work needs the interpreter's lock."""
 
 
 def whatif(
@@ -53,19 +56,20 @@ def study_stage(
     require_test_views(run)
 
     def write(out: Path, progress: Progress) -> None:
-        basis, audit = run.basis(), run.audit
+        basis, views, audit = run.basis(), run.sample, run.audit
         if feeds is not None:
             named = own_feeds.validated(feeds)
             basis = with_known(run, basis, named["user_id"].unique().sort(), named["video_id"].unique().sort())
         facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
         simulators = run.simulators(basis, options.get(Inference).backend)
-        mapper: Mapper = map
+        mapper: Mapper = partial(in_threads, threads=min(cores(), MAX_THREADS))
         with work.ray() as on_ray:
             if on_ray:
                 from addictsim.distributed.data import map_on_ray
 
                 mapper = map_on_ray
-            study = run_study(basis, run.sample, simulators, config, seed, feeds, custom, mapper, progress, facts)
+            study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
+        study = study.model_copy(update={"sample": sample_of(run, views)})
         (out / "whatif.json").write_text(study.model_dump_json(indent=1), encoding="utf-8")
 
     settings: dict[str, Any] = {"study": config, "seed": seed}

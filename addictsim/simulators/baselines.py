@@ -7,6 +7,7 @@ import polars as pl
 
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
+from addictsim.simulators.config import VALIDATION_VIEWS
 from addictsim.simulators.interface import Context, Logged
 
 LEVELS = (np.arange(19) + 0.5) / 19
@@ -15,9 +16,11 @@ MEDIAN = len(LEVELS) // 2
 BOOSTED_LEVELS = LEVELS[[0, 2, 5, MEDIAN, -6, -3, -1]]
 BOOSTED_LEAVES = (7, 31, 95)
 MAX_BOOSTED_VIEWS = 1_000_000
+LARGE_VIEWS = 250_000
+"""With more training views than this, boosting gets a head start and takes larger steps."""
+_BANDS = 32
 _SETTINGS = {
     "objective": "quantile",
-    "learning_rate": 0.08,
     "min_data_in_leaf": 100,
     "feature_fraction": 0.5,
     "deterministic": True,
@@ -44,20 +47,45 @@ def boosted_quantiles(logged: Logged, context: Context, seed: int) -> Array:
     import lightgbm  # it takes half a second, which an audit should not pay
 
     rng = np.random.default_rng(seed)
-    train, validation = (logged.sample(split, MAX_BOOSTED_VIEWS, rng) for split in (Split.TRAIN, Split.VALIDATION))
-    data = lightgbm.Dataset(train.context.features, train.consumption, params={"verbosity": -1, "max_bin": 63})
-    held_out = data.create_valid(validation.context.features, validation.consumption, params=data.params)
-    checks = [held_out] if len(validation) else []
+    train = logged.sample(Split.TRAIN, MAX_BOOSTED_VIEWS, rng)
+    validation = logged.sample(Split.VALIDATION, VALIDATION_VIEWS, rng)
+    inputs, large = [own.features for own in (train.context, validation.context, context)], len(train) > LARGE_VIEWS
+    if large:
+        inputs, starts = _head_start(inputs, train.consumption)
+    else:
+        starts = [np.zeros((len(BOOSTED_LEVELS), len(own))) for own in inputs]
+    data = lightgbm.Dataset(inputs[0], train.consumption, params={"verbosity": -1, "max_bin": 63})
+    checks = [data.create_valid(inputs[1], validation.consumption, params=data.params)] if len(validation) else []
+    rate, patience, sizes = (0.16, 10, BOOSTED_LEAVES[1:]) if large else (0.08, 20, BOOSTED_LEAVES)
 
     @cache
-    def fit(level: float, leaves: int) -> lightgbm.Booster:
-        settings = _SETTINGS | {"alpha": level, "num_leaves": leaves, "seed": seed}
-        stopping = [lightgbm.early_stopping(20, verbose=False)] if checks else []
+    def fit(k: int, leaves: int) -> lightgbm.Booster:
+        settings = _SETTINGS | {"alpha": BOOSTED_LEVELS[k], "num_leaves": leaves, "learning_rate": rate, "seed": seed}
+        for own, start in zip([data, *checks], starts, strict=False) if large else ():
+            own.construct().set_init_score(start[k])
+        stopping = [lightgbm.early_stopping(patience, verbose=False)] if checks else []
         return lightgbm.train(settings, data, 500 if checks else 50, valid_sets=checks, callbacks=list(stopping))
 
-    leaves = BOOSTED_LEAVES[0]
+    leaves = sizes[0]
     if checks:
-        leaves = min(BOOSTED_LEAVES, key=lambda own: fit(LEVELS[MEDIAN], own).best_score["valid_0"]["quantile"])
-    fitted = [fit(level, leaves).predict(context.features) for level in BOOSTED_LEVELS]
+        leaves = min(sizes, key=lambda own: fit(len(BOOSTED_LEVELS) // 2, own).best_score["valid_0"]["quantile"])
+    fitted = [start + fit(k, leaves).predict(inputs[2]) for k, start in enumerate(starts[2])]
     between = np.stack([np.interp(LEVELS, BOOSTED_LEVELS, unit) for unit in np.eye(len(BOOSTED_LEVELS))])
     return np.sort(np.stack(fitted, axis=1), axis=1).clip(0) @ between
+
+
+def _head_start(inputs: list[Array], consumption: Array) -> tuple[list[Array], list[Array]]:
+    """Each table with a linear forecast of C as one more feature, and its level × view quantiles given that forecast.
+
+    The first table is the training rows'. On a large log, trees otherwise spend hundreds of rounds on straight lines.
+    """
+    step = 1 + len(consumption) // LARGE_VIEWS
+    rows_nf, label = inputs[0][::step].astype(float), consumption[::step]
+    rows_nf -= rows_nf.mean(0)
+    slopes = np.linalg.lstsq(rows_nf.T @ rows_nf, rows_nf.T @ label, rcond=1e-9)[0].astype(np.float32)
+    linear = [own @ slopes for own in inputs]
+    bands = np.array_split(np.argsort(linear[0]), _BANDS)
+    middles = [linear[0][band].mean(dtype=float) for band in bands]
+    quantiles = np.stack([np.quantile(consumption[band], BOOSTED_LEVELS) for band in bands], axis=1)
+    starts = [np.stack([np.interp(own, middles, values) for values in quantiles]) for own in linear]
+    return [np.column_stack(pair) for pair in zip(inputs, linear, strict=True)], starts

@@ -18,7 +18,8 @@ from addictsim.addiction.utility import UtilityConfig, to_consumption, with_util
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
 from addictsim.simulators.bins import Bins
-from addictsim.simulators.habits import HABIT_NAMES, Habits, fit_habits
+from addictsim.simulators.habit_fits import fit_habits
+from addictsim.simulators.habits import HABIT_NAMES, Habits
 from addictsim.simulators.interface import Context, Logged
 from addictsim.simulators.memory import MEMORY_NAMES, recall_logged
 

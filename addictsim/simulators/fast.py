@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from addictsim.basics import Array, Progress, no_progress
+from addictsim.basics import Array, Progress, in_threads, no_progress
 from addictsim.logs.sessions import Split
 from addictsim.simulators.basis import FEATURE_NAMES
 from addictsim.simulators.bins import to_absolute, to_relative
-from addictsim.simulators.config import FastConfig
+from addictsim.simulators.config import VALIDATION_VIEWS, FastConfig
 from addictsim.simulators.forward import CLAMP, Weights, forward
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
 from addictsim.simulators.linear import fit_linear, fit_logistic
 
+_CHUNK = 4096
 _FULL = FEATURE_NAMES.index("full_consumption")
 _NEVER_DROPPED = ["same_category", "expected_consumption", "user_consumption", "user_leave", "log_position"]
 _NEVER_DROPPED += ["last_surprise", "session_surprise", "own_minutes", "own_stock"]
@@ -71,7 +72,8 @@ def fit_fast(
     from addictsim.simulators.network import Examples, train_networks  # PyTorch takes seconds to import
 
     rng = np.random.default_rng(seed)
-    train, validation = (logged.sample(split, config.max_views, rng) for split in (Split.TRAIN, Split.VALIDATION))
+    train = logged.sample(Split.TRAIN, config.max_views, rng)
+    validation = logged.sample(Split.VALIDATION, min(config.max_views, VALIDATION_VIEWS), rng)
     features, full = train.context.features, train.context.features[:, _FULL]
     centre, spread = features.mean(0, dtype=float), features.std(0, dtype=float)
     scale = (spread > 1e-6) / np.maximum(spread, 1e-6)
@@ -87,14 +89,13 @@ def fit_fast(
 
     def standardised(own: Logged) -> Array:
         inputs = np.ones((len(own), len(centre) + 1), np.float32)
-        inputs[:, :-1] = ((own.context.features - centre.astype(np.float32)) * scale.astype(np.float32)).clip(
-            -CLAMP, CLAMP
-        )
-        return inputs
+        np.subtract(own.context.features, centre.astype(np.float32), out=inputs[:, :-1])
+        inputs *= np.append(scale, 1).astype(np.float32)
+        return inputs.clip(-CLAMP, CLAMP, out=inputs)
 
-    def leave_inputs(own: Logged) -> Array:
+    def leave_inputs(own: Logged, own_inputs: Array) -> Array:
         c = to_absolute(relative[own.bin], own.context.features[:, _FULL])[:, None] - 1
-        parts = [own.bin[:, None] == np.arange(bins), c, c * c, standardised(own) * informs_leaving]
+        parts = [own.bin[:, None] == np.arange(bins), c, c * c, own_inputs * informs_leaving]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def weights_of(own: Logged) -> Array:
@@ -105,18 +106,23 @@ def fit_fast(
     index_mf = fit_linear(inputs, target, np.ones(len(train)), weight_mn, free)
     index_mf /= max((inputs @ index_mf.mean(0)).std(), 0.1)
     # A session ends only once, so leaving is short of data. Its model needs no early stopping, and takes both splits.
-    earlier = logged[
-        np.flatnonzero(logged.split != Split.TEST)[:: 1 + (logged.split != Split.TEST).sum() // config.max_views]
-    ]
+    before = np.flatnonzero(logged.split != Split.TEST)
+    earlier = logged[before[:: 1 + len(before) // config.max_views]]
     leave_floor = np.concatenate([np.full(bins, 0.02), [0.1, 0.02], free])
-    leave_mf = fit_logistic(leave_inputs(earlier), earlier.left, weights_of(earlier), leave_floor)
+    leave_mf = fit_logistic(
+        leave_inputs(earlier, standardised(earlier)), earlier.left, weights_of(earlier), leave_floor
+    )
+    del earlier
 
-    def examples(own: Logged) -> Examples:
-        own_inputs = standardised(own)
-        linear = index_mf.astype(np.float32) @ own_inputs.T, leave_mf.astype(np.float32) @ leave_inputs(own).T
+    def examples(own: Logged, own_inputs: Array) -> Examples:
+        linear = (
+            index_mf.astype(np.float32) @ own_inputs.T,
+            leave_mf.astype(np.float32) @ leave_inputs(own, own_inputs).T,
+        )
         return Examples(own_inputs[:, :-1] * networked, *linear, own.bin, own.left.astype(np.float32), weights_of(own))
 
-    net = train_networks(examples(train), examples(validation), bins, config, seed, progress)
+    held_out = examples(validation, standardised(validation))
+    net = train_networks(examples(train, inputs), held_out, bins, config, seed, progress)
     through_index = index_mf[..., None] * net["w_index"]
     weights = {
         "centre": centre,
@@ -140,10 +146,15 @@ def fit_fast(
 
 def _residuals(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array]:
     """Member × view: C less its forecast mean, and its forecast variance."""
-    features = logged.context.features
-    centres_nk = to_absolute(simulator.weights["relative"], features[:, _FULL, None])
-    mean_mn, square_mn = np.empty((2, simulator.members, len(logged)), np.float32)
-    for member in range(simulator.members):
-        weighted_nk = simulator.forecast(features, np.full(len(logged), member)).watch_nk * centres_nk
-        mean_mn[member], square_mn[member] = weighted_nk.sum(1), np.einsum("nk,nk->n", weighted_nk, centres_nk)
+
+    def moments(features: Array) -> Array:
+        centres_nk = to_absolute(simulator.weights["relative"], features[:, _FULL, None])
+        found_2mn = np.empty((2, simulator.members, len(features)), np.float32)
+        for member in range(simulator.members):
+            weighted_nk = simulator.forecast(features, np.full(len(features), member)).watch_nk * centres_nk
+            found_2mn[:, member] = weighted_nk.sum(1), np.einsum("nk,nk->n", weighted_nk, centres_nk)
+        return found_2mn
+
+    chunks = np.array_split(logged.context.features, 1 + len(logged) // _CHUNK)
+    mean_mn, square_mn = np.concatenate(list(in_threads(moments, chunks)), axis=2)
     return logged.consumption - mean_mn, np.maximum(square_mn - mean_mn**2, 1e-6)

@@ -13,7 +13,7 @@ from addictsim.simulators.config import FastConfig
 
 SHAPES = 4
 """Smooth curves over the bins (a constant, a tilt, ...). They let a small log share what it learns between bins."""
-_CHUNK = 16_384
+_CHUNK = 1024
 _MIN_BATCHES = 64
 """A small log gets smaller batches, or it would stop after too few steps."""
 _LEAVING_EVIDENCE = 2.5
@@ -37,15 +37,16 @@ def train_networks(
 ) -> dict[str, Array]:
     """Maximise the likelihood of training rows, and keep the epoch that does best on validation rows."""
     rng, views = np.random.default_rng(seed), len(train.bin)
+    epochs = config.epochs_for(views)
     weights = _initial_weights(train, bins, config, torch.Generator().manual_seed(seed))
     free = [values for name, values in weights.items() if name.startswith("b") or name == "w_index"]
     decayed = [values for values in weights.values() if not any(values is own for own in free)]
     batches = max(-(-views // config.batch_views), min(_MIN_BATCHES, -(-views // 32)))
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": free, "weight_decay": 0}]
     optimiser = torch.optim.AdamW(groups, config.learning_rate, weight_decay=config.weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, config.epochs * batches)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, epochs * batches)
     best_loss, best = np.inf, weights
-    for epoch in range(config.epochs):
+    for epoch in range(epochs):
         for rows in np.array_split(rng.permutation(views), batches):
             optimiser.zero_grad()
             (_losses(weights, train, rows).sum(0) * torch.from_numpy(train.weight_mn[:, rows])).mean().backward()
@@ -54,7 +55,7 @@ def train_networks(
         loss = _held_out(weights, validation)[0].mean() if len(validation.bin) else -epoch
         if loss < best_loss:
             best_loss, best = loss, {name: values.detach().clone() for name, values in weights.items()}
-        progress(epoch + 1, config.epochs)
+        progress(epoch + 1, epochs)
     if len(validation.bin):
         plain = best | {"w_leave": torch.zeros_like(best["w_leave"])}
         gain = _held_out(plain, validation)[1] - _held_out(best, validation)[1]

@@ -8,18 +8,17 @@ import polars as pl
 from scipy.special import expit
 
 from addictsim.addiction.catalog import UNKNOWN, Catalog, Showing
-from addictsim.addiction.nfm import FACTORS, ClickModel, _levels, _pass
+from addictsim.addiction.nfm import _FIRST_SQUARES, FACTORS, ClickModel, _levels, _pass
 from addictsim.basics import Array, InputError
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import DURATION_SECONDS
 from addictsim.simulators.basis import Basis, labels_of
-from addictsim.simulators.habits import CONTENT_KEYS, Habits, fold_in
+from addictsim.simulators.habit_fits import fold_in
+from addictsim.simulators.habits import CONTENT_KEYS, Habits
 
 MAX_HISTORY_VIEWS = 20_000
 """A user's habits come from this many of their latest views before the test. No user of a sample has more."""
 CLICK_EPOCHS = 2
-_FROZEN = 1e36
-"""With this as its sum of squares, Adagrad's steps are too small to change a weight."""
 
 
 def welcome(
@@ -143,11 +142,10 @@ class _Clicks(ClickModel):
     def learn(self, showing: Showing, click: Array) -> None:
         """Train the rows of these new users in place, as the others' were trained."""
         levels, tables, users = self._excerpt(showing)
-        for own, table, layer in zip(self.own, tables, self.layers.copy(), strict=True):
-            squares = np.full_like(table, _FROZEN), np.full_like(layer, _FROZEN)
-            squares[0][: len(users)] = 0.1
+        for own, table, layer in zip(self.own, tables, self.layers, strict=True):
+            training = click.astype(np.float32), np.full_like(table, _FIRST_SQUARES), layer.copy()
             for _ in range(CLICK_EPOCHS):
-                _pass(levels, table, layer, (click.astype(np.float32), *squares))
+                _pass(levels, table, layer, training, users_only=True)
             own[users] = table[: len(users)]
 
     def _as_fitted(self, showing: Showing) -> Showing:

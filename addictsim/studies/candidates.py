@@ -11,7 +11,7 @@ from addictsim.basics import Array, InputError
 from addictsim.logs.sessions import Split, positions
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.rollout import streams
-from addictsim.studies.config import StudyConfig
+from addictsim.studies.config import MAX_FEED_VIEWS, StudyConfig
 
 MAX_CANDIDATES = 300_000_000
 HORIZONS = (20, 500)
@@ -99,7 +99,8 @@ def held_out(views: pl.DataFrame, rows: Array, horizon: int | None, seed: int) -
     Every extended feed has one length, so nothing in it says where the real user left.
     """
     user, video, session, length = (views[name].to_numpy() for name in ("user", "video", "session", "session_length"))
-    lists = Lists(video[spans(rows, length[rows])], length[rows].astype(np.int64))
+    kept = np.minimum(length[rows], horizon or MAX_FEED_VIEWS).astype(np.int64)
+    lists = Lists(video[spans(rows, kept)], kept)
     if horizon is not None:
         if len(rows) * horizon > MAX_CANDIDATES:
             raise InputError(f"A study holds at most {MAX_CANDIDATES:,} candidates: lower --sessions or --horizon.")
@@ -126,7 +127,7 @@ def _extend(
     """Append whole earlier sessions, which keeps the feed's own runs of categories: the user's, then anyone's."""
     feeds, shown_in = np.empty((len(luck), horizon), np.int32), np.full(video.max() + 1, -1)
     for s in range(len(luck)):
-        filled, own, bits = min(bounds[s + 1] - bounds[s], horizon), own_end[s] - own_first[s], luck[s]
+        filled, own, bits = bounds[s + 1] - bounds[s], own_end[s] - own_first[s], luck[s]
         feeds[s, :filled] = logged[bounds[s] : bounds[s] + filled]
         shown_in[feeds[s, :filled]] = s
         offset, taken, passed = np.int64(bits >> np.uint64(33)), 0, 0
@@ -139,7 +140,9 @@ def _extend(
                 # A video comes twice only where the catalogue is too small to avoid it.
                 if shown_in[code] == s and passed < 4 * horizon:
                     passed += 1
-                elif filled < horizon:
+                elif filled == horizon:
+                    break
+                else:
                     feeds[s, filled], shown_in[code] = code, s
                     filled += 1
     return feeds

@@ -10,6 +10,7 @@ from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.studies import tally
+from addictsim.studies.config import MAX_FEED_VIEWS
 from addictsim.studies.outcomes import NAMES, Measured
 from addictsim.studies.results import Check, Checks
 
@@ -26,7 +27,7 @@ _TOTALS = {
 
 def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks:
     """On random held-out sessions with about `max_views` views in all. No one session may take many of them."""
-    longest = max(max_views // MIN_USERS, 1)
+    longest = min(max(max_views // MIN_USERS, 1), MAX_FEED_VIEWS)
     real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), longest)]
     starts = np.flatnonzero(real.context.position == 0)
     user = np.unique(real.context.showing.user, return_inverse=True)[1]

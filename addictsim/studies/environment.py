@@ -55,7 +55,7 @@ class _Episodes:
         if options and "user_ids" in options:
             self.users = self.basis.catalog.user_codes([str(user_id) for user_id in options["user_ids"]])
             if not len(self.users) or self.users.min() < 0:
-                raise InputError("user_ids must name at least one user, and only users of the run's log.")
+                raise InputError("user_ids must name at least one user, and only users of `run.sample`.")
         member = rng.integers(self.simulator.members, size=count)
         self.sessions = Sessions(self.basis, self.simulator, np.zeros(count, np.uint64), member)
         self.user, self.views = np.zeros(count, np.int32), np.zeros(count, np.int64)

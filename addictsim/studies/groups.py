@@ -1,12 +1,13 @@
 """The users whom a policy applies to, and the groups that outcomes are broken down by."""
 
 import operator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from addictsim.addiction.estimates import MIN_USERS
-from addictsim.addiction.grouping import FREQUENCY, group_users, is_known_age
+from addictsim.addiction.grouping import FREQUENCY, Grouping, count_levels, find_rules, is_known_age
 from addictsim.basics import Array, InputError
 from addictsim.logs.table import Log
 from addictsim.studies.config import GROUP_RULE
@@ -45,7 +46,11 @@ def in_group(profiles: pl.DataFrame, rule: str | None) -> Array:
 
 def breakdown(log: Log, rule: str | None) -> dict[str, Array]:
     """The audit's groups and the one that the policies apply to, each as in `in_group`."""
-    attributes = group_users(log, np.bincount(log.views["user"].to_numpy())).attributes
+    views = np.bincount(log.views["user"].to_numpy())
+    rules = find_rules(replace(log, profiles=log.profiles.head(len(views))), views)
+    # Newcomers have profiles but no views here, so their viewing frequency counts as not stated.
+    views = np.append(views, np.full(len(log.profiles) - len(views), np.nan))
+    attributes = Grouping.of(rules, count_levels(rules, log.profiles, views)).assign(log.profiles, views)
     groups = {rule: in_group(log.profiles, rule)} if rule else {}
     for attribute in filter(attributes.__contains__, _ATTRIBUTES):
         levels = attributes[attribute]

@@ -28,18 +28,22 @@ def greedy_pages(
     `share` is that of each candidate's category: in the log for CP-Fair, in the user's history for calibration.
     """
     order, size = np.arange(len(score)), category.max() + 1
-    on_page, before, tried = np.zeros(size), np.zeros(size), np.full(size, -1)
+    on_page, before = np.zeros(size), np.zeros(size)
+    # Only a category's best unshown video can win. `heads` holds those, and `behind` each video's next of its category.
+    heads, behind, best_of = np.empty(size, np.int64), np.empty(len(score), np.int64), np.full(size, -1)
     for start, end in zip(bounds[:-1], bounds[1:]):  # noqa: B905, RUF007 (Numba has neither)
-        kinds = len(np.unique(category[start:end]))
+        kinds = 0
+        for row in range(end - 1, start - 1, -1):
+            behind[row], best_of[category[row]] = best_of[category[row]], row
+        for row in range(start, end):
+            if best_of[category[row]] == row:
+                heads[kinds], best_of[category[row]], kinds = row, -1, kinds + 1
         for slot in range(start, end):
             filled = (slot - start) % page
-            best, best_gain, met = slot, -np.inf, 0
-            for place in range(slot, end):
-                row = order[place]
+            best, best_gain = 0, -np.inf
+            for place in range(kinds):
+                row = heads[place]
                 code = category[row]
-                if tried[code] == slot:
-                    continue  # a better video of this category is still unshown
-                tried[code], met = slot, met + 1
                 if method == CPFAIR:
                     # The log's exposure counts as one page, so that a session's first page is re-ranked too.
                     exposure = (before[code] + page * share[row]) / (slot - start - filled + page)
@@ -47,11 +51,11 @@ def greedy_pages(
                 else:
                     variety = _variety(method, on_page[code] if code else 0.0, filled, share[row])
                     gain = (1 - strength) * score[row] + strength * variety
-                if gain > best_gain:
+                if gain > best_gain or (gain == best_gain and row < heads[best]):
                     best, best_gain = place, gain
-                if met == kinds:
-                    break
-            _promote(order, slot, best)
+            order[slot], heads[best] = heads[best], behind[heads[best]]
+            if heads[best] < 0:
+                heads[best], kinds = heads[kinds - 1], kinds - 1
             on_page[category[order[slot]]] += 1
             if filled == page - 1 or slot == end - 1:
                 for row in order[slot - filled : slot + 1]:

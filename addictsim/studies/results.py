@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from addictsim.basics import Interval, Record
+from addictsim.simulators.sample import Sample
 from addictsim.studies.config import StudyConfig
 
 
@@ -136,6 +137,8 @@ class Study(Record):
     """Feeds end where the logged session did, so totals are too low and no policy can lengthen a session."""
     sampled_feed: bool = False
     """The log holds only some of each user's views, so a simulated session is only as long as a logged one."""
+    sample: Sample | None = None
+    """Null where the simulators were built on the whole log."""
     simulators: dict[str, Comparison]
     untestable: dict[str, str] = Field(default_factory=dict)
     agreement: list[Agreement] = Field(default_factory=list)

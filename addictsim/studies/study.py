@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.estimates import MIN_USERS
-from addictsim.basics import Array, InputError, Progress, no_progress
+from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log, LogFacts
 from addictsim.simulators.basis import Basis
@@ -22,7 +22,7 @@ from addictsim.studies.feeds import CustomPolicy, apply_custom, export_feeds, re
 from addictsim.studies.groups import breakdown, count_users, in_group, large_enough
 from addictsim.studies.policies import Arm
 from addictsim.studies.results import Checks, Comparison, Study
-from addictsim.studies.trial import Chunk, Mapper, Trial, deal
+from addictsim.studies.trial import Chunk, Trial, deal
 
 VIEWS_PER_ARM, MAX_SAMPLES = 300_000, 64
 REQUEST_SAMPLES = 8

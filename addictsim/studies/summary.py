@@ -39,7 +39,7 @@ def summarise(study: Study) -> list[str]:
         counts = Counter[str](row.verdict for row in study.agreement)
         found = [f"{words} {counts[verdict]}" for verdict, words in _AGREEMENT.items() if counts[verdict]]
         lines.append(f"Of the changes in minutes that both simulated, the LLM and the fast simulator {_listed(found)}.")
-    return lines + study.notes
+    return lines + study.notes + ([str(study.sample)] if study.sample else [])
 
 
 def warnings_of(study: Study) -> list[str]:

@@ -1,14 +1,13 @@
 """Play every arm of a study on a chunk of sessions. Chunks are independent, and their sums add up."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numba
 import numpy as np
 
 from addictsim.addiction.catalog import Showing
-from addictsim.basics import Array, Progress
+from addictsim.basics import Array, Mapper, Progress
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Feeds, Played, play, streams, uniform
@@ -20,7 +19,7 @@ from addictsim.studies.rerankers import PMMF_PAGES
 
 CLUSTERS = 40
 """Users are dealt into this many random groups, so that the sums have one size however many users there are."""
-CHUNK_PLAYS = 32_768
+CHUNK_PLAYS = 16_384
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,6 @@ class Part:
     clusters: Array
     sums_cagms: Array
     """Cluster × arm × group × member × the sums of `tally`."""
-
-
-Mapper: TypeAlias = Callable[[Callable[[Chunk], Part], list[Chunk]], Iterable[Part]]
 
 
 @dataclass(frozen=True)
