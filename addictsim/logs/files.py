@@ -16,7 +16,7 @@ from pyarrow import fs
 
 from addictsim.basics import InputError
 from addictsim.logs.table import InputFile
-from addictsim.store.folder import MANIFEST
+from addictsim.store.manifest import MANIFEST
 
 HEAD_BYTES = 1 << 20
 """How much of a file is looked at to tell its format and columns."""
