@@ -90,7 +90,7 @@ class Sums:
         """Join the rows that `user_sums` gave for any number of partitions."""
         in_order = (np.diff(parts["user"].to_numpy()) > 0).all()
         merged = parts if in_order else parts.group_by("user").sum().sort("user")
-        moments = merged.select(_MOMENTS).to_numpy(order="c")[:, _TERMS]
+        moments = merged.select(_MOMENTS).to_numpy(order="c").take(_TERMS, axis=1)
         views, sessions, squared_weights = (merged[name].to_numpy() for name in _TOTALS)
         products = merged.select(_PRODUCTS).to_numpy(order="c")
         return cls(merged["user"].to_numpy(), moments, views, sessions, squared_weights, products)
@@ -125,7 +125,7 @@ class Sums:
 
     def scores(self, coefficients: Array) -> Array:
         """Each user's X'We at one set of coefficients, or at one set per user."""
-        return self.xy - (self.xx @ coefficients[..., None])[..., 0]
+        return self.xy - np.einsum("...ij,...j->...i", self.xx, coefficients)
 
     def squared_error(self, coefficients: Array) -> Array:
         """Each user's weighted sum of squared residuals (Eq. 8 before averaging)."""
@@ -181,9 +181,10 @@ def _solve(xx: Array, xy: Array) -> Array:
 
 def fit_pooled(sums: Sums) -> PooledFit:
     """Eq. 9."""
-    coefficients = solve(sums.xx.sum(0), sums.xy.sum(0))
-    influence_u3 = influence(sums, coefficients)
-    return PooledFit(coefficients, influence_u3.T @ influence_u3, len(sums))
+    total = sums.moments_u44.sum(0)
+    coefficients = solve(total[:3, :3], total[:3, 3])
+    influence_3u = influence(sums, coefficients).T
+    return PooledFit(coefficients, np.einsum("iu,ju->ij", influence_3u, influence_3u), len(sums))
 
 
 def influence(sums: Sums, pooled: Array) -> Array:
@@ -192,7 +193,9 @@ def influence(sums: Sums, pooled: Array) -> Array:
     if np.isnan(pooled).any() or users < 2 or views <= 3:
         return np.full((max(users, 1), 3), np.nan)
     correction = users / (users - 1) * (views - 1) / (views - 3)
-    return sums.scores(pooled) @ np.linalg.inv(sums.xx.sum(0)) * np.sqrt(correction)
+    inverse = np.linalg.inv(sums.moments_u44.sum(0)[:3, :3]) * np.sqrt(correction)
+    # For a product this thin, waking the threads of BLAS costs more than the arithmetic.
+    return np.einsum("ij,iu->ju", inverse, sums.scores(pooled).T.copy()).T
 
 
 def fit_users(sums: Sums) -> Array:

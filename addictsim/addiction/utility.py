@@ -59,7 +59,8 @@ def utility(coefficients: Array, consumption: Array, stock: Array) -> Array:
 def preference(config: UtilityConfig) -> pl.Expr:
     """p = click score + completion (Eq. 5)."""
     completion = pl.col.watch_seconds / DURATION_SECONDS
-    return pl.col.click_score + (completion.clip(upper_bound=1.0) if config.cap_completion else completion)
+    counted = completion.clip(upper_bound=1.0) if config.cap_completion else completion
+    return (pl.col.click_score + counted).alias("preference")
 
 
 def with_utility_terms(views: pl.DataFrame, config: UtilityConfig) -> pl.DataFrame:

@@ -5,10 +5,10 @@ import numpy as np
 
 from addictsim.basics import Array
 
-_LEAF = 160
-"""Up to this many views are ranked by comparing all pairs. With no branch to mispredict, that beats sorting them."""
 _LANES = 32
 """Comparisons are padded to a multiple of this, so that all of them run in vector instructions."""
+_LEAF = 5 * _LANES
+"""Up to this many views are ranked by comparing all pairs. With no branch to mispredict, that beats sorting them."""
 _MOST_BITS = 11
 _LATEST = np.iinfo(np.int64).max
 
@@ -20,7 +20,7 @@ def by_user_and_time(user: Array, time: Array) -> tuple[Array, Array]:
     if not len(user):
         return rows, times
     lowest = user.min()
-    ends = first_places(user, lowest, user.max() - lowest + 1)
+    ends = _first_places(user, lowest, user.max() - lowest + 1)
     for row in range(len(user)):
         code = np.uint64(user[row] - lowest)
         place = np.uint64(ends[code])
@@ -34,7 +34,7 @@ def by_user_and_time(user: Array, time: Array) -> tuple[Array, Array]:
             longest = max(longest, end - start)
         start = end
     spare_rows, spare_times = np.empty(longest, np.int64), np.empty(longest + _LANES, np.int64)
-    taken = np.empty(_LEAF, np.int64)
+    ranks, taken = np.empty(_LEAF, np.int64), np.empty(_LEAF, np.int64)
     while pending:
         start, end = pending.pop()
         own_rows, own_times = rows[start:end], times[start:end]
@@ -46,7 +46,7 @@ def by_user_and_time(user: Array, time: Array) -> tuple[Array, Array]:
         for i in range(end - start):
             spare_rows[i], spare_times[i] = own_rows[i], own_times[i]
         if end - start <= _LEAF:
-            _rank(spare_rows, spare_times, own_rows, own_times, taken)
+            _rank(spare_rows, spare_times, own_rows, own_times, ranks, taken)
             continue
         first = 0
         for last in _spread(spare_rows, spare_times, own_rows, own_times):
@@ -57,7 +57,7 @@ def by_user_and_time(user: Array, time: Array) -> tuple[Array, Array]:
 
 
 @numba.njit(cache=True, nogil=True)
-def first_places(keys: Array, lowest: int, count: int) -> Array:
+def _first_places(keys: Array, lowest: int, count: int) -> Array:
     """The first pass of a counting sort: where each of `count` keys from `lowest` up will start."""
     places, total = np.zeros(count, np.int64), 0
     for row in range(len(keys)):
@@ -68,19 +68,22 @@ def first_places(keys: Array, lowest: int, count: int) -> Array:
 
 
 @numba.njit(cache=True, nogil=True)
-def _rank(rows: Array, times: Array, out_rows: Array, out_times: Array, taken: Array) -> None:
+def _rank(rows: Array, times: Array, out_rows: Array, out_times: Array, ranks: Array, taken: Array) -> None:
     count = len(out_rows)
     padded = -(-count // _LANES) * _LANES
-    times[count:padded] = _LATEST
-    taken[:count] = 0
-    for i in range(count):
-        time, earlier = times[i], 0
+    for i in range(count, padded):
+        times[i] = _LATEST
+    for i in range(padded):
+        ranks[i] = taken[i] = 0
+    for i in range(0, count, 4):
+        a, b, c, d = times[i], times[i + 1], times[i + 2], times[i + 3]
         for j in range(padded):
-            earlier += times[j] < time
-        rank = np.uint64(earlier)
-        place = np.uint64(earlier + taken[rank])
+            ranks[j] += (a < times[j]) + (b < times[j]) + (c < times[j]) + (d < times[j])
+    for i in range(count):
+        rank = np.uint64(ranks[i])
+        place = np.uint64(ranks[i] + taken[rank])
         taken[rank] += 1
-        out_rows[place], out_times[place] = rows[i], time
+        out_rows[place], out_times[place] = rows[i], times[i]
 
 
 @numba.njit(cache=True, nogil=True)
@@ -98,7 +101,7 @@ def _spread(rows: Array, times: Array, out_rows: Array, out_times: Array) -> Arr
     keys = np.empty(count, np.uint16)
     for i in range(count):
         keys[i] = np.uint64(times[i] - earliest) >> shift
-    ends = first_places(keys, 0, np.int64(span >> shift) + 1)
+    ends = _first_places(keys, 0, np.int64(span >> shift) + 1)
     for i in range(count):
         place = np.uint64(ends[keys[i]])
         out_rows[place], out_times[place] = rows[i], times[i]

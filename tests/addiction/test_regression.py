@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 
-from addictsim.addiction.regression import Sums, fit_pooled, fit_users, user_sums
+from addictsim.addiction.regression import MIN_EIGENVALUE, Sums, fit_pooled, fit_users, solve, user_sums
 from addictsim.addiction.utility import UtilityConfig, score_partition
 from addictsim.logs.sessions import SessionConfig
 
@@ -97,3 +97,16 @@ def test_block_moments_are_products_within_sessions(views):
         moments = z[:, :3].T @ z / length[0]
         expected += weights[block["user"][0]] * np.multiply.outer(moments, moments)
     np.testing.assert_allclose(Sums.of(scored).block_moments(weights), expected)
+
+
+def test_a_fit_is_identified_by_its_least_scaled_eigenvalue():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 6, 3)) * 10 ** rng.uniform(-7, 0, (4000, 1, 3)) @ rng.normal(size=(4000, 3, 3))
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    least, units = np.linalg.eigvalsh(x.mT @ x)[:, 0], 10 ** rng.uniform(-3, 3, (4000, 3))
+    xx = (x * units[:, None]).mT @ (x * units[:, None])
+    fits = solve(xx.reshape(2, -1, 3, 3), (xx / units[:, None]).sum(-1).reshape(2, -1, 3)).reshape(-1, 3)
+    identified = np.isfinite(fits).all(1)
+    assert 0.2 < identified.mean() < 0.8
+    np.testing.assert_array_equal(identified, least > MIN_EIGENVALUE)
+    np.testing.assert_allclose((fits * units)[identified], 1, rtol=1e-4)

@@ -1,10 +1,13 @@
 import math
 from fractions import Fraction
 
+import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from addictsim.logs.ordering import by_user_and_time
 from addictsim.logs.sessions import SessionConfig, Split, with_sessions
 
 quick = settings(max_examples=80, deadline=None, derandomize=True, database=None)
@@ -56,3 +59,26 @@ def test_the_last_fifth_of_each_users_sessions_is_the_test():
         assert splits[0] == Split.TRAIN
         assert splits.count(Split.TEST) == min(math.ceil(Fraction(count, 5)), count - 1)
         assert splits.count(Split.VALIDATION) == (count - splits.count(Split.TEST) + 4) // 8
+
+
+@quick
+@given(
+    st.integers(0, 3000), st.integers(1, 40), st.sampled_from(["ties", "spread", "nested", "extreme"]), st.integers(0)
+)
+def test_the_order_is_that_of_a_stable_sort(count, users, times, seed):
+    rng = np.random.default_rng(seed)
+    time = {
+        "ties": rng.integers(3, size=count),
+        "spread": rng.integers(10**12, size=count),
+        "nested": 1 << rng.integers(63, size=count),
+        "extreme": rng.choice([-(2**63), -1, 0, 2**63 - 1], count),
+    }[times]
+    user = (1000 + users * rng.random(count) ** 4).astype(np.int32)
+    order, ordered = by_user_and_time(user, time)
+    np.testing.assert_array_equal(order, np.lexsort((time, user)))
+    np.testing.assert_array_equal(ordered, time[order])
+
+
+@pytest.mark.parametrize("columns", [{}, {"session_id": []}])
+def test_no_views_give_no_sessions(columns):
+    assert split_up([], **columns).select("session", "position", "session_length", "split").is_empty()
