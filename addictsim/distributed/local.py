@@ -154,12 +154,16 @@ def _autoscaler(folder: Path, shape: Shape, head_cpus: int) -> dict[str, Any]:
     os.environ.update(RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1", RAY_OVERRIDE_NODE_ID_FOR_TESTING=head)
     os.environ.update(RAY_CLOUD_INSTANCE_ID=head, RAY_NODE_TYPE_NAME=fake.FAKE_HEAD_NODE_TYPE)
     worker = {"CPU": shape.cpus, "GPU": shape.gpus, "object_store_memory": shape.object_store_mib << 20}
-    worker["memory"] = psutil.virtual_memory().total // 2
+    # Named as an external one, because Ray's wheel lacks the defaults that its own name for this provider would load.
+    provider: dict[str, Any] = {"type": "external", "module": f"{fake.__name__}.FakeMultiNodeProvider"}
+    provider |= dict.fromkeys(("launch_multiple", "use_node_id_as_ip", "disable_node_updaters"), True)
     config = {
         "cluster_name": "local",
         "max_workers": 1,
-        "provider": {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{port}", "head_node_id": head}
-        | dict.fromkeys(("launch_multiple", "use_node_id_as_ip", "disable_node_updaters"), True),
+        "idle_timeout_minutes": 5,
+        "cluster_synced_files": [],
+        **{f"{step}_commands": [] for step in ("setup", "head_setup", "worker_setup")},
+        "provider": provider | {"gcs_address": f"127.0.0.1:{port}", "head_node_id": head},
         "head_node_type": fake.FAKE_HEAD_NODE_TYPE,
         "available_node_types": {
             fake.FAKE_HEAD_NODE_TYPE: {"resources": {"CPU": head_cpus}, "node_config": {}, "max_workers": 0},

@@ -72,13 +72,13 @@ def preflight(job: Job) -> bool:
         if not job.gpu and job.verb != "train" and memory < room:
             raise InputError(f"The driver needs {room / GIB:.1f} GiB to run the LLM: use a GPU, or a smaller model.")
         if resources:
-            require([resources.bundle | {"memory": room}] * resources.processes, "Training")
+            _place("Training", resources.bundle, room, resources.processes)
             actors = resources.processes - resources.workers
             say(f"Placement: {resources.workers} training and {actors} for rollouts, on {'GPU' if job.gpu else 'CPU'}s")
         elif job.gpu:
-            require([{"GPU": 1, "memory": room}], "Running the LLM")
+            _place("Running the LLM", {"GPU": 1}, room)
         say(f"Memory: {room / GIB:.1f} GiB for each process that holds the LLM")
-    require([{"CPU": 1, "memory": TASK_BYTES}], "A task")
+    _place("A task", {"CPU": 1}, TASK_BYTES)
 
     backends = [options.get(Inference).backend, resources.rollout_backend if resources else None]
     with ExitStack() as markers:
@@ -86,6 +86,12 @@ def preflight(job: Job) -> bool:
         nodes = on_every_worker(_Expected(inputs, marked, models, job.gpu, "vllm" in backends))
     say(f"Paths: every worker node ({nodes}) sees {', '.join([*inputs, *outputs, *models])}")
     return bool(models)
+
+
+def _place(purpose: str, bundle: Bundle, memory_bytes: int, count: int = 1) -> None:
+    # First without memory, as an autoscaler may not know a node's until it is up.
+    for asked in (bundle, bundle | {"memory": memory_bytes}):
+        require([asked] * count, purpose)
 
 
 def weight_bytes(model: str) -> int:

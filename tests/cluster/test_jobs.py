@@ -77,7 +77,7 @@ def test_a_job_outlives_ctrl_c_and_gives_the_local_result(two_nodes, log, tmp_pa
 def test_a_refused_job_fails_before_any_work(two_nodes, log, tmp_path, tiny_model):
     process = submitting(two_nodes, "run", log, "--out", tmp_path / "run", "--recipe", "gpu", "--model", tiny_model())
     output = process.communicate()[0]
-    assert process.returncode == 1 and re.search("Error: Training needs .* 1 GPU .* Ray has .* 0 GPU", output), output
+    assert process.returncode == 1 and re.search("Error: Training needs .* 1 GPU .*Ray has .* 0 GPU", output), output
     assert "Traceback" not in output and list(tmp_path.iterdir()) == [log]
 
 
