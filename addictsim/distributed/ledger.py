@@ -120,16 +120,22 @@ def _execute(work: bytes, ledger: Any, name: str) -> str | InputError:
     os.nice(19)
     ledger.advance.remote(name, 0.0)
     try:
-        return cloudpickle.loads(work)(lambda done, total: ledger.advance.remote(name, done / total))
+        return cloudpickle.loads(work)(node_threads(), lambda done, total: ledger.advance.remote(name, done / total))
     except InputError as error:
         return error
+
+
+def node_threads() -> int:
+    """Ray would give PyTorch one thread."""
+    own = ray.get_runtime_context().get_node_id()
+    return max(next(int(node["Resources"].get("CPU", 1)) for node in ray.nodes() if node["NodeID"] == own), 1)
 
 
 class LedgerLink:
     """A replica's way to the ledger of its application, which is started by whoever first needs it."""
 
     def __init__(self, application: str) -> None:
-        self._name = f"addictsim-ledger-{application}"
+        self._name = f"ledger-{application}"
         self._actor: Any = None
 
     async def call(self, method: str, *arguments: Any) -> Any:
@@ -137,7 +143,7 @@ class LedgerLink:
             with suppress(ray.exceptions.RayActorError):
                 return await getattr(self._actor, method).remote(*arguments)
         # On the head, like Serve's controller, so that it keeps no worker node from being scaled away.
-        place = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+        place = {"namespace": "addictsim", "num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
         ledger = ray.remote(Ledger).options(name=self._name, lifetime="detached", get_if_exists=True, **place)
         self._actor = await asyncio.to_thread(ledger.remote)
         return await getattr(self._actor, method).remote(*arguments)

@@ -1,7 +1,6 @@
 """The service's two kinds of replica: the API with the fast simulator, and the LLM behind it."""
 
 import asyncio
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,7 @@ from ray.serve.handle import DeploymentHandle
 
 from addictsim.basics import InputError, Progress
 from addictsim.distributed.cluster import on_loopback
-from addictsim.distributed.ledger import LedgerLink
+from addictsim.distributed.ledger import LedgerLink, node_threads
 from addictsim.service.answers import Answerer
 from addictsim.service.app import Busy, build_app
 from addictsim.service.config import ServeConfig
@@ -29,6 +28,7 @@ BATCHED_VIEWS = 20_000
 LARGE_REQUESTS, LARGE_VIEWS = 32, 3 * MAX_VIEWS
 """How much of the rest a replica takes on, which bounds the wait."""
 _REPORT_SECONDS = 2
+_ONE_AT_A_TIME = ThreadPoolExecutor(1)
 
 
 class Served(Protocol):
@@ -50,10 +50,10 @@ class Llm:
 
     def __init__(self, served: Served) -> None:
         _keep_on_loopback()
-        self._answerer = served.open(served.llm or "", _node_threads())
+        self._answerer = served.open(served.llm or "", node_threads())
 
     async def answer(self, request: SimulateRequest | WhatifRequest) -> Any:
-        # Not cancelled with its caller, or the next request would enter the model while this one is in it.
+        # If a caller hangs up, Serve sends the next request at once. The one thread keeps it out of the model.
         return await asyncio.get_running_loop().run_in_executor(_ONE_AT_A_TIME, _alone, self._answerer, request)
 
 
@@ -63,6 +63,7 @@ class Api:
         context = serve.get_replica_context()
         self._served, self._config, self._digest, self._llm = served, config, digest, llm
         self._fast = served.open("fast", 1)
+        self._fast.warm_up()
         self._ledger, self._tally = LedgerLink(context.app_name), Tally(context.replica_tag, self._fast.run)
         self._large: list[int] = []
         self._batched.set_max_batch_size(config.batch_requests)  # type: ignore[attr-defined]
@@ -77,7 +78,7 @@ class Api:
                 answer = await self._llm.answer.remote(request)
             except (BackPressureError, DeploymentUnavailableError, ray.exceptions.RayActorError):
                 raise Busy("simulator: the LLM is busy or starting. Try again shortly.") from None
-        elif isinstance(request, SimulateRequest) and views + _described(request) <= BATCHED_VIEWS:
+        elif isinstance(request, SimulateRequest) and views + _looking_up(request) <= BATCHED_VIEWS:
             answer = await self._batched(request)
         else:
             if len(self._large) >= LARGE_REQUESTS or sum(self._large) + views > LARGE_VIEWS:
@@ -104,8 +105,7 @@ class Api:
             "num_gpus": 0 if request.simulator == "fast" else config.llm_gpus,
             "runtime_env": ray.get_runtime_context().runtime_env,
         }
-        pickled = cloudpickle.dumps(partial(_with_threads, work))
-        if status := await self._ledger.call("submit", name, pickled, options, config.running_studies):
+        if status := await self._ledger.call("submit", name, cloudpickle.dumps(work), options, config.running_studies):
             return status
         raise Busy(f"studies: {OPEN_STUDIES} are queued or running. Wait for one, or cancel it.")
 
@@ -123,9 +123,6 @@ class Api:
             await asyncio.sleep(_REPORT_SECONDS)
 
 
-_ONE_AT_A_TIME = ThreadPoolExecutor(1)
-
-
 def _alone(answerer: Answerer, request: SimulateRequest | WhatifRequest) -> Any:
     """A mistake is returned, since Ray would wrap a raised one in a traceback."""
     if isinstance(request, SimulateRequest):
@@ -136,20 +133,10 @@ def _alone(answerer: Answerer, request: SimulateRequest | WhatifRequest) -> Any:
         return error
 
 
-def _described(request: SimulateRequest) -> int:
-    """Roughly what the request's newcomers cost, in simulated views."""
+def _looking_up(request: SimulateRequest) -> int:
+    """Roughly what it costs to get to know the request's users and videos, in simulated views."""
     past = sum(len(session) for user in request.users for session in user.history)
-    return 10 * (len(request.users) + len(request.videos) + past)
-
-
-def _with_threads(work: Callable[[int, Progress], str], progress: Progress) -> str:
-    return work(_node_threads(), progress)
-
-
-def _node_threads() -> int:
-    """Ray would give PyTorch one thread."""
-    own = ray.get_runtime_context().get_node_id()
-    return max(next(int(node["Resources"].get("CPU", 1)) for node in ray.nodes() if node["NodeID"] == own), 1)
+    return 100 * len(request.sessions) + 10 * (len(request.users) + len(request.videos) + past)
 
 
 def _keep_on_loopback() -> None:

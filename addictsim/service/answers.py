@@ -9,12 +9,12 @@ from addictsim.addiction.catalog import UNKNOWN
 from addictsim.basics import Array
 from addictsim.logs.sessions import positions
 from addictsim.service.casting import Cast, Known, cast
-from addictsim.service.messages import Comparing, Feed, SimulateRequest
+from addictsim.service.messages import Comparing, Feed, NewUser, PastView, SimulateRequest
 from addictsim.service.replies import SimulateAnswer, SimulatedSession, WhatifAnswer
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
-from addictsim.studies.config import StudyConfig
+from addictsim.studies.config import KINDS, StudyConfig
 from addictsim.studies.study import compare_sessions
 from addictsim.studies.summary import RAN_OUT_WARNING
 
@@ -57,6 +57,18 @@ class Answerer:
         if (ran_out := max(policy.ran_out_share for policy in found.policies.values())) > RAN_OUT_WARNING:
             warnings.append(f"Up to {ran_out:.0%} of a policy's sessions end with their feed, so totals are too low.")
         return WhatifAnswer(**dict(found), run=self.run, simulator=request.simulator, warnings=warnings)
+
+    def warm_up(self) -> None:
+        """Numba compiles or loads a kernel on its first use, which should not be a caller's."""
+        catalog = self.basis.catalog
+        videos, past = (
+            catalog.videos["video_id"][:8].to_list(),
+            PastView(video_id="", watch_seconds=1, duration_seconds=1),
+        )
+        # The log's ids may be longer than a request's, so they are not validated.
+        feeds = [Feed.model_construct(user_id=user, video_ids=videos) for user in (catalog.users["user_id"][0], "")]
+        users = [NewUser(user_id="", history=[[past]])]
+        self.compare(Comparing(users=users, policies=list(KINDS), samples=1), feeds)
 
     def _together(self, requests: list[SimulateRequest], leaving: bool) -> list[SimulateAnswer]:
         own = cast(self.basis, self.known, [(request, request.sessions) for request in requests])

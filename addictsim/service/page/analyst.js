@@ -133,7 +133,7 @@ function show() {
   $("baseline").textContent = `${base.policy.label}: ${level(base)}, over ${base.figures.sessions.toLocaleString("en")} sessions of `
     + `${base.figures.users.toLocaleString("en")} users. Policies apply to ${asked.group ?? "everyone"}.`;
   chart(rows, outcome);
-  const heads = ["Policy", `Change, ${outcome.step}`, "Verdict", "Level", "All sessions changed"];
+  const heads = ["Policy", `Change, ${outcome.step}`, "Verdict", "Level", "Changed, of all sessions"];
   $("figures").replaceChildren(make("tr", {}, ...heads.map((text) => make("th", {}, text))), ...rows.map((row) => {
     const verdict = !row.policy.sessions_changed ? "unchanged" : row.side === "unclear" ? "no clear change" : row.side;
     const cells = [row.policy.label, spell(row.change, "+"), verdict, level(row), `${Math.round(100 * row.policy.sessions_changed)}%`];

@@ -1,0 +1,100 @@
+"""A run as the service's processes open it: its replicas, and its study jobs."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from addictsim.basics import InputError, Progress
+from addictsim.pipeline.lookups import with_known
+from addictsim.pipeline.options import Inference, Options
+from addictsim.pipeline.runs import Run
+from addictsim.service.admission import describe_policies, describe_profile
+from addictsim.service.answers import Answerer, study_config
+from addictsim.service.config import ServeConfig
+from addictsim.service.messages import StudyRequest
+from addictsim.service.replies import RunDescription, WhatifAnswer
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.interface import Simulator
+from addictsim.simulators.llm.config import Backend
+from addictsim.studies.candidates import horizon_of
+from addictsim.studies.config import StudyConfig
+from addictsim.studies.study import run_study
+from addictsim.studies.summary import warnings_of
+
+
+@dataclass(frozen=True)
+class ServedRun:
+    location: str
+    llm: str | None = None
+    backend: Backend = "transformers"
+
+    @classmethod
+    def checked(cls, run: Run, options: Options) -> "ServedRun":
+        run.stage("fast")
+        llm = run.main_llm if options.get(ServeConfig).llm_replicas else None
+        return cls(run.location, llm, options.get(Inference).backend)
+
+    def open(self, simulator: str, threads: int) -> Answerer:
+        run = Run(self.location)
+        basis = run.basis()
+        own = run.simulator(simulator, basis, self.backend)
+        simulator_for = (lambda _: own) if simulator == "fast" else _prompting(own, basis, threads)
+        return Answerer(self._version(run), basis, simulator_for, partial(with_known, run))
+
+    def describe(self, fast: Answerer) -> RunDescription:
+        audit, basis = Run(self.location).audit, fast.basis
+        return RunDescription(
+            run=fast.run,
+            simulators=list(filter(None, ["fast", self.llm])),
+            users=audit.users,
+            videos=audit.quality.videos,
+            categories=len(basis.catalog.categories),
+            synthetic=audit.source.synthetic,
+            members=fast.simulator_for(basis).members,
+            horizon=horizon_of(basis, StudyConfig()) or 0,
+            policies=describe_policies(basis),
+            profile=describe_profile(basis),
+        )
+
+    def study(self, run: str, request: str, threads: int, progress: Progress) -> str:
+        asked, opened = StudyRequest.model_validate_json(request), Run(self.location)
+        if self._version(opened) != run:
+            raise InputError("The run has been changed since the service opened it: deploy it again.")
+        answerer = self.open(asked.simulator, threads)
+        if asked.sessions:
+            return answerer.compare(asked, asked.sessions).model_dump_json()
+        simulator, audit = answerer.simulator_for(answerer.basis), opened.audit
+        study = run_study(
+            answerer.basis,
+            opened.sample,
+            {asked.simulator: simulator},
+            study_config(asked, asked.samples, simulator.members, sessions=asked.held_out),
+            asked.seed,
+            progress=progress,
+            facts=audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed}),
+        )
+        found, warnings = dict(study.simulators[asked.simulator]), warnings_of(study) + study.notes
+        return WhatifAnswer(**found, run=run, simulator=asked.simulator, warnings=warnings).model_dump_json()
+
+    def _version(self, run: Run) -> str:
+        stages = [run.stage(name) for name in ("fast", self.llm) if name]
+        hashes = json.dumps([stage.needs | stage.files for stage in stages], sort_keys=True)
+        return hashlib.sha256(hashes.encode()).hexdigest()[:12]
+
+
+def _prompting(llm: Any, fitted: Basis, threads: int) -> Callable[[Basis], Simulator]:
+    import torch
+
+    from addictsim.simulators.llm.backends import load_tokenizer
+    from addictsim.simulators.llm.prompts import Prompter
+
+    torch.set_num_threads(threads)
+    tokenizer = load_tokenizer(llm.config)
+
+    def simulator_for(basis: Basis) -> Simulator:
+        return llm if basis is fitted else replace(llm, prompter=Prompter(tokenizer, basis, llm.config))
+
+    return simulator_for
