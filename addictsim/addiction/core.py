@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.regression import COEFFICIENTS, PooledFit, Sums, accumulate, fit_pooled, fit_users
+from addictsim.addiction.regression import COEFFICIENTS, LIGHT_SUMS, PooledFit, Sums, accumulate, fit_pooled, fit_users
 from addictsim.addiction.utility import UtilityConfig, preference, stock, to_consumption
 from addictsim.basics import Array, cores, in_threads
 from addictsim.logs.buckets import Buckets, Dealt, bucket_bits
@@ -27,12 +27,17 @@ class CoreFit:
     """`user_id` in order, with the raw `a`, `b` and `w`: null where the user's views cannot tell them apart."""
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[pl.Series, Array]]) -> "CoreFit":
+    def of(cls, parts: Sequence[tuple[pl.Series, list[Array]]]) -> "CoreFit":
         """From `sum_by_user`, for all users in any order."""
-        ids, rows = pl.concat([ids for ids, _ in parts]), np.concatenate([rows for _, rows in parts])
+        ids = pl.concat([ids for ids, _ in parts], rechunk=True)
         # One order of addition, so that the pooled fit is the same to the last bit however the work was divided.
-        order = ids.arg_sort()
-        sums = Sums.of_rows(np.arange(len(ids)), rows.take(order.to_numpy(), axis=0))
+        order, rows, start = ids.arg_sort(), np.empty((len(ids), LIGHT_SUMS)), 0
+        place = np.empty(len(ids), np.int64)
+        place[order.to_numpy()] = np.arange(len(ids))
+        for block in (block for _, blocks in parts for block in blocks):
+            rows[place[start : start + len(block)]] = block
+            start += len(block)
+        sums = Sums.of_rows(np.arange(len(ids)), rows)
         fits = (
             pl.Series(name, fit, nan_to_null=True) for name, fit in zip(COEFFICIENTS, fit_users(sums).T, strict=True)
         )
@@ -84,8 +89,8 @@ def sum_by_user(
     sessions: SessionConfig,
     utility: UtilityConfig,
     threads: int | None = None,
-) -> tuple[pl.Series, Array]:
-    """The ids and the rows of sums of all users in some buckets. `dealt` is in the log's order, which breaks ties."""
+) -> tuple[pl.Series, list[Array]]:
+    """All users' ids in some buckets, and their sums in blocks. `dealt` is in the log's order, which breaks ties."""
     buckets = Buckets(dealt, id_type)
 
     def work(bucket: int) -> tuple[Array, Array]:
@@ -97,7 +102,7 @@ def sum_by_user(
         return ids, accumulate(user, consumption, stocks, liking, session_length, False)[1]
 
     parts = list(in_threads(work, buckets.largest_first(), threads))
-    return buckets.ids([ids for ids, _ in parts]), np.concatenate([np.zeros((0, 13)), *(rows for _, rows in parts)])
+    return buckets.ids([ids for ids, _ in parts]), [rows for _, rows in parts]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -22,6 +22,7 @@ _PRODUCT_CELLS = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
 _MOMENTS = [f"m{term}" for term in range(10)]
 _TOTALS = ["views", "sessions", "squared_weights"]
 _PRODUCTS = [f"p{pair}" for pair in range(45)]
+LIGHT_SUMS = len(_MOMENTS + _TOTALS)
 
 
 def user_sums(views: pl.DataFrame) -> pl.DataFrame:
@@ -39,7 +40,7 @@ def accumulate(
     users = min(len(user), 1)
     for i in range(len(user) - 1):
         users += user[i + 1] != user[i]
-    codes, sums, block = np.empty(users, user.dtype), np.zeros((users, 58 if products else 13)), np.zeros(10)
+    codes, sums, block = np.empty(users, user.dtype), np.zeros((users, LIGHT_SUMS + 45 * products)), np.zeros(10)
     end = 0
     for row in range(users):
         out, start, codes[row] = sums[row], end, user[end]
@@ -63,7 +64,7 @@ def accumulate(
             out[11] += (stop - start) * weight
             out[12] += (stop - start) * weight * weight
             if products:
-                cell = 13
+                cell = LIGHT_SUMS
                 for first in range(9):
                     for second in range(first, 9):
                         out[cell] += block[first] * block[second]
@@ -98,8 +99,8 @@ class Sums:
     @classmethod
     def of_rows(cls, user: Array, rows: Array) -> "Sums":
         """From what `accumulate` gave."""
-        views, sessions, squared_weights = rows[:, 10:13].T
-        return cls(user, rows.take(_TERMS, axis=1), views, sessions, squared_weights, rows[:, 13:])
+        views, sessions, squared_weights = rows[:, 10:LIGHT_SUMS].T
+        return cls(user, rows.take(_TERMS, axis=1), views, sessions, squared_weights, rows[:, LIGHT_SUMS:])
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Sums":

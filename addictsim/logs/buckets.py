@@ -68,7 +68,7 @@ class Buckets:
         self._dtype, self._bounds = dtype, np.array([batch.bounds for batch in batches])
         self._words = _new_list()
         for batch in batches:
-            _append(self._words, np.require(batch.words, requirements="AW"))
+            _append(self._words, np.require(batch.words, requirements=["A", "W"]))
 
     def largest_first(self) -> list[int]:
         """Those that hold a view."""
