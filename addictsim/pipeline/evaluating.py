@@ -16,7 +16,7 @@ from addictsim.evaluation.held_out import HeldOut
 from addictsim.evaluation.scoring import prediction_table, score_all
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log
-from addictsim.pipeline.lookups import sample_of
+from addictsim.pipeline.lookups import beyond_sample, sample_of
 from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.runs import Run
 from addictsim.pipeline.stages import Work, working
@@ -72,9 +72,8 @@ def evaluation_stages(work: Work, options: Options) -> None:
     for name in files:
         needs = run.files("basis" if name in baselines else name)
         work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
-    work.stage(
-        "evaluation", "Score the predictions", write, settings, run.files(*(f"forecast-{name}" for name in files))
-    )
+    needs = run.files(*(f"forecast-{name}" for name in files)) + beyond_sample(run)
+    work.stage("evaluation", "Score the predictions", write, settings, needs)
 
 
 def require_test_views(run: Run) -> None:

@@ -39,6 +39,11 @@ def sample_of(run: Run, views: pl.DataFrame) -> Sample | None:
     return Sample(users=views["user"].n_unique(), views=len(views), log_users=audit.users, log_views=audit.views)
 
 
+def beyond_sample(run: Run) -> list[str]:
+    """What a stage that calls these functions also needs, as the log can change while its sample stays the same."""
+    return [] if run.whole else ["audit.json"]
+
+
 def _lacking(ids: Iterable[str], codes_of: Callable[[Sequence[str]], Array]) -> list[str]:
     distinct = list(dict.fromkeys(ids))
     return list(compress(distinct, codes_of(distinct) == UNKNOWN))

@@ -11,7 +11,7 @@ import polars as pl
 
 from addictsim.basics import Mapper, Progress, cores, in_threads
 from addictsim.pipeline.evaluating import require_test_views
-from addictsim.pipeline.lookups import sample_of, with_known
+from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
 from addictsim.pipeline.options import General, Inference, Options
 from addictsim.pipeline.runs import Run
 from addictsim.pipeline.stages import Work, working
@@ -78,4 +78,6 @@ def study_stage(
     if custom:
         # What a function computes cannot be read off it, so a study with one is never taken for done.
         settings["own_policies"] = secrets.token_hex(4)
-    work.stage("whatif", "Simulate the policies", write, settings, run.files(run.main_llm or "fast"))
+    work.stage(
+        "whatif", "Simulate the policies", write, settings, run.files(run.main_llm or "fast") + beyond_sample(run)
+    )

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from addictsim.basics import Array
 
-_CHUNK = 2048
+_CHUNK = 16_384
 _MAX_PRIOR_SPREAD = 3.0
 _SCEPTICISM = 0.6
 """A hyperprior under which a coefficient survives from two standard errors. At 0 one is enough, and noise gets in."""
