@@ -11,7 +11,10 @@ RUN apt-get update \
 ARG EXTRAS=[vllm]
 COPY pyproject.toml constraints.txt README.md /src/
 COPY addictsim /src/addictsim
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src${EXTRAS}" && rm -rf /src
+# vLLM asks for an older FastAPI than the pinned one.
+RUN sed -i /^fastapi=/d /src/constraints.txt \
+    && pip install --no-cache-dir --constraint /src/constraints.txt "/src${EXTRAS}" \
+    && rm -rf /src
 
 RUN useradd --create-home --uid 1000 ray
 USER 1000

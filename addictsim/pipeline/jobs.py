@@ -52,14 +52,16 @@ class Job(Settings):
         if any(callable(value) for value in settings.values()):
             raise InputError("A job cannot take a Python function: call the verb yourself, with address=.")
         chosen = load_recipe(recipe)
-        given = Options(verb, {name: value for name, value in settings.items() if name not in names}).given
         if unknown := chosen.settings.keys() - keywords("run").keys() - keywords("reproduce").keys():
             raise InputError(f"The recipe {recipe}: there is no setting called {min(unknown)}.")
-        given = {name: value for name, value in chosen.settings.items() if name in _SIDE_TABLES} | given
+        typed = {name: value for name, value in settings.items() if name not in names}
+        inherited = load_recipe(chosen.base).options | chosen.options
+        given = {name: inherited[name] for name in _SIDE_TABLES if name in inherited}
+        given |= Options(verb, typed, inherited).given
         given |= {name: _path(name, given[name], anchor) for name in _SIDE_TABLES if name in given}
         paths = {name: _path(name, path, anchor) for name, path in paths.items()}
         job = cls(verb=verb, paths=paths, given=given, recipe=chosen, dry_run=dry_run)
-        if (asked := chosen.settings | given).get("address") or asked.get("engine") == "local":
+        if (asked := inherited | given).get("address") or asked.get("engine") == "local":
             raise InputError("A job runs on the cluster that it is sent to: leave out --engine local and --address.")
         job.options()
         return job

@@ -79,7 +79,7 @@ def copy_code(folder: Path) -> None:
     metadata.write_text(f"Metadata-Version: 2.1\nName: addictsim\nVersion: {own}\n")
 
 
-def _anchored(path: str) -> str:
+def _anchored(path: str | Path) -> str:
     return str(Path(path).expanduser().absolute())
 
 

@@ -37,6 +37,7 @@ def test_larger_recipes_change_only_the_hardware(name, workers):
 def test_typed_options_win_over_the_recipe():
     config, resources = training("a800x4", workers=1, steps=10, model="/elsewhere")
     assert (resources.workers, config.steps, config.model) == (1, 10, "/elsewhere")
+    assert training("a800x4", shard=True)[1].shard
     assert training("a800x4", model="a/b")[0].model == "/shared/models/a/b"
     assert training(ROOT / "jobs" / "two-cpu-trainers.yaml")[1].processes == 4
 
