@@ -27,8 +27,8 @@ import psutil
 from benchmarks import peers
 from benchmarks.peers import Fits
 
-REPEAT_SECONDS, MOST_REPEATS = 3.0, 30
-"""A contestant runs again while it has used less than this, and its best time counts."""
+REPEATS = ((3, 15.0), (30, 1.5))
+"""A contestant runs up to so many times while it has used less than so many seconds. Its best time counts."""
 TOLERANCE = 1e-4
 """Relative to a fit's largest coefficient. Rounding alone moves a barely identified user's by about 1e-6."""
 
@@ -75,9 +75,7 @@ def timed(name: str, path: Path, warm_up: Path, dense: bool) -> Result:
     with connected(None) if name in ON_RAY else nullcontext():
         CONTESTANTS[name](warm_up, dense)
         runs: list[tuple[float, float]] = []
-        while (
-            sum(seconds for seconds, _ in runs) < REPEAT_SECONDS * (1 + (name in ON_RAY)) and len(runs) < MOST_REPEATS
-        ):
+        while any(len(runs) < most and sum(seconds for seconds, _ in runs) < limit for most, limit in REPEATS):
             cpu, start = cpu_seconds(), time.perf_counter()
             fits = CONTESTANTS[name](path, dense)
             runs.append((time.perf_counter() - start, cpu_seconds() - cpu))

@@ -165,7 +165,8 @@ def ray_map_groups(path: Path, dense: bool) -> Fits:
     configure()
     ray.data.DataContext.get_current().execution_options.preserve_order = False
     log = (ray.data.read_csv if path.suffix == ".csv" else ray.data.read_parquet)(str(path)).select_columns(COLUMNS)
-    users = log.groupby("user_id", num_partitions=int(ray.cluster_resources()["CPU"]) * 2).map_groups(user_sums)
+    groups = log.groupby("user_id", num_partitions=int(ray.cluster_resources()["CPU"]) * 2)
+    users = groups.map_groups(user_sums, batch_format="numpy")
     table = pa.concat_tables(users.iter_batches(batch_size=None, batch_format="pyarrow"))
     sums = np.frombuffer(b"".join(table["sums"].to_pylist())).reshape(-1, 9)
     return solved(pl.DataFrame(sums, SUMS, orient="row").with_columns(user_id=pl.Series(table["user_id"])))
