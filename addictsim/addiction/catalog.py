@@ -53,11 +53,9 @@ class Catalog:
         users = usual.sort("user", "len", "surface").unique("user", keep="last", maintain_order=True)
         labels = pl.col("video_id", "category", "title").drop_nulls().first()
         videos = views.group_by("video").agg(labels, pl.col.duration_seconds.max()).sort("video")
-        return cls(
-            users.select("user_id", "surface"),
-            videos.select("video_id", DURATION_SECONDS, "category", "title"),
-            *(views[name].drop_nulls().unique().sort().to_list() for name in ("category", "surface")),
-        )
+        categories, surfaces = (views[name].drop_nulls().unique().sort().to_list() for name in ("category", "surface"))
+        videos = videos.select("video_id", DURATION_SECONDS, "category", "title")
+        return cls(users.select("user_id", "surface"), videos, categories, surfaces)
 
     def logged(self, views: pl.DataFrame) -> Showing:
         """The log's own rows."""
