@@ -14,6 +14,7 @@ from addictsim.logs.config import ReadConfig
 from addictsim.logs.sampling import SampleConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.world import World
+from addictsim.pipeline.recipes import load_recipe
 from addictsim.service.config import ServeConfig
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.llm.config import Backend
@@ -45,7 +46,7 @@ class Simulators(Settings):
     simulator: Literal["fast", "llm"] = "llm"
     """fast leaves out the LLM, which is built on top of it."""
     recipe: Literal["auto", "cpu", "gpu"] = "auto"
-    """The model and the step budget. auto takes gpu where this machine has a GPU with 32 GiB."""
+    """The model and the step budget. auto takes gpu where this machine has a GPU with 32 GiB. `submit` has more."""
     name: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9.-]{0,63}$")
     """Keep this LLM as llm-NAME, beside others of its strategy."""
 
@@ -94,20 +95,7 @@ PAPER = {
     "leaving": False,
     "candidates": "own",
 }
-GPU_RECIPE = {
-    "model": "Qwen/Qwen2.5-7B-Instruct",
-    "gpu": True,
-    "steps": 600,
-    "views_per_step": 512,
-    "rollouts_per_step": 8,
-    "rollout_views": 16,
-    "learning_rate": 2e-4,
-    "lora_rank": 16,
-    "lora_layers": 1000,
-    "checkpoint_steps": 50,
-    "validation_views": 10_000,
-    "batch_tokens": 2048,
-}
+GPU_RECIPE = load_recipe("gpu").options
 _FLAGS = {"columns": "column", "policies": "policy", "strategies": "strategy", "backbones": "backbone"}
 
 
