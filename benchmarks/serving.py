@@ -1,7 +1,7 @@
 """Load on `addictsim serve`, with every answer checked against the same request in this process.
 
 python -m benchmarks.serving [--run RUN] [--only large single kill] [--seconds 10]
-python -m benchmarks.serving --only soak --soak-minutes 10
+python -m benchmarks.serving --only scale soak [--soak-minutes 10]
 """
 
 import argparse
@@ -54,8 +54,8 @@ class Bench:
 
     @contextmanager
     def serving(self, replicas: int, *options: str) -> Iterator[psutil.Process]:
-        words = [sys.executable, "-m", "addictsim", "serve", self.run.location, "--port", str(PORT), *options]
-        words += ["--min-replicas", str(replicas), "--max-replicas", str(replicas), "--llm-replicas", "0"]
+        words = [sys.executable, "-m", "addictsim", "serve", self.run.location, "--port", str(PORT)]
+        words += ["--min-replicas", str(replicas), "--max-replicas", str(replicas), "--llm-replicas", "0", *options]
         with subprocess.Popen(words, stdout=sys.stderr) as server:
             try:
                 while server.poll() is None and not ready(replicas):
@@ -130,6 +130,14 @@ class Bench:
             for caller in callers:
                 caller.result()
 
+    def scale(self) -> None:
+        started = time.perf_counter()
+        with self.steady(CLIENTS, 0):
+            while not ready(2):
+                assert time.perf_counter() - started < 600, "No replica was added."
+                time.sleep(1)
+        row(f"From {CLIENTS} clients' start to a second replica", f"{time.perf_counter() - started:.0f} s")
+
     def kill(self, server: psutil.Process, seconds: float) -> None:
         with self.steady(CLIENTS, 0) as latencies:
             time.sleep(3)
@@ -200,6 +208,9 @@ def main() -> None:
             with bench.serving(1, "--batch-requests", "1"):
                 alone = bench.single("The same with `--batch-requests 1`", given.seconds)
                 row("Gain from batching", f"{batched / alone:.1f} times")
+        if "scale" in given.only:
+            with bench.serving(1, "--max-replicas", "2"):
+                bench.scale()
         if {"kill", "soak"} & set(given.only):
             with bench.serving(2) as server:
                 if "soak" in given.only:

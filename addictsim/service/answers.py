@@ -37,7 +37,7 @@ class Answerer:
         That holds for the fast simulator. An LLM's rounding depends on the shape of its batch, so give it one request.
         """
         try:
-            answers = {}
+            answers: dict[int, SimulateAnswer] = {}
             for leaving in {request.leaving for request in requests}:
                 alike = {n: request for n, request in enumerate(requests) if request.leaving == leaving}
                 answers.update(zip(alike, self._together(list(alike.values()), leaving), strict=True))

@@ -56,7 +56,7 @@ class Client:
         self._patience_seconds = patience_seconds
         self._http = httpx.Client(
             base_url=url,
-            headers={"Authorization": f"Bearer {token}".encode()} if token else {},  # type: ignore[dict-item]
+            headers={b"Authorization": f"Bearer {token}".encode()} if token else {},
             timeout=httpx.Timeout(timeout_seconds, connect=10),
             trust_env=not is_loopback(httpx.URL(url).host),  # a proxy cannot reach this machine's loopback
         )
@@ -123,6 +123,9 @@ class Client:
 
     def _call(self, method: str, path: str, body: bytes | None = None) -> bytes:
         """Every call is safe to repeat: an answer depends only on the request, and a job is known by its key."""
+        if body and len(body) > messages.MAX_BODY_BYTES:
+            # The service would hang up in mid-upload, which looks like a failure that is worth retrying.
+            raise InputError(f"The request is over {messages.MAX_BODY_BYTES >> 20} MiB: send fewer feeds or features.")
         headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_hex(16)}
         deadline, pause = None, 0.1
         while True:

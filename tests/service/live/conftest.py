@@ -20,7 +20,7 @@ from addictsim.distributed.loopback import environment
 from addictsim.service.client import Client
 
 TOKEN = "a-token-for-the-tests-only"
-MARKUP = "<img src=x onerror=alert(1)>"
+MARKUP = "town<img src=x onerror=alert(1)>"
 
 
 @dataclass
