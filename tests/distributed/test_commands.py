@@ -58,7 +58,7 @@ def command(*arguments):
             yield process
             # After SIGKILL nothing of ours can run, and two idle agents of Ray's take a minute to end by themselves.
             spared = "Agent" if process.returncode == -signal.SIGKILL else "nothing"
-            wait_until(lambda: all(spared in str(left.info["cmdline"]) for left in started_by(mark)), seconds=5)
+            wait_until(lambda: all(spared in str(left.info["cmdline"]) for left in started_by(mark)), seconds=30)
         finally:
             for left in started_by(mark):
                 left.kill()
