@@ -15,6 +15,15 @@ from addictsim.service.guard import token_digest
 
 _SPARE_SLOTS = 64
 """Places in a replica beyond a full batch, where the next batch gathers and slower requests wait."""
+_TUNING = {
+    # The app simulates in other threads, so it can share Serve's event loop and save thread switches.
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    # So that glibc keeps freed arrays for the next step of a simulation.
+    "MALLOC_TOP_PAD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
+PROXY_TUNING = {"RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}
+"""The same saving in Serve's proxy, which takes it from the environment that Ray was started in."""
 _QUIET = serve.schema.LoggingConfig(log_level="ERROR", enable_access_log=False)
 
 
@@ -46,7 +55,7 @@ def bind(served: Served, config: ServeConfig) -> serve.Application:
     )
     return serve.deployment(
         serve.ingress()(Api),
-        ray_actor_options={"num_cpus": config.replica_cpus},
+        ray_actor_options={"num_cpus": config.replica_cpus, "runtime_env": {"env_vars": _TUNING}},
         autoscaling_config=scaling,
         max_ongoing_requests=config.batch_requests + _SPARE_SLOTS,
         max_queued_requests=config.queued_requests,
