@@ -18,11 +18,13 @@ FOLDS = 4
 FACTORS = 8
 HIDDEN = 8
 MAX_EPOCHS, PATIENCE = 20, 3
+_SURE_ROWS = 50_000
+"""With this many rows set aside, one epoch that does not help is no accident."""
 MAX_ROWS = 2_000_000
 """Each fold's model trains on at most this many rows, and scores all of its own."""
 LEARNING_RATE = 0.1
 FACTOR_PENALTY = 0.02
-_FIRST_SQUARES = 0.1
+FIRST_SQUARES = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,22 @@ class ClickModel:
     """Fold × hidden unit × (input weights, bias, output weight)."""
 
     def score(self, showing: Showing) -> Array:
-        levels = _levels(showing, self.sizes)
+        levels = field_levels(showing, self.sizes)
         folds = zip(self.tables, self.layers, strict=True)
-        return np.mean([expit(_pass(levels, table, layer)) for table, layer in folds], axis=0)
+        return np.mean([expit(run_pass(levels, table, layer)) for table, layer in folds], axis=0)
 
 
 def fit_click_model(catalog: Catalog, showing: Showing, click: Array, seed: int) -> tuple[ClickModel, Array]:
     """Minimise the cross-entropy (Eq. 6). Also returns each row's score from the model that never saw its label."""
     sizes = _sizes(catalog)
-    levels, click = _levels(showing, sizes), click.astype(np.float32)
+    levels, click = field_levels(showing, sizes), click.astype(np.float32)
     order = np.random.default_rng([seed, 0]).permutation(len(click))
     scores = np.empty(len(click))
 
     def fit_fold(fold: int) -> tuple[Array, Array]:
         own, others = order[fold::FOLDS], np.delete(order, np.s_[fold::FOLDS])[:MAX_ROWS]
         table, layer = _fit(levels[others], click[others], sizes.sum(), np.random.default_rng([seed, 1 + fold]))
-        scores[own] = expit(_pass(levels[own], table, layer))
+        scores[own] = expit(run_pass(levels[own], table, layer))
         return table, layer
 
     tables, layers = zip(*in_threads(fit_fold, range(FOLDS)), strict=True)
@@ -72,7 +74,7 @@ class StreamingClicks:
     @classmethod
     def fit(cls, catalog: Catalog, showing: Showing, click: Array, user_keys: Array, seed: int) -> "StreamingClicks":
         sizes = _sizes(catalog)
-        levels, click, half = _levels(showing, sizes), click.astype(np.float32), _half(user_keys)[showing.user]
+        levels, click, half = field_levels(showing, sizes), click.astype(np.float32), _half(user_keys)[showing.user]
 
         def fit_half(own: int) -> tuple[Array, Array]:
             rng = np.random.default_rng([seed, 1 + own])
@@ -86,12 +88,12 @@ class StreamingClicks:
     def score(self, showing: Showing, click: Array, user_keys: Array) -> Array:
         """Whole users' views, in order of user. Each user's scores depend on nobody else's views."""
         model, order = self.halves, _shuffled_within_users(showing.user, user_keys)
-        levels = _levels(showing, np.append(len(user_keys), model.sizes[1:]))
+        levels = field_levels(showing, np.append(len(user_keys), model.sizes[1:]))
         scores, half = np.empty(len(click)), _half(user_keys)[showing.user]
         for own, (shared, layer) in enumerate(zip(model.tables, model.layers, strict=True)):
             rows, blank = order[half != own], np.zeros((len(user_keys), FACTORS + 1), np.float32)
-            training = click[rows].astype(np.float32), np.full_like(blank, _FIRST_SQUARES), layer.copy()
-            scores[rows] = expit(_pass(levels[rows], np.vstack([blank, shared]), layer.copy(), training, True))
+            training = click[rows].astype(np.float32), np.full_like(blank, FIRST_SQUARES), layer.copy()
+            scores[rows] = expit(run_pass(levels[rows], np.vstack([blank, shared]), layer.copy(), training, True))
         return scores
 
 
@@ -119,7 +121,7 @@ def _sizes(catalog: Catalog) -> Array:
     return np.array([*counts, DURATION_BANDS, 0]) + 1
 
 
-def _levels(showing: Showing, sizes: Array) -> Array:
+def field_levels(showing: Showing, sizes: Array) -> Array:
     # The last field has one level, whose linear weight is the intercept.
     fields = [showing.user, showing.video, showing.category, showing.surface, showing.duration_band, np.zeros(1, int)]
     levels = np.empty((len(showing), len(fields)), np.int32)
@@ -146,28 +148,28 @@ def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tu
     """Train until a tenth of the rows, set aside, stops improving."""
     table = np.zeros((size, FACTORS + 1), np.float32)
     aside = len(click) // 10
-    seen = np.unique(levels[aside:])
+    seen = np.flatnonzero(np.bincount(levels[aside:].ravel()))
     table[seen, :FACTORS] = rng.normal(0, 0.05, (len(seen), FACTORS))
     table[-1, FACTORS] = np.log((click.sum() + 1) / (len(click) - click.sum() + 1))
     layer = rng.normal(0, 0.3, (HIDDEN, FACTORS + 2)).astype(np.float32)
     layer[:, FACTORS] = 0
-    squares = np.full_like(table, _FIRST_SQUARES), np.full_like(layer, 1.0)
+    squares = np.full_like(table, FIRST_SQUARES), np.full_like(layer, 1.0)
     best_loss, best = np.inf, (table.copy(), layer.copy())
     stalled = 0
     for _ in range(MAX_EPOCHS if aside else 0):
-        _pass(levels[aside:], table, layer, (click[aside:], *squares))
-        logits = _pass(levels[:aside], table, layer)
+        run_pass(levels[aside:], table, layer, (click[aside:], *squares))
+        logits = run_pass(levels[:aside], table, layer)
         loss = np.mean(np.logaddexp(0, logits) - click[:aside] * logits)
         stalled = 0 if loss < best_loss - 1e-4 else stalled + 1
         if loss < best_loss:
             best_loss, best = loss, (table.copy(), layer.copy())
-        if stalled == PATIENCE:
+        if stalled == (1 if aside >= _SURE_ROWS else PATIENCE):
             break
     return best
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _pass(
+def run_pass(
     levels: Array,
     table: Array,
     layer: Array,
@@ -175,50 +177,69 @@ def _pass(
     users_only: bool = False,
 ) -> Array:
     """Each row's logit. Given labels and Adagrad's sums of squares, also take a step after each row."""
-    logits = np.empty(len(levels))
-    total, pooled, back = np.empty(FACTORS), np.empty(FACTORS + 1), np.empty(FACTORS)
-    hidden = np.empty(HIDDEN)
+    logits, fields, real, width = np.empty(len(levels)), levels.shape[1], table.dtype.type, FACTORS + 1
+    total, pooled, back = np.zeros((3, width), table.dtype)
+    hidden, rows = np.zeros(HIDDEN, table.dtype), np.zeros((fields, width), table.dtype)
+    row_gradients, row_squares, layer_gradients = np.zeros_like(rows), np.zeros_like(rows), np.zeros_like(layer)
+    flat_rows = rows.reshape(-1), row_squares.reshape(-1), row_gradients.reshape(-1)
+    if training is not None:
+        click, table_squares, layer_squares = training
+        flat_layer = layer.reshape(-1), layer_squares.reshape(-1), layer_gradients.reshape(-1)
     for i in range(len(levels)):
-        total[:], pooled[:], logit = 0.0, 0.0, 0.0
-        for level in levels[i]:
-            logit += table[level, FACTORS]
-            for f in range(FACTORS):
-                pooled[f] += total[f] * table[level, f]
-                total[f] += table[level, f]
+        for f in range(width):
+            total[f] = pooled[f] = 0
+        for field in range(fields):
+            level = np.uint64(levels[i, field])
+            for f in range(width):
+                rows[field, f] = weight = table[level, f]
+                pooled[f] += total[f] * weight
+                total[f] += weight
         # The pooled products also reach the output directly, as in a plain factorisation machine. Through the hidden
         # layer alone, their gradient is too faint to get started.
-        logit += pooled.sum()
-        pooled[FACTORS] = 1.0
+        logit, pooled[FACTORS] = total[FACTORS], 1
+        for f in range(FACTORS):
+            logit += pooled[f]
         for h in range(HIDDEN):
-            unit = 0.0
-            for f in range(FACTORS + 1):
+            unit = real(0)
+            for f in range(width):
                 unit += layer[h, f] * pooled[f]
-            hidden[h] = max(unit, 0.0)
-            logit += layer[h, FACTORS + 1] * hidden[h]
+            hidden[h] = max(unit, real(0))
+            logit += layer[h, width] * hidden[h]
         logits[i] = logit
         if training is not None:
-            click, table_squares, layer_squares = training
-            error = 1.0 / (1.0 + np.exp(-logit)) - click[i]
-            back[:] = error
+            error, trained = real(1 / (1 + np.exp(-logit)) - click[i]), 1 if users_only else fields
+            for f in range(FACTORS):
+                back[f] = error
             for h in range(HIDDEN):
-                if hidden[h] > 0:
-                    signal = error * layer[h, FACTORS + 1]
-                    for f in range(FACTORS):
-                        back[f] += signal * layer[h, f]
-                    if users_only:
-                        continue
-                    for f in range(FACTORS + 1):
-                        _adagrad(layer, layer_squares, h, f, signal * pooled[f])
-                    _adagrad(layer, layer_squares, h, FACTORS + 1, error * hidden[h])
-            for level in levels[i, : 1 if users_only else levels.shape[1]]:
-                _adagrad(table, table_squares, level, FACTORS, error)
+                signal = error * layer[h, width] * real(hidden[h] > 0)
                 for f in range(FACTORS):
-                    factor = table[level, f]
-                    _adagrad(table, table_squares, level, f, back[f] * (total[f] - factor) + FACTOR_PENALTY * factor)
+                    back[f] += signal * layer[h, f]
+                if not users_only:
+                    for f in range(width):
+                        layer_gradients[h, f] = signal * pooled[f]
+                    layer_gradients[h, width] = error * hidden[h]
+            if not users_only:
+                _adagrad(flat_layer, layer.size)
+            # The row's levels are stepped side by side, so that the roots are taken in vector instructions.
+            for field in range(trained):
+                level, row_gradients[field, FACTORS] = np.uint64(levels[i, field]), error
+                for f in range(FACTORS):
+                    row_gradients[field, f] = (
+                        back[f] * (total[f] - rows[field, f]) + real(FACTOR_PENALTY) * rows[field, f]
+                    )
+                for f in range(width):
+                    row_squares[field, f] = table_squares[level, f]
+            _adagrad(flat_rows, trained * width)
+            for field in range(trained):
+                level = np.uint64(levels[i, field])
+                for f in range(width):
+                    table[level, f], table_squares[level, f] = rows[field, f], row_squares[field, f]
     return logits
 
 
 @numba.njit(inline="always")
-def _adagrad(weights: Array, squares: Array, row: int, column: int, gradient: float) -> None:
-    squares[row, column] += gradient * gradient
-    weights[row, column] -= LEARNING_RATE * gradient / np.sqrt(squares[row, column])
+def _adagrad(flat: tuple[Array, Array, Array], count: int) -> None:
+    weights, squares, gradients = flat
+    for k in range(count):
+        squares[k] += gradients[k] * gradients[k]
+        weights[k] -= weights.dtype.type(LEARNING_RATE) * gradients[k] / np.sqrt(squares[k])

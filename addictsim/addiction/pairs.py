@@ -31,6 +31,8 @@ CONTROLS = list(range(4, 11))
 """Squared distance in position, log position, share of the session and log duration; same category, surface, video."""
 SHORT_TEST, LONG_TEST = [NEXT], [MEMORY, NEXT, SECOND, MAYBE_NEXT]
 _PRODUCT = 11
+_U = np.uint64
+"""Numba tests a signed index for wrapping around at every use."""
 _SUMS = ("people", "moments_ukk", "variance", "neighbours")
 _BY_LAG = np.array(
     [np.arange(LAGS) == 1, np.arange(LAGS) == 2, (1 - LONG_MEMORY_SIGMA) ** (np.arange(LAGS) - 1.0)], dtype=float
@@ -118,7 +120,8 @@ def _accumulate(
     width = _PRODUCT + 1
     moments_ukk, layout_2lk = np.zeros((users, width, width)), np.zeros((2, LAGS, width))
     variance, neighbours = np.zeros(users), np.zeros(users, np.int64)
-    x_kp, scratch = np.zeros((width + 1, STRETCH * STRETCH // 2)), np.zeros((width, STRETCH))
+    # Rows whose size is a power of two would all fall in the same sets of the cache.
+    x_kp, scratch = np.zeros((width + 1, STRETCH * STRETCH // 2 + 8)), np.zeros((width, STRETCH))
     stride = 1 + len(starts) // _CALIBRATION_STRETCHES
     for stretch in range(len(starts)):
         n, user = sizes[stretch], owner[stretch]
@@ -133,20 +136,14 @@ def _accumulate(
                 steps += 1
         if steps == 0:
             continue
-        x_kp[_PRODUCT + 1, :pairs] = x_kp[NEXT, :pairs] / steps
+        tallied = len(order[1]) > 0 and stretch % stride == 0
+        if tallied:
+            x_kp[_PRODUCT + 1, :pairs] = x_kp[NEXT, :pairs] / steps
         _remove_view_dummies(x_kp, scratch, n)
-        information = 0.0
-        for a in range(width):
-            for b in range(a + 1):
-                total = 0.0
-                for p in range(pairs):
-                    total += x_kp[a, p] * x_kp[b, p]
-                moments_ukk[user, a, b] += total
-                moments_ukk[user, b, a] = moments_ukk[user, a, b]
-                information = total if a == NEXT else information
+        information = _add_products(moments_ukk[user], x_kp, pairs)
         variance[user] += information * squares / steps
         neighbours[user] += steps
-        if len(order[1]) and stretch % stride == 0:
+        if tallied:
             x_kp[_PRODUCT, :pairs] = information * x_kp[_PRODUCT + 1, :pairs]
             _tally_by_lag(layout_2lk[0], x_kp, views, order[0])
             _tally_by_lag(layout_2lk[1], x_kp, views, order[1])
@@ -164,44 +161,64 @@ def _describe(
         trait_kn[4, j], trait_kn[5, j] = position[i], np.log1p(position[i])
         trait_kn[6, j], trait_kn[7, j] = position[i] / session_length[i], log_duration[i]
         trait_kn[8, j], trait_kn[9, j], trait_kn[10, j] = category[i], surface[i], video[i]
-    p = 0
-    for j in range(1, len(views)):
-        later = views[j]
+        trait_kn[0, j], trait_kn[1, j], trait_kn[2, j] = batch[i], 1 / batch_size[i], unexpected[i]
+    p = _U(0)
+    for j in range(_U(1), _U(len(views))):
         for i in range(j):
-            earlier = views[i]
-            lag, batches = later - earlier, batch[later] - batch[earlier]
+            lag, batches, pair = _U(views[j] - views[i]), trait_kn[0, j] - trait_kn[0, i], p + i
             for k in range(MAYBE_NEXT):
-                x_kp[k, p] = _BY_LAG[k, lag]
-            chance = 2.0 if batches == 0 else 1.0 / batch_size[earlier] if batches == 1 else 0.0
-            x_kp[MAYBE_NEXT, p] = chance / batch_size[later] if chance else 0.0
+                x_kp[k, pair] = _BY_LAG[k, lag]
+            x_kp[MAYBE_NEXT, pair] = (2.0 * (batches == 0) + trait_kn[1, i] * (batches == 1)) * trait_kn[1, j]
             for k in range(4, 8):
-                x_kp[k, p] = (trait_kn[k, j] - trait_kn[k, i]) ** 2
+                x_kp[k, pair] = (trait_kn[k, j] - trait_kn[k, i]) ** 2
             for k in range(8, _PRODUCT):
-                x_kp[k, p] = trait_kn[k, j] == trait_kn[k, i]
-            x_kp[_PRODUCT, p] = unexpected[earlier] * unexpected[later]
-            p += 1
+                x_kp[k, pair] = trait_kn[k, j] == trait_kn[k, i]
+            x_kp[_PRODUCT, pair] = trait_kn[2, i] * trait_kn[2, j]
+        p += j
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _remove_view_dummies(x_kp: Array, effect_kn: Array, n: int) -> None:
     """The closed form of regressing each row on a dummy for each view, leaving out the outcome, which needs none."""
     effect_kn[:] = 0.0
+    p = _U(0)
+    for j in range(_U(1), _U(n)):
+        for i in range(j):
+            for k in range(_PRODUCT):
+                value = x_kp[k, p + i]
+                effect_kn[k, i] += value
+                effect_kn[k, j] += value
+        p += j
     for k in range(_PRODUCT):
-        p, total = 0, 0.0
-        for j in range(1, n):
-            own = 0.0
-            for i in range(j):
-                effect_kn[k, i] += x_kp[k, p + i]
-                own += x_kp[k, p + i]
-            effect_kn[k, j], p, total = own, p + j, total + own
+        total = 0.0
+        for j in range(n):
+            total += effect_kn[k, j] / 2
         for j in range(n):
             effect_kn[k, j] = (effect_kn[k, j] - total / (n - 1)) / (n - 2)
-        p = 0
-        for j in range(1, n):
-            own = effect_kn[k, j]
-            for i in range(j):
-                x_kp[k, p + i] -= effect_kn[k, i] + own
-            p += j
+    p = _U(0)
+    for j in range(_U(1), _U(n)):
+        for i in range(j):
+            for k in range(_PRODUCT):
+                x_kp[k, p + i] -= effect_kn[k, i] + effect_kn[k, j]
+        p += j
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _add_products(moments_kk: Array, x_kp: Array, pairs: int) -> float:
+    """Add X'X, four cells at a time. Returns the first cell, which is the information on NEXT."""
+    information = 0.0
+    for a in range(len(moments_kk)):
+        for b in range(0, a + 1, 4):
+            t0 = t1 = t2 = t3 = 0.0
+            for p in range(pairs):
+                x = x_kp[a, p]
+                t0, t1 = t0 + x * x_kp[b, p], t1 + x * x_kp[b + 1, p]
+                t2, t3 = t2 + x * x_kp[b + 2, p], t3 + x * x_kp[b + 3, p]
+            information = t0 if a == NEXT else information
+            for column, total in enumerate((t0, t1, t2, t3)):
+                if b + column <= a:
+                    moments_kk[a, b + column] = moments_kk[b + column, a] = moments_kk[a, b + column] + total
+    return information
 
 
 @numba.njit(cache=True, nogil=True)

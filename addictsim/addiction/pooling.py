@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from addictsim.addiction.regression import PooledFit, Sums, solve
+from addictsim.addiction.regression import PooledFit, Sums, small_sample_correction, solve
 from addictsim.basics import Array
 
 
@@ -34,11 +34,10 @@ class Moments:
     def fit(self) -> PooledFit:
         """As `fit_pooled` gives it."""
         xx, users = self.terms_34[:, :3], self.users
-        step = solve(xx, self.terms_34[:, 3])
-        if np.isnan(step).any() or users < 2 or self.views <= 3:
+        step, correction = solve(xx, self.terms_34[:, 3]), small_sample_correction(users, self.views)
+        if np.isnan(step).any() or np.isnan(correction):
             return PooledFit(self.reference + step, np.full((3, 3), np.nan), users)
         at_fit, inverse = np.append(-step, 1.0), np.linalg.inv(xx)
         values, vectors = np.linalg.eigh(np.einsum("ajbl,j,l->ab", self.products_3434, at_fit, at_fit))
         root = inverse @ vectors * np.sqrt(values.clip(0))  # rounding must not leave a negative variance
-        correction = users / (users - 1) * (self.views - 1) / (self.views - 3)
         return PooledFit(self.reference + step, root @ root.T * correction, users)

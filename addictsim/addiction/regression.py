@@ -1,4 +1,4 @@
-"""The addiction regression (Eqs. 7 to 9), pooled and per user, from sums that can be merged across partitions."""
+"""The addiction regression (Eqs. 7 to 9), pooled and per user, from each user's sums."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.basics import Array
+from addictsim.basics import Array, Rows
 
 COEFFICIENTS = ("a", "b", "w")
 MIN_EIGENVALUE = 1e-10
@@ -19,17 +19,8 @@ _PAIRS[np.triu_indices(9)] = _PAIRS.T[np.triu_indices(9)] = np.arange(45)
 _PRODUCT_CELLS = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
 """Where each cell of X'W(X, y) ⊗ X'W(X, y) is kept among its 45 distinct products."""
 
-_MOMENTS = [f"m{term}" for term in range(10)]
-_TOTALS = ["views", "sessions", "squared_weights"]
-_PRODUCTS = [f"p{pair}" for pair in range(45)]
-LIGHT_SUMS = len(_MOMENTS + _TOTALS)
-
-
-def user_sums(views: pl.DataFrame) -> pl.DataFrame:
-    """One row of sums for each user in scored views that are in session order."""
-    columns = (views[name].to_numpy() for name in ("consumption", "stock", "preference", "session_length"))
-    user, sums = accumulate(views["user"].to_numpy(), *columns, True)
-    return pl.DataFrame(sums, schema=_MOMENTS + _TOTALS + _PRODUCTS, orient="row").with_columns(user=user)
+LIGHT_SUMS = 13
+"""The ten terms, then the views, the sessions and the squared weights."""
 
 
 @numba.njit(cache=True, nogil=True)
@@ -74,7 +65,7 @@ def accumulate(
 
 
 @dataclass(frozen=True)
-class Sums:
+class Sums(Rows):
     """Each user's weighted cross products of X = (C, -C²/2, CT) and y = preference. Indexing selects users."""
 
     user: Array
@@ -87,16 +78,6 @@ class Sums:
     user has one session only. They tell how much of a user's fit is noise, whatever the errors' variance."""
 
     @classmethod
-    def merge(cls, parts: pl.DataFrame) -> "Sums":
-        """Join the rows that `user_sums` gave for any number of partitions."""
-        in_order = (np.diff(parts["user"].to_numpy()) > 0).all()
-        merged = parts if in_order else parts.group_by("user").sum().sort("user")
-        moments = merged.select(_MOMENTS).to_numpy(order="c").take(_TERMS, axis=1)
-        views, sessions, squared_weights = (merged[name].to_numpy() for name in _TOTALS)
-        products = merged.select(_PRODUCTS).to_numpy(order="c")
-        return cls(merged["user"].to_numpy(), moments, views, sessions, squared_weights, products)
-
-    @classmethod
     def of_rows(cls, user: Array, rows: Array) -> "Sums":
         """From what `accumulate` gave."""
         views, sessions, squared_weights = rows[:, 10:LIGHT_SUMS].T
@@ -104,17 +85,13 @@ class Sums:
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Sums":
-        return cls.merge(user_sums(views))
-
-    def __getitem__(self, users: Array) -> "Sums":
-        return Sums(*(values[users] for values in vars(self).values()))
+        """Of scored views in session order."""
+        names = ("user", "consumption", "stock", "preference", "session_length")
+        return cls.of_rows(*accumulate(*(views[name].to_numpy() for name in names), products=True))
 
     def light(self) -> "Sums":
         """Without the products that only shrinkage needs, so that selecting users copies a quarter as much."""
         return replace(self, block_products=self.block_products[:, :0])
-
-    def __len__(self) -> int:
-        return len(self.user)
 
     @property
     def xx(self) -> Array:
@@ -190,13 +167,15 @@ def fit_pooled(sums: Sums) -> PooledFit:
 
 def influence(sums: Sums, pooled: Array) -> Array:
     """How far each user moves the pooled a, b and w, scaled so that the squares add up to the CR1 variance."""
-    users, views = len(sums), sums.views.sum()
-    if np.isnan(pooled).any() or users < 2 or views <= 3:
-        return np.full((max(users, 1), 3), np.nan)
-    correction = users / (users - 1) * (views - 1) / (views - 3)
-    inverse = np.linalg.inv(sums.moments_u44.sum(0)[:3, :3]) * np.sqrt(correction)
-    # For a product this thin, waking the threads of BLAS costs more than the arithmetic.
-    return np.einsum("ij,iu->ju", inverse, sums.scores(pooled).T.copy()).T
+    correction = small_sample_correction(len(sums), sums.views.sum())
+    if np.isnan(pooled).any() or np.isnan(correction):
+        return np.full((max(len(sums), 1), 3), np.nan)
+    return sums.scores(pooled) @ np.linalg.inv(sums.xx.sum(0)) * np.sqrt(correction)
+
+
+def small_sample_correction(users: int, views: float) -> float:
+    """CR1's factor on the variance; NaN with too few of either."""
+    return users / (users - 1) * (views - 1) / (views - 3) if users > 1 and views > 3 else np.nan
 
 
 def fit_users(sums: Sums) -> Array:

@@ -74,5 +74,5 @@ def with_utility_terms(views: pl.DataFrame, config: UtilityConfig) -> pl.DataFra
 
 
 def score_partition(views: pl.DataFrame, sessions: SessionConfig, config: UtilityConfig) -> pl.DataFrame:
-    """Sessions, split, stock and preference for any set of whole users. Every engine runs this one function."""
+    """Sessions, split, stock and preference for any set of whole users."""
     return with_utility_terms(with_sessions(views, sessions), config)

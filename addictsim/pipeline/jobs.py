@@ -143,7 +143,7 @@ def _call(verb: str, paths: dict[str, str], settings: dict[str, Any]) -> str:
 def _train_first(job: Job) -> None:
     from addictsim.pipeline.evaluating import require_test_views
     from addictsim.pipeline.fitting import llm_settings, llm_stage, llm_stages
-    from addictsim.pipeline.reproducing import _grid
+    from addictsim.pipeline.reproducing import plan_grid
     from addictsim.pipeline.stages import working
 
     options = job.options()
@@ -153,5 +153,5 @@ def _train_first(job: Job) -> None:
         if job.verb == "run":
             llm_stages(work, options)
         else:
-            for cell, own in _grid(options):
+            for cell, own in plan_grid(options):
                 llm_stage(work, cell.simulator, *llm_settings(own), cell.seed)

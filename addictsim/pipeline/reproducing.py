@@ -26,7 +26,7 @@ def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings:
     Every cell is a stage of one run, so a second call goes on where the first was stopped.
     """
     options = Options("reproduce", settings)
-    planned = list(_grid(options))
+    planned = list(plan_grid(options))
     cells = [cell for cell, _ in planned]
     with working(out, options) as work:
         audit_stage(work, log, options)
@@ -48,7 +48,7 @@ def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings:
     return work.run
 
 
-def _grid(options: Options) -> Iterator[tuple[GridCell, Options]]:
+def plan_grid(options: Options) -> Iterator[tuple[GridCell, Options]]:
     grid, first_seed = options.get(Grid), options.get(General).seed
 
     def cell(

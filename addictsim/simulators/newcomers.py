@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import expit
 
 from addictsim.addiction.catalog import UNKNOWN, Catalog, Showing
-from addictsim.addiction.nfm import _FIRST_SQUARES, FACTORS, ClickModel, _levels, _pass
+from addictsim.addiction.nfm import FACTORS, FIRST_SQUARES, ClickModel, field_levels, run_pass
 from addictsim.basics import Array, InputError
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import DURATION_SECONDS
@@ -136,16 +136,18 @@ class _Clicks(ClickModel):
         new, scores = showing.user >= self.sizes[0] - 1, np.empty(len(showing))
         scores[~new] = super().score(self._as_fitted(showing[~new]))
         levels, tables, _ = self._excerpt(showing[new])
-        scores[new] = np.mean([expit(_pass(levels, *fold)) for fold in zip(tables, self.layers, strict=True)], axis=0)
+        scores[new] = np.mean(
+            [expit(run_pass(levels, *fold)) for fold in zip(tables, self.layers, strict=True)], axis=0
+        )
         return scores
 
     def learn(self, showing: Showing, click: Array) -> None:
         """Train the rows of these new users in place, as the others' were trained."""
         levels, tables, users = self._excerpt(showing)
         for own, table, layer in zip(self.own, tables, self.layers, strict=True):
-            training = click.astype(np.float32), np.full_like(table, _FIRST_SQUARES), layer.copy()
+            training = click.astype(np.float32), np.full_like(table, FIRST_SQUARES), layer.copy()
             for _ in range(CLICK_EPOCHS):
-                _pass(levels, table, layer, training, users_only=True)
+                run_pass(levels, table, layer, training, users_only=True)
             own[users] = table[: len(users)]
 
     def _as_fitted(self, showing: Showing) -> Showing:
@@ -154,6 +156,6 @@ class _Clicks(ClickModel):
     def _excerpt(self, showing: Showing) -> tuple[Array, Array, Array]:
         """For views of new users: their levels, the small tables that these index, and the users who open those."""
         users, user = np.unique(showing.user - (self.sizes[0] - 1), return_inverse=True)
-        used, others = np.unique(_levels(self._as_fitted(showing), self.sizes)[:, 1:], return_inverse=True)
+        used, others = np.unique(field_levels(self._as_fitted(showing), self.sizes)[:, 1:], return_inverse=True)
         tables = np.ascontiguousarray(np.concatenate([self.own[:, users], self.tables[:, used]], axis=1))
         return np.column_stack([user, len(users) + others]).astype(np.int32), tables, users

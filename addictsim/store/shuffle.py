@@ -13,8 +13,6 @@ import pyarrow as pa
 from addictsim.basics import Array
 from addictsim.store.shelves import Shelf
 
-_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-
 
 def scatter(shelf: Shelf, name: str, rows: pl.DataFrame, bucket: Array, buckets: int) -> Array:
     """Write the rows by bucket, in their order within each. Returns each bucket's number of rows."""
@@ -29,7 +27,7 @@ def gather(shelf: Shelf, names: Sequence[str], bucket: int) -> Iterator[pl.DataF
     """One bucket's rows in the order of the files: a table for each run of files whose columns are alike."""
     batches = (_read(shelf, name, bucket) for name in names)
     for _, alike in groupby(batches, lambda batch: batch.schema):
-        yield pl.DataFrame(pa.Table.from_batches(list(alike)).combine_chunks())
+        yield pl.DataFrame(pa.Table.from_batches(list(alike))).rechunk()
 
 
 def put(shelf: Shelf, name: str, rows: pl.DataFrame) -> None:
@@ -42,9 +40,11 @@ def get(shelf: Shelf, name: str) -> pl.DataFrame:
 
 def _write(shelf: Shelf, name: str, rows: pl.DataFrame, bounds: Array) -> None:
     # A slice of Polars' own strings would carry the whole column's text with it.
-    table = rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
-    whole = pa.RecordBatch.from_arrays([column.combine_chunks() for column in table.columns], schema=table.schema)
-    with shelf.create(name) as stream, pa.ipc.new_file(stream, table.schema, options=_OPTIONS) as writer:
+    strings = pl.CompatLevel.oldest() if len(bounds) > 2 else pl.CompatLevel.newest()
+    table = rows.rechunk().to_arrow(compat_level=strings)
+    whole = pa.RecordBatch.from_arrays([column.chunk(0) for column in table.columns], schema=table.schema)
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with shelf.create(name) as stream, pa.ipc.new_file(stream, table.schema, options=options) as writer:
         for start, end in pairwise(bounds.tolist()):
             writer.write_batch(whole.slice(start, end - start))
 

@@ -46,7 +46,7 @@ def test_the_compiled_step_has_autograds_gradient():
     logit = t[:, -1].sum() + pooled.sum() + (w[:, :-2] @ pooled + w[:, -2]).relu() @ w[:, -1]
     (torch.nn.functional.softplus(-logit) + nfm.FACTOR_PENALTY * (t[:, :-1] ** 2).sum() / 2).backward()
     # With huge sums of squares, Adagrad is plain gradient descent with a tiny step.
-    nfm._pass(np.arange(4)[None], table, layer, (np.ones(1), *(np.full(shape, 1e12) for shape in shapes)))
+    nfm.run_pass(np.arange(4)[None], table, layer, (np.ones(1), *(np.full(shape, 1e12) for shape in shapes)))
     for start, moved in ((t, table), (w, layer)):
         assert (start.detach().numpy() - moved) * 1e6 / nfm.LEARNING_RATE == pytest.approx(start.grad.numpy(), abs=1e-6)
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 
-from addictsim.addiction.regression import MIN_EIGENVALUE, Sums, fit_pooled, fit_users, solve, user_sums
+from addictsim.addiction.regression import MIN_EIGENVALUE, Sums, fit_pooled, fit_users, solve
 from addictsim.addiction.utility import UtilityConfig, score_partition
 from addictsim.logs.sessions import SessionConfig
 
@@ -82,7 +82,8 @@ def test_each_users_fit_matches_statsmodels_or_is_not_identified(views):
 def test_sums_do_not_depend_on_how_users_are_partitioned(views):
     whole = Sums.of(score_partition(views, SessionConfig(), UtilityConfig()))
     parts = [score_partition(views.filter(pl.col.user % 3 == k), SessionConfig(), UtilityConfig()) for k in (2, 0, 1)]
-    merged = Sums.merge(pl.concat(map(user_sums, parts)))
+    merged = Sums.join([Sums.of(part) for part in parts])
+    merged = merged[np.argsort(merged.user)]
     for name, values in vars(whole).items():
         np.testing.assert_array_equal(getattr(merged, name), values)
 

@@ -128,12 +128,13 @@ def test_another_error_is_not_blamed_on_the_disk(folder):
         raise PermissionError
 
 
-def test_a_new_audit_leaves_the_earlier_run_whole(disk, sample_log):
+@pytest.mark.parametrize("streamed", [{}, {"partitions": 3, "sample_views": 1000}])
+def test_a_new_audit_leaves_the_earlier_run_whole(disk, sample_log, streamed):
     run = addictsim.audit(sample_log, disk / "run", quiet=True)
     before = run.audit, run.folder.stages()
     fill(disk, leaving=20_000)
     with full(disk, run.path):
-        addictsim.audit(sample_log, run.path, gap_minutes=5, quiet=True)
+        addictsim.audit(sample_log, run.path, gap_minutes=5, quiet=True, **streamed)
     with full(disk, disk / "log.csv"):
         addictsim.generate(disk / "log.csv", users=60)
     run = addictsim.Run(run.path)
