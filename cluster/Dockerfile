@@ -11,9 +11,7 @@ RUN apt-get update \
 ARG EXTRAS=[vllm]
 COPY pyproject.toml constraints.txt README.md /src/
 COPY addictsim /src/addictsim
-# vLLM asks for an older FastAPI than the pinned one.
-RUN sed -i /^fastapi=/d /src/constraints.txt \
-    && pip install --no-cache-dir --constraint /src/constraints.txt "/src${EXTRAS}" \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src${EXTRAS}" \
     && rm -rf /src
 
 RUN useradd --create-home --uid 1000 ray

@@ -16,7 +16,6 @@ file_mounts:
 setup_commands:
   - chmod 600 ~/.ray/auth_token
   - python3.11 -m venv ~/addictsim/venv
-  - sed -i /^fastapi=/d ~/addictsim/constraints.txt # vLLM asks for an older one than is pinned
   # Leave out [vllm] on machines without GPUs.
   - ~/addictsim/venv/bin/pip install --constraint ~/addictsim/constraints.txt "$(ls -t ~/addictsim/dist/*.whl | head -1)[vllm]"
   - >-
