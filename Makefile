@@ -5,6 +5,8 @@ WRAP ?=
 # An interpreter that has vLLM, pytest and this package's dependencies.
 VLLM_PYTHON ?= $(BIN)/python
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces reading rerankers 'fast_simulator --speed' \
+	whatif carryover against_trl training_step
 
 .PHONY: install model demo test lint bench check-vllm
 
@@ -32,7 +34,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: model
-	for name in interfaces reading rerankers 'fast_simulator --speed' whatif carryover against_trl training_step; do \
+	for name in $(BENCHMARKS); do \
 		$(WRAP) $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 check-vllm:

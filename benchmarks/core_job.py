@@ -64,7 +64,6 @@ ON_RAY = ("addictsim-ray", "ray-map-groups")
 @dataclass(frozen=True)
 class Result:
     seconds: float
-    cpu_seconds: float
     fits: Fits | None
     peak_bytes: int
 
@@ -74,18 +73,13 @@ def timed(name: str, path: Path, warm_up: Path, dense: bool) -> Result:
         from addictsim.distributed.cluster import connected
     with connected(None) if name in ON_RAY else nullcontext():
         CONTESTANTS[name](warm_up, dense)
-        runs: list[tuple[float, float]] = []
-        while any(len(runs) < most and sum(seconds for seconds, _ in runs) < limit for most, limit in REPEATS):
-            cpu, start = cpu_seconds(), time.perf_counter()
+        runs: list[float] = []
+        while any(len(runs) < most and sum(runs) < limit for most, limit in REPEATS):
+            start = time.perf_counter()
             fits = CONTESTANTS[name](path, dense)
-            runs.append((time.perf_counter() - start, cpu_seconds() - cpu))
+            runs.append(time.perf_counter() - start)
     peak_kib = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return Result(min(seconds for seconds, _ in runs), min(cpu for _, cpu in runs), fits, int(peak_kib) << 10)
-
-
-def cpu_seconds() -> float:
-    others = total(lambda process: sum(process.cpu_times()[:4]))
-    return others + time.process_time() + sum(psutil.Process().cpu_times()[2:4])
+    return Result(min(runs), fits, int(peak_kib) << 10)
 
 
 def total(measure: Callable[[psutil.Process], float]) -> float:
@@ -136,8 +130,8 @@ def main() -> None:
     chosen = parser.parse_args()
     # AddictSim always runs, as the others are checked against it.
     names = [name for name in CONTESTANTS if {name, "all"} & {*chosen.contestants, "addictsim"}]
-    print("| Case | Contestant | Seconds | CPU seconds | ÷ in-process | ÷ on Ray | Peak GiB | Difference |")
-    print("|---" * 8 + "|")
+    print("| Case | Contestant | Seconds | ÷ in-process | ÷ on Ray | Peak GiB | Difference |")
+    print("|---" * 7 + "|")
     for case_name in CASES if "all" in chosen.cases else chosen.cases:
         case, results = CASES[case_name], {}
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as small:
@@ -153,7 +147,7 @@ def main() -> None:
                 shown = " | ".join(f"{result.seconds / base.seconds:.1f}" if base else "" for base in ratios)
                 gap = difference(results["addictsim"].fits, result.fits) if result.fits else None
                 print(
-                    f"| {case_name} | {name} | {result.seconds:.3g} | {result.cpu_seconds:.3g} | {shown} "
+                    f"| {case_name} | {name} | {result.seconds:.3g} | {shown} "
                     f"| {max(seen, result.peak_bytes) / 2**30:.2f} | {'' if gap is None else f'{gap:.0e}'} |",
                     flush=True,
                 )

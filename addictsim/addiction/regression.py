@@ -159,7 +159,7 @@ def _solve(xx: Array, xy: Array) -> Array:
 
 def fit_pooled(sums: Sums) -> PooledFit:
     """Eq. 9."""
-    total = sums.moments_u44.sum(0)
+    total = np.einsum("uij->ij", sums.moments_u44)
     coefficients = solve(total[:3, :3], total[:3, 3])
     influence_3u = influence(sums, coefficients).T
     return PooledFit(coefficients, np.einsum("iu,ju->ij", influence_3u, influence_3u), len(sums))
@@ -170,7 +170,9 @@ def influence(sums: Sums, pooled: Array) -> Array:
     correction = small_sample_correction(len(sums), sums.views.sum())
     if np.isnan(pooled).any() or np.isnan(correction):
         return np.full((max(len(sums), 1), 3), np.nan)
-    return sums.scores(pooled) @ np.linalg.inv(sums.xx.sum(0)) * np.sqrt(correction)
+    # Not a matrix product: BLAS's threads would go on spinning, and slow whatever follows.
+    inverse = np.linalg.inv(np.einsum("uij->ij", sums.xx)) * np.sqrt(correction)
+    return np.einsum("ij,ju->iu", inverse, sums.scores(pooled).T, order="C").T
 
 
 def small_sample_correction(users: int, views: float) -> float:
