@@ -45,7 +45,7 @@ def ours(path: Path, dense: bool, on_ray: bool = False) -> Fits:
 def audit(path: Path, dense: bool) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         command = [Path(sys.executable).with_name("addictsim"), "audit", path, "--out", Path(folder, "run")]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*command, "--quiet"], check=True, stdout=subprocess.DEVNULL)
 
 
 CONTESTANTS: dict[str, Callable[[Path, bool], Fits | None]] = {
@@ -82,21 +82,21 @@ def timed(name: str, path: Path, warm_up: Path, dense: bool) -> Result:
     return Result(min(runs), fits, int(peak_kib) << 10)
 
 
-def total(measure: Callable[[psutil.Process], float]) -> float:
-    """Over all descendants of this process."""
-    amount = 0.0
+def descendants_bytes() -> int:
+    """Their resident memory, with shared pages counted once. The kernel's exact count is slow enough to slow them."""
+    found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            amount += measure(process)
-    return amount
+            found.append(process.memory_info())
+    return sum(own.rss - own.shared for own in found) + max((own.shared for own in found), default=0)
 
 
-def apart(function: Callable[..., Any], *arguments: Any, sample_memory: bool = False) -> tuple[Any, float]:
-    """Call in a new process. Also the most memory seen in it and its descendants, with shared pages counted once."""
+def apart(function: Callable[..., Any], *arguments: Any, sample_memory: bool = False) -> tuple[Any, int]:
+    """Call in a new process. Also the most memory seen in it and its descendants."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        future, peak = pool.submit(function, *arguments), 0.0
-        while sample_memory and not wait([future], 0.5).done:
-            peak = max(peak, total(lambda process: process.memory_full_info().pss))
+        future, peak = pool.submit(function, *arguments), 0
+        while sample_memory and not wait([future], 0.2).done:
+            peak = max(peak, descendants_bytes())
         return future.result(), peak
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 import addictsim
-from benchmarks.core_job import apart, total
+from benchmarks.core_job import apart, descendants_bytes
 
 USERS_A_MILLION, FILE_MILLIONS, VIDEOS_A_FILE = 8_800, 10, 100_000
 
@@ -46,9 +46,9 @@ def measure(words: list[object], folder: Path) -> tuple[float, float, float, str
     command = [sys.executable, "-m", "addictsim", *map(str, words)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
-            memory = max(memory, total(lambda own: own.memory_info().rss))
+            memory = max(memory, descendants_bytes())
             disk = max(disk, shutil.disk_usage(folder).used - used)
-            time.sleep(0.1)
+            time.sleep(0.2)
         said = process.communicate()[1]
     if process.returncode:
         sys.exit(said)

@@ -65,7 +65,7 @@ class ServedRun:
             raise InputError("The run has been changed since the service opened it: deploy it again.")
         answerer = self.open(asked.simulator, threads)
         if asked.sessions:
-            return answerer.compare(asked, asked.sessions).model_dump_json()
+            return answerer.compare(asked, asked.sessions, progress).model_dump_json()
         simulator, audit = answerer.simulator_for(answerer.basis), opened.audit
         study = run_study(
             answerer.basis,

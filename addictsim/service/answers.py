@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from addictsim.addiction.catalog import UNKNOWN
-from addictsim.basics import Array
+from addictsim.basics import Array, Progress, no_progress
 from addictsim.logs.sessions import positions
 from addictsim.service.casting import Cast, Known, cast
 from addictsim.service.messages import Comparing, Feed, NewUser, PastView, SimulateRequest
@@ -45,11 +45,11 @@ class Answerer:
         except Exception as error:
             return [error] if len(requests) == 1 else [self.simulate([request])[0] for request in requests]
 
-    def compare(self, request: Comparing, feeds: Sequence[Feed]) -> WhatifAnswer:
+    def compare(self, request: Comparing, feeds: Sequence[Feed], progress: Progress = no_progress) -> WhatifAnswer:
         own = cast(self.basis, self.known, [(request, feeds)])
         simulator, videos = self.simulator_for(own.basis), np.split(own.video, own.lengths.cumsum()[:-1])
         config = study_config(request, request.plays, simulator.members)
-        found = compare_sessions(own.basis, simulator, own.user, videos, config, request.seed)
+        found = compare_sessions(own.basis, simulator, own.user, videos, config, request.seed, progress)
         warnings = []
         for what, codes in (("sessions have a user", own.user), ("videos in the feeds have an id", own.video)):
             if count := int((codes == UNKNOWN).sum()):

@@ -119,7 +119,13 @@ def run_study(
 
 
 def compare_sessions(
-    basis: Basis, simulator: Simulator, users: Array, videos: Sequence[Array], config: StudyConfig, seed: int
+    basis: Basis,
+    simulator: Simulator,
+    users: Array,
+    videos: Sequence[Array],
+    config: StudyConfig,
+    seed: int,
+    progress: Progress = no_progress,
 ) -> Comparison:
     """Compare policies on the given videos of the given users, as codes. The given order is the logged one.
 
@@ -136,7 +142,7 @@ def compare_sessions(
     anything = np.tile([[-np.inf], [np.inf]], len(tally.KEPT_COLUMNS))
     samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
     trial = Trial(basis, simulator, design.arms, config, samples, anything, seed)
-    found = conclude(design, trial, whole, trial.run(whole, map, no_progress))
+    found = conclude(design, trial, whole, trial.run(whole, map, progress))
     policies = {name: own.model_copy(update={"outside_training_share": None}) for name, own in found.policies.items()}
     return found.model_copy(update={"policies": policies})
 
