@@ -2,7 +2,7 @@
 
 python -m benchmarks.interfaces [--users N ...] [--only python command job http]
 
-Python's process is warm. The job's cluster and the server are up before the clock starts.
+Python's process is warm. The job's cluster and the server are up, and have compiled the code, before the clock starts.
 """
 
 import argparse
@@ -21,18 +21,23 @@ import polars as pl
 
 import addictsim
 from addictsim.distributed.local import local_cluster
+from addictsim.pipeline.jobs import ARGUMENTS
+from addictsim.pipeline.options import flag
 from addictsim.pipeline.served import ServedRun
 from addictsim.service.messages import Comparing, Feed, SimulateRequest
 from addictsim.service.tables import sessions_of
 
 COMMAND = [sys.executable, "-m", "addictsim"]
 PORT, FEED_VIDEOS, POLICIES, HELD_OUT = 8765, 30, ["nfm", "mmr", "pmmf", "limit:10"], 2000
-STAGES: dict[str, dict[str, Any]] = {
-    "audit": {},
-    "train": {"simulator": "fast"},
-    "evaluate": {},
-    "whatif": {"policies": POLICIES, "sessions": HELD_OUT},
+STAGES: dict[str, tuple[str, dict[str, Any]]] = {
+    "audit": ("audit", {}),
+    "train the fast simulator": ("train", {"simulator": "fast"}),
+    "evaluate": ("evaluate", {}),
+    "whatif": ("whatif", {"policies": POLICIES, "sessions": HELD_OUT}),
+    "train the LLM, 10 steps": ("train", {"steps": 10}),
+    "export": ("export", {}),
 }
+WARM_UP_USERS = 60
 COLUMNS = {"python": "Python", "command": "Command line", "job": "Ray job", "http": "HTTP"}
 Times = dict[str, float]
 
@@ -48,26 +53,22 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 
 def by_python(log: Path, run: Path) -> Times:
-    calls = {verb: partial(getattr(addictsim, verb), *((log, run) if verb == "audit" else (run,))) for verb in STAGES}
-    return {verb: seconds(partial(call, quiet=True, **STAGES[verb])) for verb, call in calls.items()}
+    times = {}
+    for feature, (verb, settings) in STAGES.items():
+        own = settings if verb == "export" else settings | {"quiet": True}
+        times[feature] = seconds(partial(getattr(addictsim, verb), *([log] if verb == "audit" else []), run, **own))
+    return times
 
 
 def by_command(log: Path, run: Path, *first: str) -> Times:
-    words: dict[str, list[Any]] = {
-        "audit": [log, "--out", run],
-        "train": [run, "--simulator", "fast"],
-        "evaluate": [run],
-        "whatif": [run, "--sessions", HELD_OUT, "--policy", ",".join(POLICIES)],
-    }
-    call = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
-    return {
-        verb: seconds(partial(call, [*COMMAND, *first, verb, *map(str, own), "--quiet"])) for verb, own in words.items()
-    }
-
-
-def by_job(log: Path, run: Path) -> Times:
-    with local_cluster(nodes=1) as cluster:
-        return by_command(log, run, "submit", "--address", cluster.dashboard)
+    times, call = {}, partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+    for feature, (verb, settings) in STAGES.items():
+        words = [verb, *([log, "--out"] if verb == "audit" else []), run, *["--quiet"] * (verb != "export")]
+        for name, value in settings.items():
+            words += [flag(name), ",".join(value) if isinstance(value, list) else value]
+        if not first or verb in ARGUMENTS:
+            times[feature] = seconds(partial(call, [*COMMAND, *first, *map(str, words)]))
+    return times
 
 
 def feeds_of(users: int, count: int) -> pl.DataFrame:
@@ -101,8 +102,9 @@ def requests_in_python(run: Path, users: int) -> Times:
 
 
 def by_http(run: Path, users: int) -> Times:
+    words = [*COMMAND, "serve", str(run), "--port", str(PORT), "--llm-replicas", "0"]
     with (
-        subprocess.Popen([*COMMAND, "serve", str(run), "--port", str(PORT)], stderr=subprocess.DEVNULL) as server,
+        subprocess.Popen(words, stderr=subprocess.DEVNULL) as server,
         addictsim.Client(f"http://127.0.0.1:{PORT}", patience_seconds=300) as client,
     ):
         try:
@@ -118,24 +120,32 @@ def main() -> None:
     parser.add_argument("--users", type=int, nargs="+", default=[300, 45_000])
     parser.add_argument("--only", nargs="+", choices=list(COLUMNS), default=list(COLUMNS))
     chosen = parser.parse_args()
-    print("| Views | Feature |", " | ".join(COLUMNS.values()), "|\n" + "|---" * 6 + "|")
+    times: dict[tuple[int, str], Times] = defaultdict(dict)
     with tempfile.TemporaryDirectory() as name:
-        addictsim.run(addictsim.generate(users=60).log, Path(name, "warm"), simulator="fast", quiet=True)
-        for users in chosen.users:
-            log, runs = Path(name, f"{users}.parquet"), {own: Path(name, f"{users}-{own}") for own in COLUMNS}
+        logs = {users: Path(name, f"{users}.parquet") for users in (WARM_UP_USERS, *chosen.users)}
+        for users, log in logs.items():
             addictsim.generate(log, users=users, videos=2 * users, shuffled=True, seed=47)
-            ways: dict[str, Callable[[], Times]] = {
-                "command": partial(by_command, log, runs["command"]),
-                "job": partial(by_job, log, runs["job"]),
-                "http": partial(by_http, runs["python"], users),
-            }
-            times = {"python": by_python(log, runs["python"]) | requests_in_python(runs["python"], users)}
-            times = defaultdict(dict, times | {own: way() for own, way in ways.items() if own in chosen.only})
-            for feature in times["python"]:
-                cells = (f"{times[own][feature]:.3g}" if feature in times[own] else "" for own in COLUMNS)
-                print(
-                    f"| {addictsim.Run(runs['python']).audit.views:,} | {feature} | {' | '.join(cells)} |", flush=True
-                )
+        for users, log in logs.items():
+            run = log.with_suffix(".python")
+            times[users, "python"] = by_python(log, run) | requests_in_python(run, users)
+            if users in chosen.users and "command" in chosen.only:
+                times[users, "command"] = by_command(log, log.with_suffix(".command"))
+            if users in chosen.users and "http" in chosen.only:
+                times[users, "http"] = by_http(run, users)
+        if "job" in chosen.only:
+            with local_cluster(nodes=1, object_store_mib=2048) as cluster:
+                for users, log in logs.items():
+                    times[users, "job"] = by_command(
+                        log, log.with_suffix(".job"), "submit", "--address", cluster.dashboard
+                    )
+        print("| Views | Feature |", " | ".join(COLUMNS.values()), "|\n" + "|---" * 6 + "|")
+        for users, log in logs.items():
+            views = f"{addictsim.Run(log.with_suffix('.python')).audit.views:,}" + ", first use" * (
+                users not in chosen.users
+            )
+            for feature in times[users, "python"]:
+                found = (times[users, own].get(feature) for own in COLUMNS)
+                print(f"| {views} | {feature} |", " | ".join(f"{own:.3g}" if own else "" for own in found), "|")
 
 
 if __name__ == "__main__":
