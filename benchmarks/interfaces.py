@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -120,6 +121,7 @@ def main() -> None:
     parser.add_argument("--users", type=int, nargs="+", default=[300, 45_000])
     parser.add_argument("--only", nargs="+", choices=list(COLUMNS), default=list(COLUMNS))
     chosen = parser.parse_args()
+    warnings.filterwarnings("ignore", module=__name__)  # the client's doubts about these random feeds
     times: dict[tuple[int, str], Times] = defaultdict(dict)
     with tempfile.TemporaryDirectory() as name:
         logs = {users: Path(name, f"{users}.parquet") for users in (WARM_UP_USERS, *chosen.users)}

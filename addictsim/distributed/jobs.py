@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import shlex
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobStatus, JobSubmissionClient
+from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from addictsim.basics import InputError
 from addictsim.distributed.cluster import in_background, refused_token
@@ -45,15 +44,28 @@ class Jobs:
     def follow(self, job: str, write: Callable[[str], object]) -> tuple[str, int]:
         """Pass on the job's output until it ends. Returns its status and its exit code."""
 
+        written = 0
+
         async def tail() -> None:
+            nonlocal written
             async for text in self._client.tail_job_logs(job):
                 write(text)
+                written += len(text)
+
+        async def until_ended() -> JobDetails:
+            # The stream lags the job's end by three seconds, so its last lines are fetched instead.
+            tailing = asyncio.create_task(tail())
+            while not (info := await asyncio.to_thread(self._client.get_job_info, job)).status.is_terminal():
+                if tailing.done():
+                    tailing.result()
+                await asyncio.sleep(0.25)
+            tailing.cancel()
+            write(self._client.get_job_logs(job)[written:])
+            return info
 
         with self._explained(f"Lost contact with the cluster, where the job may go on. {self.hints(job)}"):
             # A notebook's own thread already has an event loop.
-            in_background(lambda: asyncio.run(tail())).result()
-            while not (info := self._client.get_job_info(job)).status.is_terminal():
-                time.sleep(1)
+            info = in_background(lambda: asyncio.run(until_ended())).result()
         if info.status == JobStatus.FAILED and info.driver_exit_code is None:
             write(f"{info.message}\n")
         # As a shell does, report the end by a signal as 128 plus its number.

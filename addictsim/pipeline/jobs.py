@@ -1,10 +1,13 @@
 """addictsim job: one verb as a Ray job, checked before it starts, with the LLM's share of it on a GPU."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Self
+
+import polars as pl
 
 import addictsim
 from addictsim.basics import InputError, Settings
@@ -71,7 +74,7 @@ class Job(Settings):
         """The keywords for the verb. What comes from the base recipe stays below the method's preset."""
         recipe, base = self.recipe, load_recipe(self.recipe.base).options
         own = {name: value for name, value in recipe.options.items() if name not in base or base[name] != value}
-        values = own | self.given | {"recipe": recipe.base, "address": "auto"}
+        values = own | self.given | {"recipe": recipe.base}
         if recipe.models:
             model = values.get("model") or base.get("model") or keywords("train")["model"].default
             values |= {"model": recipe.find(model), "backbones": [*map(recipe.find, values.get("backbones", ()))]}
@@ -118,6 +121,8 @@ def carry_out(job: Job) -> str:
     from addictsim.distributed.cluster import connected
     from addictsim.pipeline.preflight import preflight
 
+    # Ray gives a driver one OpenMP thread. Polars knows how many cores the node or its container has.
+    os.environ["OMP_NUM_THREADS"] = str(pl.thread_pool_size())
     with connected("auto", worker_output=job.gpu):
         needs_llm = preflight(job)
         return "Dry run: every check passed." if job.dry_run else perform(job, job.gpu and needs_llm)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,8 @@ _REPORTED = ("audit.json", "evaluation.json", "whatif.json", "reproduction.json"
 _BYTES_A_ROW, _BYTES_A_WORKING_ROW = 100, 1_500
 """Of a log laid out in memory, and of a partition with all that a task makes from it."""
 _WORTH_A_CLUSTER_ROWS = 20_000_000
+_ALWAYS_FITTING = 2
+"""This many partitions at once need no more memory than the sample does."""
 
 
 class Work:
@@ -71,14 +72,18 @@ class Work:
         """Whether work on a log of this many rows goes to Ray."""
         if self._execution.engine != "auto" or self._execution.address:
             return self._execution.engine != "local"
-        connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        return rows * _BYTES_A_ROW > psutil.virtual_memory().total or (connected and rows > _WORTH_A_CLUSTER_ROWS)
+        if rows <= _WORTH_A_CLUSTER_ROWS:
+            return False
+        return ("ray" in sys.modules and sys.modules["ray"].is_initialized()) or rows * _BYTES_A_ROW > _memory_bytes()
 
     def mapper(self, rows: int) -> Mapper:
         """For the partitions of a log of this many rows. Ray is reached only when there is work for it."""
-        if not self.on_ray(rows):
-            fitting = psutil.virtual_memory().available // (partition_rows(rows) * _BYTES_A_WORKING_ROW)
-            return partial(in_threads, threads=max(min(cores(), fitting), 1))
+
+        def here(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+            if (threads := min(cores(), len(items))) > _ALWAYS_FITTING:
+                free = min(psutil.virtual_memory().available, _memory_bytes())
+                threads = max(min(threads, free // (partition_rows(rows) * _BYTES_A_WORKING_ROW)), 1)
+            return in_threads(function, items, threads)
 
         def on_ray(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
             from addictsim.distributed.data import map_on_ray
@@ -86,7 +91,7 @@ class Work:
             self._connect()
             return map_on_ray(function, items)
 
-        return on_ray
+        return on_ray if self.on_ray(rows) else here
 
     def _connect(self) -> None:
         """For the rest of the command."""
@@ -134,6 +139,13 @@ def working(path: str | Path, options: Options) -> Iterator[Work]:
                 work.report()
             raise
         work.report()
+
+
+def _memory_bytes() -> int:
+    """Ray knows a container's limit, which psutil does not. A small log need not wait for its import."""
+    from addictsim.distributed.nodes import own_memory_bytes
+
+    return own_memory_bytes()
 
 
 def plain(settings: dict[str, Any]) -> dict[str, Any]:

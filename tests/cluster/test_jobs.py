@@ -54,7 +54,8 @@ def test_an_address_where_nothing_listens_is_one_line(two_nodes, monkeypatch):
 
 def test_a_job_outlives_ctrl_c_and_gives_the_local_result(two_nodes, log, tmp_path):
     name = "a b'; touch injected; $(touch injected) `x` $HOME"
-    process = submitting(two_nodes, "audit", log.name, "--out", name, "--gap-minutes", 45, cwd=tmp_path)
+    words = ["audit", log.name, "--out", name, "--gap-minutes", 45, "--engine", "ray"]
+    process = submitting(two_nodes, *words, cwd=tmp_path)
     job = re.search(r"addictsim-audit-\w+", process.stdout.readline())[0]
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
@@ -69,6 +70,7 @@ def test_a_job_outlives_ctrl_c_and_gives_the_local_result(two_nodes, log, tmp_pa
     local = addictsim.audit(log, tmp_path / "local", gap_minutes=45, quiet=True).audit
     there = addictsim.Run(tmp_path / name).audit
     assert there.sessions == local.sessions and there.pooled.w == pytest.approx(local.pooled.w)
+    assert "".join(lines) == JobSubmissionClient(two_nodes.dashboard).get_job_logs(job)
     assert "every worker node (2)" in "".join(lines)
     record = str(JobSubmissionClient(two_nodes.dashboard).get_job_info(job))
     assert os.environ["RAY_AUTH_TOKEN"] not in "".join(lines) + record
