@@ -149,7 +149,7 @@ class Bench:
 
     def soak(self, server: psutil.Process, minutes: int) -> None:
         sizes = []
-        with self.steady(8, 0.2, newcomers=True) as latencies, addictsim.Client(URL) as client:
+        with self.steady(8, 0.02, newcomers=True) as latencies, addictsim.Client(URL) as client:
             for _ in range(minutes):
                 time.sleep(30)
                 client.simulate(pl.DataFrame(self.feeds[:200]).explode("video_ids").rename({"video_ids": "video_id"}))

@@ -32,12 +32,15 @@ SCALING_MINUTES = 20
 
 
 @contextmanager
-def connected(address: str | None, worker_output: bool = False) -> Iterator[None]:
-    """Inside the block Ray is ready. A connection that the caller made is used as it is, and left open."""
+def connected(address: str | None, worker_output: bool = False, worker_setup: str | None = None) -> Iterator[None]:
+    """Inside the block Ray is ready. A connection that the caller made is used as it is, and left open.
+
+    `worker_setup` names a function that each worker of an embedded Ray calls first.
+    """
     if ray.is_initialized():
         yield
     elif address is None:
-        with _embedded():
+        with _embedded(worker_setup):
             yield
     else:
         try:
@@ -133,10 +136,11 @@ def _total(bundles: list[Bundle], kinds: Iterable[str]) -> str:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(worker_setup: str | None) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="ray-", dir=short_temp(), ignore_cleanup_errors=True) as folder:
         others, on_terminate = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
         own: set[psutil.Process] = set()
+        on_main_thread = threading.current_thread() is threading.main_thread()
         with loopback_client():
             try:
                 try:
@@ -147,14 +151,18 @@ def _embedded() -> Iterator[None]:
                             include_dashboard=False,
                             logging_level=logging.ERROR,
                             log_to_driver=False,
+                            runtime_env={"worker_process_setup_hook": worker_setup} if worker_setup else None,
                             _temp_dir=f"{folder}/r",
                         )
                 finally:
                     own = set(psutil.Process().children()) - others
+                if on_main_thread:
+                    # Takes Python's handler back from Ray's core, which would print a stack trace first.
+                    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
                 yield
             finally:
                 # They end even if a second Ctrl-C cuts Ray's own shutdown short.
                 with killed_afterwards(own):
                     ray.shutdown()
-                if threading.current_thread() is threading.main_thread():
+                if on_main_thread:
                     signal.signal(signal.SIGTERM, on_terminate)

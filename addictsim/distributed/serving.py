@@ -22,8 +22,6 @@ _TUNING = {
     "MALLOC_TOP_PAD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
-PROXY_TUNING = {"RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}
-"""The same saving in Serve's proxy, which takes it from the environment that Ray was started in."""
 _QUIET = serve.schema.LoggingConfig(log_level="ERROR", enable_access_log=False)
 
 

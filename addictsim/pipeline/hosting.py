@@ -7,8 +7,7 @@ from typing import Any
 
 from addictsim.basics import InputError
 from addictsim.distributed import serving
-from addictsim.distributed.cluster import connected
-from addictsim.distributed.loopback import environment
+from addictsim.distributed.frontend import ray_for_serving
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.options import Options
 from addictsim.pipeline.runs import Run
@@ -27,7 +26,7 @@ def serve(run: str | Path | Run, port: int = 8000, **settings: Any) -> None:
         # Found here, a mistake is one line. Found in a replica, it would be retried and then a traceback.
         check_backend(served.backend)
         load_tokenizer(Run(run).llm_config(served.llm))
-    with suppress(KeyboardInterrupt), environment(serving.PROXY_TUNING), connected(None):
+    with suppress(KeyboardInterrupt), ray_for_serving(config.host):
         serving.deploy(served, config, port)
         host = f"[{config.host}]" if ":" in config.host else config.host
         Display(quiet=False).say(f"Serving {served.location} at http://{host}:{port}. Press Ctrl-C to stop.")

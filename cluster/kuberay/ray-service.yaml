@@ -39,7 +39,7 @@ spec:
               image: &image addictsim:0.1.0 # built from cluster/Dockerfile, under the name that you pushed it as
               env: &env
                 - {name: HF_HOME, value: /shared/huggingface}
-                - {name: RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP, value: "0"} # less work for Serve's proxy
+                - {name: RAY_SERVE_ENABLE_HA_PROXY, value: "1"} # several times the requests of Serve's own proxy
                 - {name: ADDICTSIM_TOKEN, valueFrom: {secretKeyRef: {name: addictsim-api, key: token}}}
               envFrom: &s3 # the AWS_* variables, if logs or runs are on S3
                 - secretRef: {name: addictsim-s3, optional: true}
