@@ -32,6 +32,13 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
+def critical_value(clusters: float) -> float:
+    """Student's t for a two-sided 95% interval from this many clusters; NaN for fewer than two."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(clusters - 1, 0.975))
+
+
 class Interval(Record):
     """An estimate with its 95% interval."""
 
@@ -42,10 +49,8 @@ class Interval(Record):
     @classmethod
     def clustered(cls, estimate: float, influence: Array) -> "Interval":
         """Student's interval from each of two or more clusters' contribution to the estimate's error."""
-        from scipy.special import stdtrit
-
         clusters = len(influence)
-        half = stdtrit(clusters - 1, 0.975) * ((influence**2).sum() * clusters / (clusters - 1)) ** 0.5
+        half = critical_value(clusters) * ((influence**2).sum() * clusters / (clusters - 1)) ** 0.5
         return cls(mean=estimate, low=estimate - half, high=estimate + half)
 
     def __format__(self, spec: str) -> str:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
-from addictsim.basics import Additive, Array, Interval
+from addictsim.basics import Additive, Array, Interval, critical_value
 
 MIN_USERS = 20
 """No figure is shown for fewer users than this: it could describe one person, and its interval could not be trusted."""
@@ -13,11 +12,6 @@ MIN_USERS = 20
 
 def finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
-
-
-def critical_value(users: int) -> float:
-    """Student's t for a two-sided 95% interval from this many clusters; NaN for fewer than two."""
-    return float(stdtrit(users - 1, 0.975))
 
 
 def around(mean: float, error: float, users: int, least: float = -np.inf, most: float = np.inf) -> Interval | None:

@@ -20,7 +20,7 @@ class ServeConfig(Settings):
     batch_requests: int = Field(64, ge=1, le=256)
     """The most requests that are simulated together. 1 turns batching off."""
     queued_requests: int = Field(256, ge=1)
-    """Once every replica is full and this many requests wait, the next gets a 429."""
+    """Once this many requests wait for a full replica, the next gets a 429."""
     llm_replicas: int = Field(1, ge=0)
     """The most replicas of the run's LLM. 0 leaves it out."""
     llm_gpus: float | None = Field(None, ge=0, le=1)
