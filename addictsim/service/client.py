@@ -133,7 +133,8 @@ class Client:
                 response = self._http.request(method, path, content=body, headers=headers)
                 if response.is_success:
                     return response.content
-                if response.status_code < 500 and response.status_code != 429:
+                starting = response.status_code == 404 and "/-/routes" in response.text  # Ray's proxy, with no app yet
+                if response.status_code < 500 and response.status_code != 429 and not starting:
                     ours = response.headers.get("content-type") == "application/json"
                     raise InputError(response.json()["detail"] if ours else f"HTTP {response.status_code}: check url.")
                 cause = f"HTTP {response.status_code}"

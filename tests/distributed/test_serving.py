@@ -34,6 +34,8 @@ def serving(run, *options):
     with subprocess.Popen(words, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         command = psutil.Process(process.pid)
         try:
+            with addictsim.Client(f"http://127.0.0.1:{port}", patience_seconds=300) as early:
+                assert early.describe().users == run.audit.users
             assert "Serving" in process.stdout.readline()
             yield process, port, (started := command.children(recursive=True))
         except BaseException:
