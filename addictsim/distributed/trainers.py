@@ -2,8 +2,8 @@
 
 import logging
 import secrets
+import threading
 from collections.abc import Iterable
-from concurrent.futures import wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +52,11 @@ class _Job:
                 (folder / "mistake").write_text(str(error), encoding="utf-8")
 
 
+class _Interruptible(TorchTrainer):
+    def _register_sigint_handler(self, controller: object) -> None:
+        """Ray's own handler would answer Ctrl-C by ending the program with success."""
+
+
 def train_on_ray(
     course: Course,
     lessons: Iterable[Lesson],
@@ -68,7 +73,7 @@ def train_on_ray(
     for stale in ("mistake", "progress"):
         (folder / stale).unlink(missing_ok=True)
     logging.getLogger("ray.train").setLevel(logging.ERROR)
-    trainer = TorchTrainer(
+    trainer = _Interruptible(
         _Job(course, resources, reward, Relay(folder), bundle, threads).__call__,
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=resources.gpu, resources_per_worker=bundle
@@ -83,12 +88,22 @@ def train_on_ray(
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
         ),
     )
-    # Off the main thread Ray Train leaves Ctrl-C alone. Its own handler would end the program with success.
-    fitted = in_background(trainer.fit)
-    while wait([fitted], timeout=0.5).not_done:
-        marker = folder / "progress"
-        if marker.exists() and (done := marker.read_text()):
-            progress(int(done), len(course.config.phases))
-    if (folder / "mistake").exists():
-        raise InputError((folder / "mistake").read_text(encoding="utf-8"))
-    fitted.result()
+    ended, marker = threading.Event(), folder / "progress"
+
+    def watch() -> None:
+        while True:
+            last = ended.wait(0.5)
+            if marker.exists() and (done := marker.read_text()):
+                progress(int(done), len(course.config.phases))
+            if last:
+                return
+
+    # Only this thread calls Ray: another that did so during the shutdown after Ctrl-C would abort the program.
+    watcher = in_background(watch)
+    try:
+        trainer.fit()
+    finally:
+        ended.set()
+        watcher.result()
+        if (folder / "mistake").exists():
+            raise InputError((folder / "mistake").read_text(encoding="utf-8"))
