@@ -91,12 +91,9 @@ def train_on_ray(
     ended, marker = threading.Event(), folder / "progress"
 
     def watch() -> None:
-        while True:
-            last = ended.wait(0.5)
+        while not ended.wait(0.5):
             if marker.exists() and (done := marker.read_text()):
                 progress(int(done), len(course.config.phases))
-            if last:
-                return
 
     # Only this thread calls Ray: another that did so during the shutdown after Ctrl-C would abort the program.
     watcher = in_background(watch)
