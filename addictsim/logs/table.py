@@ -65,7 +65,11 @@ class LogFacts(Record):
     click_derived: bool = False
     watch_from_gaps: bool = False
     notes: list[str] = []
-    """Plain sentences on how the log was read."""
+    """Plain sentences on how the log was read. They hold counts and column names, and no file name or value."""
+    alerts: list[str] = []
+    """Such sentences that change what the figures mean, and so belong in every summary."""
+    filters: list[str] = []
+    """The `--where` conditions, without any value that could identify someone."""
 
     @property
     def views(self) -> int:
