@@ -25,6 +25,8 @@ class SideTable:
 
 @dataclass(frozen=True)
 class Dataset:
+    """How one public data set is recognised and read."""
+
     name: str | None = None
     signature: tuple[str, ...] = ()
     """The columns by which it is recognised."""
@@ -152,8 +154,9 @@ DATASETS = (
         | {"duration_seconds": "duration:s", "income": "mod_price", "residence": "fre_community_type"},
         _prepare_thu,
         profile=("fre_city_level",),
-        editions=("interaction_filtered", "interaction.", "interaction_sampled"),
-        sampled_unless=("interaction_filtered", "interaction."),
+        # The publisher spells the full log's name with two letters swapped.
+        editions=("interaction_filtered", "interaciton_filtered", "interaction.", "interaction_sampled"),
+        sampled_unless=("interaction_filtered", "interaciton_filtered", "interaction."),
         timezone=_CHINA,
         rows_share_a_view=True,
         notes=("The price of the user's phone stands in for income.",),
@@ -205,4 +208,5 @@ OWN_LOG = Dataset()
 
 
 def recognise(columns: Collection[str]) -> Dataset:
+    """The data set that has these columns, or else `OWN_LOG`."""
     return next((dataset for dataset in DATASETS if set(dataset.signature) <= set(columns)), OWN_LOG)

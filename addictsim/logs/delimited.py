@@ -15,6 +15,10 @@ from addictsim.basics import InputError
 from addictsim.logs.config import column_name
 from addictsim.logs.files import HEAD_BYTES, File
 
+_HIVE_SEPARATOR = "\x01"
+_DECLARED_TYPE = re.compile(
+    r"(?i):\s*((token|float|double|long|(big)?int|integer|str|string|bool|boolean)(\d\d)?(_seq)?)\s*(?=:|$)"
+)
 _HEADER_WITHIN_LINES = 100
 _BLOCK_BYTES = 1 << 22
 _BLOCKS_A_CHUNK = 24
@@ -24,10 +28,17 @@ _MOST_RAGGED_ROWS = 100_000
 
 @dataclass(frozen=True)
 class Layout:
+    """How a file is delimited, and where its rows begin."""
+
     skip: int
     separator: str
     header: list[str]
     encoding: str
+
+
+def untyped(written: str) -> str:
+    """A column's name without the type that headers such as RecBole's `user_id:token` declare."""
+    return _DECLARED_TYPE.sub("", written)
 
 
 def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -> Layout:
@@ -42,10 +53,12 @@ def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -
     lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"), maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     if "\0" in lines[0]:
         raise _wrong_encoding(name, encoding)
+    separators = _HIVE_SEPARATOR if _HIVE_SEPARATOR in lines[0] else f",\t;|{_HIVE_SEPARATOR}"
     splits = [
-        (number + 1, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)))
+        (number + 1, separator, [untyped(cell) for cell in cells])
         for number, line in enumerate(lines)
-        for separator in ",\t;|"
+        for separator in separators
+        for cells in csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
     ]
     best = max(splits, key=lambda split: (len({column_name(c) for c in split[2]} & set(known)), len(split[2])))
     return Layout(*best, encoding)
@@ -97,12 +110,15 @@ def _tables(
                     skip_rows=layout.skip, column_names=list(cells), encoding=layout.encoding, block_size=_BLOCK_BYTES
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    delimiter=layout.separator,
+                    quote_char=False if layout.separator == _HIVE_SEPARATOR else '"',  # Hive quotes nothing
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(cells, pa.string()),
                     include_columns=schema.names,
-                    null_values=[""],
+                    null_values=["", "\\N"],
                     strings_can_be_null=True,
                 ),
             )

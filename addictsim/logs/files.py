@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -15,32 +16,40 @@ import pyarrow as pa
 from pyarrow import fs
 
 from addictsim.basics import InputError
+from addictsim.logs.lakes import MARKERS, DeltaPart, live_files, table_kind
 from addictsim.logs.table import InputFile
+from addictsim.store import s3
 from addictsim.store.manifest import MANIFEST
 
 HEAD_BYTES = 1 << 20
 """How much of a file is looked at to tell its format and columns."""
 
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_TABLES = {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq"}
+_TABLES = {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".inter", ".user", ".item"}
+_EXPORT_LISTING = "addictsim-export.txt"
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
 class File:
+    """A file on a disk or in an object store."""
+
     path: PurePosixPath
     size_bytes: int
     modified_ns: int | None
     store: fs.FileSystem = field(compare=False)
-    partitions: tuple[tuple[str, str], ...] = ()
+    partitions: tuple[tuple[str, str | None], ...] = ()
     """Columns that a partitioned table keeps in the names of its folders, as in `surface=feed/`."""
+    delta: DeltaPart | None = None
 
     @property
     def compression(self) -> str | None:
+        """Arrow's name for the codec that the suffix implies."""
         return _COMPRESSION.get(self.path.suffix.lower())
 
     @property
     def suffix(self) -> str:
+        """The suffix under any compression."""
         return (self.path.with_suffix("") if self.compression else self.path).suffix.lower()
 
     @property
@@ -49,16 +58,18 @@ class File:
         return self.suffix in _TABLES or bool(re.fullmatch(r"[^.]*\d[^.]*(\.gz)?", self.path.name))
 
     def open(self) -> pa.NativeFile:
+        """The content, decompressed."""
         return self.store.open_input_stream(str(self.path), compression=self.compression)
 
     def open_seekable(self) -> pa.NativeFile:
+        """The bytes as stored."""
         return self.store.open_input_file(str(self.path))
 
     def beside(self, pattern: str) -> list["File"]:
         """The tables that match a glob relative to this file's folder."""
         folder = self.path.parents[min(pattern.count("../"), len(self.path.parents) - 1)]
         try:
-            return [file for file in _glob(self.store, folder, pattern.replace("../", "")) if file.looks_tabular]
+            return [file for file in _find(self.store, folder, pattern.replace("../", "")) if file.looks_tabular]
         except OSError:  # the right to read a file need not extend to listing the folders around it
             return []
 
@@ -81,15 +92,15 @@ def locate(source: str | Path) -> list[File]:
     shown = text.partition("?")[0].rpartition("@")[2] if "://" in text else text  # an address can hold credentials
     with readable(shown, "Check the path, and your right to read it."):
         if "://" in text:
-            store, path = fs.FileSystem.from_uri(text)
+            store, path = s3.from_uri(text)
         else:
             store, path = fs.LocalFileSystem(), Path(text).expanduser().absolute().as_posix()
         parts = PurePosixPath(path).parts
         wild = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), None)
         if wild is None or store.get_file_info(path).type != fs.FileType.NotFound:
-            files = _below(store, store.get_file_info(path), PurePosixPath(path))
+            files = _find(store, PurePosixPath(path))
         else:
-            files = _glob(store, PurePosixPath(*parts[:wild]), "/".join(parts[wild:]))
+            files = _find(store, PurePosixPath(*parts[:wild]), "/".join(parts[wild:]))
     if not files:
         raise InputError(f"No file was found at {shown}. Give a file, a folder or a quoted glob.")
     return files
@@ -98,38 +109,81 @@ def locate(source: str | Path) -> list[File]:
 @lru_cache(maxsize=65536)
 def file_record(file: File) -> InputFile:
     """Cached by path, size and time of change, since a run asks once to see if it can skip and once to read."""
-    digest = hashlib.sha256()
+    # A Delta table can lose rows or rename a column with no change to any of its Parquet files.
+    digest = hashlib.sha256(repr(file.delta.columns).encode() + file.delta.deleted if file.delta else b"")
     with readable(file.path.name), file.open_seekable() as stream:
         while block := stream.read_buffer(1 << 22):
             digest.update(block)
     return InputFile(name=file.path.name, size_bytes=file.size_bytes, sha256=digest.hexdigest())
 
 
-def _glob(store: fs.FileSystem, root: PurePosixPath, pattern: str) -> list[File]:
-    found = [store.get_file_info(str(root))]
-    for part in pattern.split("/"):
-        folders = [info for info in found if info.type == fs.FileType.Directory]
-        inside = [i for f in folders for i in store.get_file_info(fs.FileSelector(f.path, recursive=part == "**"))]
-        inside = [info for info in inside if not _is_aside(PurePosixPath(info.path).relative_to(root))]
-        found = folders + inside if part == "**" else [i for i in inside if fnmatchcase(i.base_name, part)]
-    return sorted({file for info in found for file in _below(store, info, root)}, key=_natural_order)
+def _find(store: fs.FileSystem, root: PurePosixPath, pattern: str = "") -> list[File]:
+    """The files at any depth of `root`, or of what a glob matches in it, that can be part of a table."""
+    listed: dict[PurePosixPath, fs.FileInfo] = {}
 
+    def inside(infos: list[fs.FileInfo], recursive: bool) -> list[fs.FileInfo]:
+        folders = [info.path for info in infos if info.type == fs.FileType.Directory]
+        found = [info for folder in folders for info in store.get_file_info(fs.FileSelector(folder, False, recursive))]
+        listed.update((PurePosixPath(info.path), info) for info in found)
+        return [info for info in found if not _is_aside(PurePosixPath(info.path).relative_to(root))]
 
-def _below(store: fs.FileSystem, top: fs.FileInfo, root: PurePosixPath) -> list[File]:
-    """A file itself, or the files in a folder at any depth, leaving out the runs that were written there."""
-    infos = [top]
-    if top.type == fs.FileType.Directory:
-        infos = store.get_file_info(fs.FileSelector(top.path, recursive=True))
-        runs = tuple(info.path.removesuffix(info.base_name) for info in infos if info.base_name == MANIFEST)
-        infos = [info for info in infos if not info.path.startswith(runs)]
-        infos = [info for info in infos if not _is_aside(PurePosixPath(info.path).relative_to(top.path))]
-    files = []
-    for info in infos:
-        if info.is_file:
-            path = PurePosixPath(info.path)
+    matched = [store.get_file_info(str(root))]
+    named = matched[0].is_file
+    for part in pattern.split("/") if pattern else []:
+        found = inside(matched, part == "**")
+        matched = matched + found if part == "**" else [info for info in found if fnmatchcase(info.base_name, part)]
+    infos = {PurePosixPath(info.path): info for info in matched + inside(matched, True) if info.is_file}
+    written = _own_output(store, root if pattern else None, listed)
+    files = {}
+    for path, info in infos.items():
+        if written.isdisjoint((path, *path.parents)):
             pairs = [part.split("=", 1) for part in path.relative_to(root).parts[:-1] if "=" in part]
-            files.append(File(path, info.size, info.mtime_ns, store, tuple((k, unquote(v)) for k, v in pairs)))
-    return sorted(files, key=_natural_order)
+            files[path] = File(path, info.size, info.mtime_ns, store, tuple((k, unquote(v)) for k, v in pairs))
+    asked = {PurePosixPath(info.path) for info in matched}
+    for folder, kind in _lake_tables(store, root, listed).items():
+        within = {path for path in files if folder in path.parents}
+        if (not within and folder not in asked) or (named and kind != MARKERS["_delta_log"]):
+            continue
+        if not named:
+            files = {path: file for path, file in files.items() if path not in within}
+        for path, delta in live_files(store, folder, kind).items():
+            if not asked.isdisjoint((path, *path.parents)):
+                if not (stored := listed.get(path) or infos.get(path)):
+                    raise InputError(f"{folder.name} is a Delta table that lacks some of its files. Copy it again.")
+                above = [part.split("=", 1) for part in folder.parts[len(root.parts) :] if "=" in part]
+                partitions = (*((k, unquote(v)) for k, v in above), *delta.partitions)
+                files[path] = File(path, stored.size, stored.mtime_ns, store, partitions, delta)
+    return sorted(files.values(), key=_natural_order)
+
+
+def _own_output(
+    store: fs.FileSystem, globbed: PurePosixPath | None, listed: dict[PurePosixPath, fs.FileInfo]
+) -> set[PurePosixPath]:
+    """The folders of runs, unless a glob looks inside one by name, and the files that exports list as theirs."""
+    written = {path.parent for path in listed if path.name == MANIFEST and path.parent != globbed}
+    for listing in [path for path in listed if path.name == _EXPORT_LISTING]:
+        with store.open_input_stream(str(listing)) as stream:
+            names = re.findall(r"[\w./-]+\.\w+", stream.read().decode(errors="replace"))
+        written |= {listing, *(listing.parent / name for name in names)}
+    return written
+
+
+def _lake_tables(
+    store: fs.FileSystem, root: PurePosixPath, listed: dict[PurePosixPath, fs.FileInfo]
+) -> dict[PurePosixPath, str]:
+    """The folders of Delta, Iceberg and Hudi tables, among those listed or above `root`, with their kinds."""
+    markers = [info for path, info in listed.items() if path.name in MARKERS]
+    tables: dict[PurePosixPath, str] = {}
+    with suppress(OSError):  # the right to read a folder need not extend to those above it
+        for folder in takewhile(lambda folder: ".." not in root.relative_to(folder).parts, root.parents):
+            markers += store.get_file_info([str(folder / name) for name in MARKERS]) if folder.name else []
+    for name in MARKERS:  # a Delta table may publish itself as the other kinds too
+        for marker in [
+            PurePosixPath(i.path) for i in markers if i.base_name == name and i.type == fs.FileType.Directory
+        ]:
+            if kind := table_kind(store, marker):
+                tables.setdefault(marker.parent, kind)
+    return tables
 
 
 def _is_aside(path: PurePosixPath) -> bool:
@@ -137,5 +191,6 @@ def _is_aside(path: PurePosixPath) -> bool:
     return path.name.endswith(".truth.json") or any(part.startswith((".", "_")) for part in path.parts)
 
 
-def _natural_order(file: File) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(file.path))
+def _natural_order(file: File) -> tuple[int, str]:
+    """A Delta table's files have random names, and so go by when they were written."""
+    return file.delta.written_ms if file.delta else 0, re.sub(r"\d+", lambda n: n[0].zfill(24), str(file.path))

@@ -4,6 +4,7 @@ Text is loaded as text. A reader that guessed types would make 7 of the id 007, 
 """
 
 import codecs
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from addictsim.basics import InputError
 from addictsim.logs import delimited
 from addictsim.logs.config import column_name
 from addictsim.logs.files import HEAD_BYTES, File, readable
+from addictsim.logs.lakes import DeltaPart
 from addictsim.logs.values import as_text
 
 CHUNK_ROWS = 1 << 20
@@ -41,6 +43,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Table:
+    """A file or DataFrame of which only the header has been read."""
+
     name: str
     columns: list[str]
     pieces: list[Piece]
@@ -69,7 +73,10 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
             layout = delimited.find_header(name, head, known, encoding)
             columns = [column_name(cell) for cell in layout.header if column_name(cell)]
             pieces = [Piece(lines, partial(delimited.read_chunks, file, layout, stray_returns))]
-    folders = {column_name(key): value for key, value in file.partitions if column_name(key) not in columns}
+    # A Delta table's older files lack the columns that were added since.
+    constants = {name: None for _, name in file.delta.columns} if file.delta else {}
+    named = {column_name(key): value for key, value in (*constants.items(), *file.partitions)}
+    folders = {key: value for key, value in named.items() if key not in columns}
     tidy = [Piece(piece.rows, partial(_tidy_chunks, piece.chunks, name, folders)) for piece in pieces]
     return Table(name, [*columns, *folders], tidy, file)
 
@@ -111,11 +118,12 @@ def _in_memory(rows: pl.DataFrame, wanted: Collection[str] | None) -> list[tuple
 
 
 def _tidy_chunks(
-    chunks: Chunks, name: str, folders: dict[str, str], wanted: Collection[str] | None
+    chunks: Chunks, name: str, folders: dict[str, str | None], wanted: Collection[str] | None
 ) -> Iterator[tuple[pl.DataFrame, int]]:
     with readable(name):
         for rows, ragged in chunks(wanted):
-            yield _tidy(rows, name).with_columns(pl.lit(value).alias(key) for key, value in folders.items()), ragged
+            constants = {key: pl.lit(value, pl.String) for key, value in folders.items()}
+            yield _tidy(rows, name).with_columns(**constants), ragged
 
 
 def _tidy(rows: pl.DataFrame, table: str) -> pl.DataFrame:
@@ -124,7 +132,7 @@ def _tidy(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     pending = rows.get_columns()
     while pending:
         column = pending.pop(0)
-        name = column_name(column.name.partition("\0")[0])
+        name = column_name(delimited.untyped(column.name.partition("\0")[0]))
         if isinstance(column.dtype, pl.BaseExtension):
             pending.append(column.ext.storage())
         elif column.dtype == pl.Struct:
@@ -148,7 +156,7 @@ def _from_arrow(table: pa.Table) -> pl.DataFrame:
 def _open_parquet(file: File) -> tuple[list[str], list[Piece]]:
     with file.open_seekable() as stream:
         parquet = pyarrow.parquet.ParquetFile(stream)
-        columns = _tidy(_from_arrow(parquet.schema_arrow.empty_table()), file.path.name).columns
+        columns = _parquet_rows(file, parquet, parquet.schema_arrow.empty_table(), 0).columns
         sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
     pieces, first, rows = [], 0, 0
     for end, size in enumerate(sizes, 1):
@@ -162,13 +170,44 @@ def _open_parquet(file: File) -> tuple[list[str], list[Piece]]:
 def _read_parquet(file: File, groups: range, wanted: Collection[str] | None) -> Iterator[tuple[pl.DataFrame, int]]:
     with file.open_seekable() as stream:
         # With a buffer, a row group of any size is read a little at a time.
-        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 22, pre_buffer=False)
-        names = [name for name in parquet.schema_arrow.names if wanted is None or column_name(name) in wanted]
+        parquet = pyarrow.parquet.ParquetFile(
+            stream, buffer_size=1 << 22, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )  # nanoseconds would wrap the year 9999 round to an ordinary one
+        names = parquet.schema_arrow.names
+        if wanted is not None and not file.delta:
+            names = [name for name in names if column_name(delimited.untyped(name)) in wanted]
         if not parquet.metadata.num_rows:
-            yield _from_arrow(parquet.read(names)), 0
+            yield _parquet_rows(file, parquet, parquet.read(names), 0), 0
             return
+        first = sum(parquet.metadata.row_group(group).num_rows for group in range(groups.start))
         for batch in parquet.iter_batches(CHUNK_ROWS, groups, names):
-            yield _from_arrow(pa.Table.from_batches([batch])), 0
+            yield _parquet_rows(file, parquet, pa.Table.from_batches([batch]), first), 0
+            first += len(batch)
+
+
+def _parquet_rows(file: File, parquet: pyarrow.parquet.ParquetFile, table: pa.Table, first: int) -> pl.DataFrame:
+    """Rows that begin at the file's row `first`, as the program that wrote them meant them."""
+    rows = _tidy(_from_arrow(table), file.path.name)
+    rows = rows.with_columns(
+        rows[name].dt.replace_time_zone("UTC") for name in _int96_instants(parquet) if name in rows
+    )
+    return _current_rows(rows, file.delta, first) if file.delta else rows
+
+
+def _int96_instants(parquet: pyarrow.parquet.ParquetFile) -> set[str]:
+    """INT96 states no zone. Spark and Hive mean UTC by it; Impala, and pandas for a naive column, the wall clock."""
+    names = {column.path for column in parquet.schema if column.physical_type == "INT96"}
+    if not names or str(parquet.metadata.created_by).startswith("impala"):
+        return set()
+    described = json.loads((parquet.metadata.metadata or {}).get(b"pandas", "{}")).get("columns", [])
+    naive = {column["name"] for column in described if column["pandas_type"] == "datetime"}
+    return {column_name(name) for name in names - naive}
+
+
+def _current_rows(rows: pl.DataFrame, delta: DeltaPart, first: int) -> pl.DataFrame:
+    names = {column_name(stored): column_name(name) for stored, name in delta.columns}
+    rows = rows.select(column.alias(names[column.name]) for column in rows if column.name in names)
+    return rows.filter(delta.kept(first, len(rows))) if delta.deleted else rows
 
 
 def _read_json(file: File, by_line: bool, wanted: Collection[str] | None = None) -> Iterator[tuple[pl.DataFrame, int]]:

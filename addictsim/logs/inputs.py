@@ -11,10 +11,12 @@ from typing import Any
 from addictsim.basics import InputError
 from addictsim.logs.config import NAMES, REQUIRED, ReadConfig, Source, parse_source
 from addictsim.logs.datasets import DATASETS, OWN_LOG, Dataset, SideTable, recognise
+from addictsim.logs.delimited import untyped
 from addictsim.logs.files import File, locate
 from addictsim.logs.formats import Table, frame_table, open_table
 
 _KEYS = ("user_id", "video_id", "timestamp")
+_FEED_COLUMNS = {"policy", "user_id", "session_id", "video_id"}
 _ABSENT = "none"
 _PACKED = (".zip", ".xlsx", ".xls", ".xz", ".tar", ".tgz")
 _OTHER_FIXES = {
@@ -35,6 +37,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Inputs:
+    """A log's tables and side tables."""
+
     dataset: Dataset
     parts: list[Table]
     sides: list[Side]
@@ -47,11 +51,14 @@ class Inputs:
 
     @property
     def files(self) -> list[File]:
+        """Every file that will be read."""
         tables = [*self.parts, *(table for side in self.sides for table in side.tables)]
         return [table.file for table in tables if table.file]
 
 
 def find_inputs(source: Any, config: ReadConfig) -> Inputs:
+    """Find a log's tables, and check that they have the columns that it needs."""
+    config = config.model_copy(update={"columns": {name: untyped(text) for name, text in config.columns.items()}})
     known = {*NAMES, *(column for dataset in DATASETS for column in dataset.signature)}
     known |= {parse_source(name, text).column for name, text in config.columns.items()}
     paths = {"user_id": config.users, "video_id": config.videos}
@@ -143,8 +150,11 @@ def _log_parts(tables: list[Table], dataset: Dataset, sources: dict[str, Source]
     def keys(table: Table) -> int:
         return sum(bool(holders(name, sources, table.columns)) for name in _KEYS)
 
+    def is_feeds(table: Table) -> bool:
+        return set(table.columns) >= _FEED_COLUMNS and not holders("timestamp", sources, table.columns)
+
     if dataset is OWN_LOG:
-        parts = [table for table in tables if keys(table) >= 2] or [max(tables, key=keys)]
+        parts = [table for table in tables if keys(table) >= 2 and not is_feeds(table)] or [max(tables, key=keys)]
     else:
         parts = [table for table in tables if recognise(table.columns) is dataset]
     return parts + [table for table in tables if table is not parts[0] and not keys(table) and _lacks_header(table)]
@@ -186,7 +196,10 @@ def _check_columns(inputs: Inputs, config: ReadConfig) -> None:
             continue
         name, wanted = missing[0], inputs.sources[missing[0]].column
         if _lacks_header(part):  # its "columns" are a user's row, and must not be shown
-            raise InputError(f"{part.name} has no header row that names {wanted}. Add one, or map it with --column.")
+            raise InputError(
+                f"{part.name} has no header row that names {wanted}. Add one (Hive and Spark write none by default), "
+                "or map it with --column."
+            )
         spare = [column for column in part.columns if column not in {s.column for s in inputs.sources.values()}]
         guess = next(iter(get_close_matches(wanted, spare, 1, 0.5)), "SOURCE")
         raise InputError(

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 
 import polars as pl
+from pydantic import TypeAdapter, ValidationError
 
 from addictsim.basics import InputError
 
@@ -13,12 +15,20 @@ MISSING = (*BLANK, "NA", "N/A", "n/a", "None", "-")
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "是"), "1") | dict.fromkeys(("false", "f", "no", "n", "否"), "0")
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_CLOCK = r"^(?:(?<h>\d+):)?(?<m>\d+):(?<s>[0-5]\d(?:[.,]\d+)?)$"
+_CLOCK = r"^(?:(?<h>\d+):)?(?<m>\d+):(?<s>[0-5]\d(?:\.\d+)?)$"
+_SPELLED_LENGTH = (
+    r"^([+-]?\d+( days?,?)? \+?\d+:[0-5]\d:[0-5]\d(\.\d+)?"
+    r"|-?(\d+(\.\d+)? ?(days?|hours?|hr|h|minutes?|min|m|seconds?|sec|s|milliseconds?|ms) ?)+)$"
+)
+"""What pandas may be given. It reads a bare number as nanoseconds, and passes over stray characters."""
+_ISO_LENGTH = TypeAdapter(timedelta)
 _SAMPLE_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Ids:
+    """A column of ids, as codes."""
+
     codes: pl.Series
     """Each row's place in `names`, or null."""
     names: pl.Series
@@ -50,6 +60,7 @@ def as_labels(column: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
 
 
 def as_ids(column: pl.Series, name: str) -> Ids:
+    """Of ids as they were written."""
     return _ranked(*spell_ids(column, name))
 
 
@@ -144,7 +155,7 @@ def as_numbers(column: pl.Series, mark: str = "point") -> pl.Series:
 
 
 def as_seconds(column: pl.Series, nanoseconds_per_unit: int, mark: str) -> pl.Series:
-    """A length of time: a number in the given unit, or h:mm:ss, or m:ss."""
+    """A length of time: a number in the given unit, h:mm:ss, m:ss, `PT15S`, `0 days 00:00:12` or `1m 30s`."""
     if column.dtype in (pl.Duration, pl.Time):
         return _divided((column.dt.cast_time_unit("ns") if column.dtype == pl.Duration else column).to_physical(), 1e9)
     seconds = as_numbers(column, mark)
@@ -153,10 +164,33 @@ def as_seconds(column: pl.Series, nanoseconds_per_unit: int, mark: str) -> pl.Se
     else:
         seconds *= nanoseconds_per_unit // 10**9
     if column.dtype == pl.String and seconds.null_count() > column.null_count():
-        clock = column.str.strip_chars().str.extract_groups(_CLOCK).struct.unnest()
-        h, m, s = clock.select(pl.all().str.replace(",", ".").cast(pl.Float64, strict=False))
-        seconds = seconds.fill_null(h.fill_null(0) * 3600 + m * 60 + s)
+        seconds = seconds.fill_null(_by_distinct(column.set(seconds.is_not_null(), None), _written_seconds))
     return seconds
+
+
+def _written_seconds(values: pl.Series) -> pl.Series:
+    text = values.str.strip_chars().str.to_lowercase().str.replace(r"(\d),(\d)", "$1.$2")
+    h, m, s = text.str.extract_groups(_CLOCK).struct.unnest().cast(pl.Float64)
+    seconds = h.fill_null(0) * 3600 + m * 60 + s
+    # ISO 8601 goes to pydantic, since pandas reads PT1.5M as 301 seconds.
+    if len(iso := text.str.contains(r"^-?p").arg_true()):
+        seconds.scatter(iso, pl.Series([_iso_seconds(value) for value in text[iso]], dtype=pl.Float64))
+    # As PostgreSQL and Spark print an interval.
+    text = text.str.replace(r"^0 years 0 mons |^interval '(.*)' day to second$", "$1")
+    text = text.str.replace_all(r"(hr|min|sec)s", "$1")
+    if len(spelled := text.str.contains(_SPELLED_LENGTH).arg_true()):
+        import pandas as pd
+
+        lengths = pd.to_timedelta(text[spelled].to_list(), errors="coerce") / pd.Timedelta(seconds=1)
+        seconds.scatter(spelled, pl.Series(lengths.to_numpy(), nan_to_null=True))
+    return seconds
+
+
+def _iso_seconds(text: str) -> float | None:
+    try:
+        return _ISO_LENGTH.validate_python(text.upper()).total_seconds()
+    except ValidationError:
+        return None
 
 
 def _divided(column: pl.Series, divisor: float) -> pl.Series:

@@ -69,13 +69,14 @@ def test_kuairec_reads_one_matrix(tmp_path):
     assert log.facts.dropped == {"no timestamp": 1} and log.facts.sampled_feed
 
 
-def test_thu_collapses_the_rows_of_a_view(tmp_path):
+@pytest.mark.parametrize("name", ["interaction_filtered.csv", "interaciton_filtered.csv"])
+def test_thu_collapses_the_rows_of_a_view(tmp_path, name):
     header = "\ufeffuser_id,pid,root_id,exposed_time,watch_time,duration,click,tag_name,title,age,fre_community_type"
     rows = [f'8,3,{root},1663000000,12,40.5,True,{tag},"一|二",33,镇区' for root, tag in ((7, "a"), (4, "a"), (4, "b"))]
-    write(tmp_path, {"interaction_filtered.csv": "|".join([header, *rows])})
+    write(tmp_path, {name: "|".join([header, *rows]), "interaction_sampled.csv": "|".join([header, rows[0]])})
     log = read_log(tmp_path, ANY)
     assert log.views.select("video_id", "click", "category", "title").rows() == [("3", True, "4", "一\n二")]
-    assert log.profiles.row(0) == ("8", 33, "town")
+    assert log.profiles.row(0) == ("8", 33, "town") and not log.facts.sampled_feed
     assert log.facts.dropped == {"another row of the same view": 2}
 
 

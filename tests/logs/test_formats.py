@@ -2,14 +2,17 @@
 
 import gzip
 import json
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+import addictsim
 from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig, Source
 from addictsim.logs.reading import read_log
@@ -29,6 +32,7 @@ ROWS = pl.DataFrame(
 CSV = ROWS.write_csv()
 VIEWS = read_log(ROWS, ReadConfig()).views
 RECORDS = json.loads(ROWS.write_json())
+LENGTHS = ROWS.with_columns((pl.col(pl.Float64) * 1000).cast(pl.Int64).cast(pl.Duration("ms")))
 SAVED = {
     "plain.csv": CSV.encode(),
     "bom.CSV": CSV.encode("utf-8-sig"),
@@ -41,6 +45,9 @@ SAVED = {
     "titles.csv": ("Weekly export,,,,,\n\nBy: analytics,,,,,\n" + CSV + "Total,,,148.5,,\n").encode(),
     "words.csv": ROWS.rename(lambda name: name.replace("_", " ").title()).write_csv().encode(),
     "indexed.csv": ROWS.to_pandas().to_csv().encode(),
+    "typed.csv": ROWS.rename(lambda name: name + (":token" if "_id" in name else ":float")).write_csv().encode(),
+    "pandas-lengths.csv": LENGTHS.to_pandas().to_csv().encode(),
+    "iso-lengths.csv": LENGTHS.with_columns(pl.col(pl.Duration).dt.to_string("iso")).write_csv().encode(),
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "lines.jsonl": "\n".join(json.dumps(record | {"rating": float("nan")}) for record in RECORDS).encode(),
     "nested.ndjson": ROWS.select(pl.struct(id="user_id").alias("user"), pl.exclude("user_id")).write_ndjson().encode(),
@@ -78,6 +85,62 @@ def test_parts_in_any_format_are_read_in_their_numbered_order(tmp_path):
         assert_frame_equal(log.views, VIEWS)
         assert log.facts.rows_read == 12
     assert "about.json" in log.facts.notes[-1]
+
+
+def test_what_the_product_wrote_beside_a_log_is_passed_over(tmp_path, own_run):
+    folder = tmp_path / "logs"
+    folder.mkdir()
+    addictsim.generate(folder / "log.csv", users=10)
+    expected = read_log(folder / "log.csv", ReadConfig()).views
+    exported = addictsim.export(own_run, folder / "march").path
+    addictsim.whatif(own_run, export_feeds=folder / "feeds.csv", sessions=20, quiet=True)
+    addictsim.compare([own_run, shutil.copytree(own_run.path, folder / "run")], folder / "comparison.html")
+    for source in (folder, folder / "*", folder / "**" / "*.*"):
+        assert_frame_equal(read_log(source, ReadConfig()).views, expected)
+    (folder / "log.csv").rename(exported / "log.csv")
+    assert_frame_equal(read_log(exported, ReadConfig()).views, expected)
+
+
+def test_hive_text_is_read_and_its_missing_header_is_named(tmp_path):
+    rows = ROWS.with_columns(title=pl.Series(['"a, b, c, d, e, f, g', None, "plain"] * 4))
+    hive = {"separator": "\x01", "null_value": "\\N", "quote_style": "never"}
+    rows.write_csv(tmp_path / "000000_0", **hive)
+    assert_frame_equal(read_log(tmp_path, ReadConfig()).views, read_log(rows, ReadConfig()).views)
+    rows.write_csv(tmp_path / "000000_0", include_header=False, **hive)
+    with pytest.raises(InputError, match=r"no header row.*Hive"):
+        read_log(tmp_path, ReadConfig())
+
+
+@pytest.mark.parametrize("item", ["item_id", "item_id:token"])
+def test_recbole_files_are_read_with_or_without_their_types(tmp_path, item):
+    names = {"user_id": "user_id:token", "video_id": "item_id:token", "timestamp": "timestamp:float"}
+    ROWS.drop("title").rename(names).write_csv(tmp_path / "ml.inter", separator="\t")
+    ROWS.select("video_id", "title").rename({"video_id": "item_id:token", "title": "title:token_seq"}).write_csv(
+        tmp_path / "ml.item", separator="\t"
+    )
+    config = ReadConfig(columns={"video_id": item}, videos=tmp_path / "ml.item")
+    assert_frame_equal(read_log(tmp_path, config).views, VIEWS)
+
+
+@pytest.mark.parametrize("writer", ["spark", "nested", "pandas with a zone", "pandas without"])
+def test_int96_times_are_utc_unless_their_writer_says_otherwise(tmp_path, writer):
+    config, path = ReadConfig(timezone="Asia/Tokyo", columns={"timestamp": "event.at"}), tmp_path / "log.parquet"
+    rows = ROWS.rename({"timestamp": "event_at"})
+    if writer != "pandas without":
+        rows = rows.with_columns(pl.col.event_at.dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Tokyo"))
+    expected = read_log(rows, config).views
+    # In nanoseconds this year would wrap round to 2024.
+    rows = pl.concat(
+        [rows, rows[:1].with_columns(pl.col.event_at.dt.replace(year=2609), video_id=pl.col.video_id + 99)]
+    )
+    if writer.startswith("pandas"):
+        rows.to_pandas().to_parquet(path, use_deprecated_int96_timestamps=True)
+    else:
+        rows = rows.with_columns(event=pl.struct(at="event_at")).drop("event_at") if writer == "nested" else rows
+        pyarrow.parquet.write_table(rows.to_arrow(), path, use_deprecated_int96_timestamps=True, store_schema=False)
+    log = read_log(path, config)
+    assert_frame_equal(log.views, expected)
+    assert log.facts.dropped == {"an implausible timestamp": 1}
 
 
 def test_a_partitions_folder_gives_its_column(tmp_path):
@@ -187,6 +250,20 @@ def test_doubtful_numbers_are_refused(numbers):
 
 def test_lengths_may_be_written_as_on_a_clock():
     assert as_seconds(pl.Series(["1:05", "1:00:02.5", "9", "1:75"]), 10**9, "point").to_list() == [65, 3602.5, 9, None]
+
+
+def test_lengths_may_be_written_as_libraries_and_databases_print_them():
+    written = {
+        15: ["PT15S", "pt15s", "15s", "15 secs", "15000 ms", " 0 days 00:00:15", "0 00:00:15", "+00 00:00:15.000000"],
+        12.5: ["P0DT0H0M12.5S", "PT12,5S", "0:12,5", "0 years 0 mons 0 days 0 hours 0 mins 12.5 secs"],
+        90: ["PT1.5M", "PT1M30S", "1m30s", "1.5m", "1 min 30 sec", "INTERVAL '0 00:01:30' DAY TO SECOND"],
+        86_412: ["P1DT12S", "1 day, 0:00:12"],
+        -2: ["-PT2S", "-1 days +23:59:58"],
+        None: ["PT", "paused", "1 2 s", "15 apples", "0 days 00:75:00", "9" * 30 + "s", f"PT{'9' * 30}S", None],
+    }
+    expected = [seconds for seconds, texts in written.items() for _ in texts]
+    column = pl.Series([text for texts in written.values() for text in texts])
+    assert as_seconds(column, 10**6, "point").to_list() == expected
 
 
 def test_ids_are_the_same_in_every_type():

@@ -1,20 +1,28 @@
 """What is particular to a run on S3, against a real server."""
 
 import os
+import pickle
 import socket
 import stat
 import subprocess
 import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import addictsim
 from addictsim.basics import InputError, in_threads
+from addictsim.logs.config import ReadConfig
+from addictsim.logs.files import locate
+from addictsim.logs.reading import read_log
 from addictsim.store import lease
 from addictsim.store.folder import RunFolder
+from addictsim.store.s3 import store
 from addictsim.store.shelves import Shelf
 
 QUICK = {"simulator": "fast", "fast_epochs": 2, "fast_members": 2, "policies": ["nfm"], "samples": 1, "sessions": 40}
@@ -160,6 +168,7 @@ def test_a_mistake_in_reaching_s3_is_one_line_without_credentials(s3, monkeypatc
         if variable:
             wrong = f"http://127.0.0.1:{deaf.getsockname()[1]}" if "URL" in variable else "mistyped0key"
             monkeypatch.setenv(variable, wrong)
+            monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
         with pytest.raises(InputError, match=says) as caught:
             write(RunFolder(s3 if variable else "s3://no-such-bucket/run"), "one")
     for hidden in ("\n", os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]):
@@ -173,6 +182,47 @@ def test_an_address_with_more_than_bucket_and_prefix_is_refused_unquoted(address
     with pytest.raises(InputError, match="s3://BUCKET/PREFIX") as caught:
         RunFolder(address)
     assert "hush" not in str(caught.value)
+
+
+class Busy(BaseHTTPRequestHandler):
+    """Holds one object, and answers 503 while `server.refusals` last."""
+
+    def do_HEAD(self):
+        self.server.refusals -= 1
+        self.send_response(503 if self.server.refusals >= 0 else 200 if self.path.endswith(".csv") else 404)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+
+def test_a_busy_server_is_tried_again_for_runs_logs_and_workers(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Busy) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        variables = {"ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b", "REGION": "us-east-1"}
+        variables |= {"ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}", "EC2_METADATA_DISABLED": "true"}
+        for name, value in variables.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        server.refusals = 5
+        (log,) = locate("s3://logs/log.csv")
+        for client in (store(), pickle.loads(pickle.dumps(log)).store):
+            server.refusals = 5
+            assert client.get_file_info("logs/log.csv").is_file
+        server.shutdown()
+
+
+def test_a_delta_table_on_s3_gives_its_current_rows(s3, sample_log, monkeypatch):
+    options = {"AWS_ALLOW_HTTP": "true"}
+    write_deltalake(f"{s3}/views", sample_log.to_arrow(), storage_options=options)
+    DeltaTable(f"{s3}/views", storage_options=options).delete("watch_seconds < 5")
+    expected = read_log(sample_log.filter(sample_log["watch_seconds"] >= 5), ReadConfig()).views
+    assert read_log(s3, ReadConfig()).views.equals(expected)
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL")
+    key, secret, server = (os.environ[name] for name in names)
+    for name in names:
+        monkeypatch.delenv(name)
+    spelled_out = f"s3://{key}:{secret}@{s3[5:]}/views?scheme=http&region=us-east-1&endpoint_override={server[7:]}"
+    assert read_log(spelled_out, ReadConfig()).views.equals(expected)
 
 
 def test_an_address_never_becomes_a_local_folder(s3, tmp_path, monkeypatch):
