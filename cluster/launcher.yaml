@@ -21,4 +21,8 @@ setup_commands:
   - >-
     grep -q addictsim/venv ~/.bashrc ||
     echo 'export PATH=~/addictsim/venv/bin:$PATH HF_HOME=/shared/huggingface RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
-# The launcher's own commands start Ray. The dashboard stays on the head's loopback: reach it with `ray dashboard`.
+# The head has the workers' node type, and Ray's autoscaler v2, which `ray up` turns on, would count it as one of them.
+# The dashboard stays on the head's loopback: reach it with `ray dashboard`.
+head_start_ray_commands:
+  - ray stop
+  - RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml

@@ -1,13 +1,17 @@
-"""The files under cluster/, against the schemas that come with Ray and with kubernetes-validate."""
+"""The files under cluster/, against the schemas of Ray, KubeRay and Kubernetes."""
 
+import gzip
 import shlex
+import subprocess
 from pathlib import Path
 
+import jsonschema
 import kubernetes_validate
 import pytest
 import ray
 import yaml
-from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler._private.resource_demand_scheduler import _add_min_workers_nodes
+from ray.autoscaler._private.util import prepare_config, validate_config, with_envs
 from ray.serve.schema import ServeDeploySchema
 
 from addictsim.cli import _parse
@@ -34,6 +38,34 @@ def templates(cluster):
 def validate_pod(template):
     pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "pod"}, "template": template}
     kubernetes_validate.validate(pod, KUBERNETES, strict=True)
+
+
+def closed(schema):
+    """As the API server reads a CRD under strict validation: a field that is not declared is an error."""
+    schema = dict(schema)
+    if "properties" in schema:
+        schema["properties"] = {name: closed(inner) for name, inner in schema["properties"].items()}
+        schema.setdefault("additionalProperties", schema.get("x-kubernetes-preserve-unknown-fields", False))
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            schema[key] = closed(schema[key])
+    return schema
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted(CLUSTER.glob("kuberay/ray-*.yaml"))])
+def test_the_manifests_follow_kuberays_definitions(shared_data, name):
+    resource = manifest(name)
+    group, version = resource["apiVersion"].split("/")
+    with gzip.open(shared_data / "kuberay" / f"{group}_{resource['kind'].lower()}s.yaml.gz") as stream:
+        definition = yaml.load(stream, yaml.CSafeLoader)["spec"]
+    (served,) = [own for own in definition["versions"] if own["name"] == version and own["served"]]
+    validator = jsonschema.Draft4Validator(closed(served["schema"]["openAPIV3Schema"]))
+    validator.validate(resource)
+    spec = resource["spec"]
+    nested = spec.get("rayClusterConfig", spec).get("workerGroupSpecs", [spec])[-1]
+    nested["misspelled"] = 1
+    with pytest.raises(jsonschema.ValidationError, match="'misspelled' was unexpected"):
+        validator.validate(resource)
 
 
 def test_pods_and_storage_follow_the_kubernetes_schema():
@@ -86,3 +118,14 @@ def test_the_launcher_config_follows_rays_schema():
     config = prepare_config(yaml.safe_load((CLUSTER / "launcher.yaml").read_text()))
     validate_config(config)
     assert config["max_workers"] == len(config["provider"]["worker_ips"])
+
+
+def test_ray_up_starts_every_worker():
+    config = prepare_config(yaml.safe_load((CLUSTER / "launcher.yaml").read_text()))
+    # `ray up` exports this before each command. Here `ray` only prints what it would be started with.
+    start = with_envs(config["head_start_ray_commands"], {"RAY_enable_autoscaler_v2": "1"})[-1]
+    shown = subprocess.check_output(["bash", "-c", f"ray() {{ printenv RAY_enable_autoscaler_v2; }}; {start}"])
+    assert shown.strip() == b"0"
+    head, types = config["head_node_type"], config["available_node_types"]
+    *_, added = _add_min_workers_nodes([{}], {head: 1}, types, config["max_workers"], head, [], None)
+    assert added == {head: len(config["provider"]["worker_ips"])}

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import random
 import tarfile
 import threading
 import zipfile
@@ -39,7 +40,8 @@ SERVED = {
     "/a.tar.gz": tarred(),
     "/a.zip": zipped({"KuaiRec 2.0/data/small_matrix.csv": LOG, "__MACOSX/._small_matrix.csv": b""}),
     "/extra.csv": b"user_id\n1\n",
-    "/cut.zip": zipped({"a.csv": LOG}),
+    "/large.zip": zipped({"a.csv": (LARGE := random.Random(0).randbytes(5000))}),
+    "/flipped.tar.gz": tarred()[:-8] + bytes(8),
     "/page.zip": b"<html>Busy</html>",
     "/empty.zip": zipped({"notes.md": b""}),
 }
@@ -47,20 +49,69 @@ SERVED = {
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        body = SERVED.get(self.path, b"")
-        self.send_response(200 if body else 404)
-        self.send_header("Content-Length", str(len(body)))
+        server, body, start = self.server, SERVED.get(self.path, b""), 0
+        server.asked.append(self.headers)
+        status = server.refusals.pop() if server.refusals else 200 if body else 404
+        if status == 200 and server.ranges and "Range" in self.headers:
+            status, start = 206, int(self.headers["Range"][6:-1])
+        self.send_response(416 if start > len(body) else status)
+        self.send_header("Content-Length", str(len(body[start:])))
+        self.send_header("ETag", f'"{hashlib.md5(body).hexdigest()}"')
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
         self.end_headers()
-        self.wfile.write(body[:40] if self.path == "/cut.zip" else body)
+        self.wfile.write(body[start:][: server.cuts.pop(0) if server.cuts else None])
 
 
 @pytest.fixture
-def server(monkeypatch):
+def httpd(monkeypatch):
+    """`cuts` holds the bytes that each answer gets before the connection is closed."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("addictsim.logs.downloads._PAUSES_SECONDS", (0, 0, 0))
     with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.asked, httpd.cuts, httpd.refusals, httpd.ranges = [], [], [], True
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{httpd.server_port}"
+        yield httpd
         httpd.shutdown()
+
+
+@pytest.fixture
+def server(httpd):
+    return f"http://127.0.0.1:{httpd.server_port}"
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_download_goes_on_after_breaks_and_busy_answers(httpd, server, tmp_path, ranges):
+    httpd.cuts, httpd.refusals, httpd.ranges = [0, 0, 100, 200, 300, 400, 500], [503, 429], ranges
+    assert (fetch_dataset("kuairec", tmp_path, f"{server}/large.zip") / "a.csv").read_bytes() == LARGE
+    assert httpd.asked[-1]["Range"] == f"bytes={1500 if ranges else 500}-"
+    assert all(headers["User-Agent"].startswith("addictsim/") for headers in httpd.asked)
+    assert [path.name for path in tmp_path.iterdir()] == ["kuairec"]
+
+
+@pytest.mark.parametrize("now", [LARGE, LARGE[::-1], b"shorter"], ids=["same", "changed", "shorter"])
+def test_the_next_call_goes_on_unless_the_file_has_changed(httpd, server, tmp_path, monkeypatch, now):
+    httpd.cuts = [3000, 0, 0, 0]
+    with pytest.raises(InputError, match=r"stopped after 3,000 bytes.*again"):
+        fetch_dataset("kuairec", tmp_path, f"{server}/large.zip")
+    assert not (tmp_path / "kuairec").exists()
+    if now != LARGE:
+        monkeypatch.setitem(SERVED, "/large.zip", zipped({"a.csv": now}))
+    assert (fetch_dataset("kuairec", tmp_path, f"{server}/large.zip") / "a.csv").read_bytes() == now
+    assert [headers["Range"] for headers in httpd.asked[4:]] == ["bytes=3000-"] + ([] if now == LARGE else [None])
+
+
+def test_ctrl_c_keeps_the_part_and_a_second_command_waits(httpd, server, tmp_path):
+    def interrupt(done, total):
+        with pytest.raises(InputError, match="Another command"):
+            fetch_dataset("kuairec", tmp_path, f"{server}/large.zip")
+        raise KeyboardInterrupt
+
+    httpd.cuts = [1000]
+    with pytest.raises(KeyboardInterrupt):
+        fetch_dataset("kuairec", tmp_path, f"{server}/large.zip", interrupt)
+    assert (fetch_dataset("kuairec", tmp_path, f"{server}/large.zip") / "a.csv").read_bytes() == LARGE
+    assert httpd.asked[-1]["Range"] == "bytes=1000-"
 
 
 def test_only_tables_are_unpacked_and_only_into_the_folder(server, tmp_path):
@@ -86,7 +137,7 @@ def test_the_published_checksum_is_held_to(server, tmp_path, monkeypatch):
     ("name", "path", "message"),
     [
         ("kuairec", "gone.zip", "404"),
-        ("kuairec", "cut.zip", "stopped after 40"),
+        ("kuairec", "flipped.tar.gz", "not a whole zip"),
         ("kuairec", "page.zip", "not a whole zip"),
         ("kuairec", "empty.zip", "no CSV"),
         ("thu", "a.zip", "openly licensed"),
