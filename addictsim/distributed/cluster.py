@@ -1,8 +1,7 @@
-"""Reach Ray: a cluster at an address, or an embedded one that stays on loopback and leaves nothing behind."""
+"""Connect to Ray, check what its nodes can hold, and run code on chosen nodes."""
 
 import logging
-import secrets
-import signal
+import os
 import socket
 import sys
 import tempfile
@@ -12,18 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import psutil
 import ray
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
-from ray.autoscaler.v2.utils import is_autoscaler_v2
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
-from ray.exceptions import AuthenticationError
+from ray.exceptions import AuthenticationError, RayTaskError
 from ray.util import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from addictsim.basics import InputError
-from addictsim.distributed.loopback import environment, killed_afterwards, loopback_client, quiet_home, short_temp
+from addictsim.distributed import private_api
+from addictsim.distributed.local import embedded
 
 Bundle = dict[str, float]
 """Ray's resources for one process, with memory in bytes."""
@@ -40,7 +37,7 @@ def connected(address: str | None, worker_output: bool = False, worker_setup: st
     if ray.is_initialized():
         yield
     elif address is None:
-        with _embedded(worker_setup):
+        with embedded(worker_setup):
             yield
     else:
         try:
@@ -65,6 +62,7 @@ def on_loopback() -> bool:
 
 
 def refused_token(address: str) -> InputError:
+    """The error for a cluster that did not accept this process's token."""
     return InputError(
         f"Ray at {address} wants its token: put it in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH."
     )
@@ -78,12 +76,12 @@ def require(bundles: list[Bundle], purpose: str) -> None:
     if _fits(bundles):
         return
     needs, fix = f"{purpose} needs {_total(bundles, bundles[0])}", "ask for less, or use a larger cluster"
-    if is_autoscaler_v2(fetch_from_server=True):
+    if private_api.has_autoscaler_v2():
         print(f"{needs}: asking the autoscaler for nodes.", file=sys.stderr)
         # Only the autoscaler knows which nodes it may add, and it answers only to a real demand.
         demand, deadline = placement_group(bundles), time.monotonic() + 60 * SCALING_MINUTES
         try:
-            while not _ruled_out(demand.id.hex()):
+            while not private_api.autoscaler_refused(demand.id.hex()):
                 if _fits(bundles):
                     return
                 if time.monotonic() > deadline:
@@ -125,44 +123,104 @@ def _fits(bundles: list[Bundle]) -> bool:
     return True
 
 
-def _ruled_out(demand: str) -> bool:
-    status = GetClusterStatusReply.FromString(GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status())
-    return any(demand in request.details for request in status.autoscaling_state.infeasible_gang_resource_requests)
-
-
 def _total(bundles: list[Bundle], kinds: Iterable[str]) -> str:
     sums = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in kinds}
     return " and ".join(f"{n / 2**30:.1f} GiB" if kind == "memory" else f"{n:g} {kind}" for kind, n in sums.items())
 
 
-@contextmanager
-def _embedded(worker_setup: str | None) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="ray-", dir=short_temp(), ignore_cleanup_errors=True) as folder:
-        others, on_terminate = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
-        own: set[psutil.Process] = set()
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        with loopback_client():
-            try:
-                try:
-                    # A token of its own keeps the machine's other users out of this cluster.
-                    with environment(quiet_home(Path(folder)) | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-                        ray.init(
-                            address="local",
-                            include_dashboard=False,
-                            logging_level=logging.ERROR,
-                            log_to_driver=False,
-                            runtime_env={"worker_process_setup_hook": worker_setup} if worker_setup else None,
-                            _temp_dir=f"{folder}/r",
-                        )
-                finally:
-                    own = set(psutil.Process().children()) - others
-                if on_main_thread:
-                    # Takes Python's handler back from Ray's core, which would print a stack trace first.
-                    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-                yield
-            finally:
-                # They end even if a second Ctrl-C cuts Ray's own shutdown short.
-                with killed_afterwards(own):
-                    ray.shutdown()
-                if on_main_thread:
-                    signal.signal(signal.SIGTERM, on_terminate)
+def pinned(node: str | None = None) -> dict[str, Any]:
+    """Options for a task or an actor that takes no CPU and must run on this node, or on the one given."""
+    strategy = NodeAffinitySchedulingStrategy(node or ray.get_runtime_context().get_node_id(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": strategy}
+
+
+def on_every_worker(check: Callable[[Bundle], None]) -> int:
+    """Call `check` with the resources of each node that takes work, on that node. Returns their number."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].keys() & {"CPU", "GPU"}]
+    # A task that asks for no GPU still has to look at them.
+    seeing = {"runtime_env": {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}}
+    calls = [_call.options(**pinned(node["NodeID"]), **seeing).remote(check, node["Resources"]) for node in nodes]
+    for node, call in zip(nodes, calls, strict=True):
+        _result(call, f"On the node {node['NodeManagerHostname']} ({node['NodeID'][:8]}): ")
+    return len(nodes)
+
+
+def on_gpu(function: Callable[[], Result]) -> Result:
+    """Call `function` in a task that holds one GPU."""
+    require([{"GPU": 1}], "Running the LLM")
+    return _result(_call.options(num_cpus=0, num_gpus=1).remote(function))
+
+
+def own_memory_bytes() -> int:
+    """Of this machine, or of this container."""
+    return private_api.get_system_memory()
+
+
+@ray.remote
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _result(call: Any, where: str = "") -> Any:
+    try:
+        return ray.get(call)
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError | OSError | ImportError):
+            raise InputError(f"{where}{error.cause}") from None
+        raise
+
+
+class DriverFolder:
+    """A folder of the driver's, for workers on any node. Files go through the object store, so no disk is shared."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._actor: Any = (
+            ray.remote(_FolderActor).options(**pinned(), max_restarts=-1, max_task_retries=3).remote(path)
+        )
+
+    @contextmanager
+    def copy(self) -> Iterator[tuple[Path, Callable[[], None]]]:
+        """A folder with the checkpoint, and a function that sends back what has changed. The block's end does too."""
+        # Under Ray's own folder, what a killed worker leaves goes when the cluster does.
+        with tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir()) as name:
+            folder = Path(name)
+            _write(folder, ray.get(self._actor.read.remote()))
+            sent = _versions(folder)
+
+            def send() -> None:
+                now = _versions(folder)
+                changed = {name: (folder / name).read_bytes() for name in now if now[name] != sent.get(name)}
+                ray.get(self._actor.write.remote(changed))
+                sent.update(now)
+
+            yield folder, send
+            send()
+
+
+class _FolderActor:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def read(self) -> dict[str, bytes]:
+        return {file.name: file.read_bytes() for file in self._path.glob("*.safetensors")}
+
+    def write(self, files: dict[str, bytes]) -> None:
+        _write(self._path, files)
+
+
+def _versions(folder: Path) -> dict[str, tuple[int, int, int]]:
+    """In the order of writing, so that no file arrives before one that it speaks of."""
+    found = {str(file.relative_to(folder)): file.stat() for file in folder.rglob("*") if file.is_file()}
+    versions = {name: (status.st_mtime_ns, status.st_ino, status.st_size) for name, status in found.items()}
+    return dict(sorted(versions.items(), key=lambda item: item[1]))
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        with (folder / ".arriving").open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        (folder / ".arriving").replace(folder / name)

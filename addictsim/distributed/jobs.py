@@ -13,10 +13,12 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from addictsim.basics import InputError
 from addictsim.distributed.cluster import in_background, refused_token
-from addictsim.distributed.loopback import environment
+from addictsim.distributed.local import environment
 
 
 class Jobs:
+    """A cluster's Jobs API, whose failures become one-line errors."""
+
     def __init__(self, address: str) -> None:
         self.address = address if "://" in address else f"http://{address}"
         fix = "give the address of its dashboard, as in http://HOST:8265"
@@ -36,6 +38,7 @@ class Jobs:
             self._client = JobSubmissionClient(self.address)
 
     def start(self, job: str, command: list[str], code: Path) -> None:
+        """Upload the folder `code`, and run the command in it under the id `job`."""
         with self._explained(f"The cluster at {self.address} did not take the job: see its dashboard's log."):
             # Ray hands the entry point to a shell.
             entrypoint = shlex.join(["exec", *command])
@@ -73,6 +76,7 @@ class Jobs:
         return info.status.value.lower(), code if code >= 0 else 128 - code
 
     def hints(self, job: str) -> str:
+        """The commands that follow or stop a job."""
         where = shlex.join(["--address", self.address, job])
         return f"Follow it with `ray job logs --follow {where}`, or end it with `ray job stop {where}`."
 

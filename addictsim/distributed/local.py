@@ -1,35 +1,135 @@
-"""Several Ray nodes on this machine, on loopback and behind a token, to try jobs and failures on.
+"""Ray on this machine, on loopback and behind a token: embedded in a command, or as several nodes to try jobs on.
 
 `ray start` cannot join a node without rewriting 127.0.0.1 to the machine's address, so one process starts them all.
 """
 
 import json
+import logging
 import os
 import secrets
 import shutil
 import signal
+import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
+import ray
 from pydantic import Field
-from ray._common.network_utils import find_free_port
-from ray.autoscaler._private.fake_multi_node import node_provider as fake
-from ray.cluster_utils import Cluster
 
 from addictsim.basics import InputError, Record, Settings
-from addictsim.distributed.loopback import environment, killed_afterwards, loopback_client, quiet_home, short_temp
+from addictsim.distributed import private_api
+from addictsim.distributed.private_api import find_free_port, loopback_client
 
+_SOCKET_ROOM = 38
+"""Ray's sockets lie about 70 characters below its folder, and a socket's path holds 107."""
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_PROMETHEUS_HOST": "disabled://",
+    "GLOO_SOCKET_IFNAME": "lo" if psutil.LINUX else "lo0",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+}
 Started = tuple[int, float]
 """A process's id and its start time, so that an id that has been reused is left alone."""
 
 
+def short_temp() -> str | None:
+    """Where Ray's folder goes, inside a private one: Ray opens its own to all, and may spill per-user data into it."""
+    return None if len(tempfile.gettempdir()) + len("/ray-12345678/ray") <= _SOCKET_ROOM else "/tmp"
+
+
+def quiet_home(folder: Path) -> dict[str, str]:
+    """Ray probes cloud metadata addresses unless its HOME has this file. Caches and credentials stay where they are."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    home, cache = Path.home(), os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")
+    kept = {"XDG_CACHE_HOME": cache, "PYTHONUSERBASE": site.getuserbase()}
+    for name in (".aws", ".azure", ".config", ".netrc"):
+        if (home / name).exists():
+            (folder / name).symlink_to(home / name)
+    return _QUIET | {"HOME": str(folder)} | {name: str(value) for name, value in kept.items()}
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables for the length of the block."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def killed_afterwards(roots: Iterable[psutil.Process]) -> Iterator[None]:
+    """End these processes after the block, with all that they had started before it."""
+    processes = list(roots)
+    for root in list(processes):
+        with suppress(psutil.NoSuchProcess):
+            processes += root.children(recursive=True)
+    try:
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(processes, timeout=3)
+
+
+@contextmanager
+def embedded(worker_setup: str | None) -> Iterator[None]:
+    """A Ray of this process's own for the length of the block, which leaves nothing behind."""
+    with tempfile.TemporaryDirectory(prefix="ray-", dir=short_temp(), ignore_cleanup_errors=True) as folder:
+        others, on_terminate = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
+        own: set[psutil.Process] = set()
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        with loopback_client():
+            try:
+                try:
+                    # A token of its own keeps the machine's other users out of this cluster.
+                    with environment(quiet_home(Path(folder)) | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+                        ray.init(
+                            address="local",
+                            include_dashboard=False,
+                            logging_level=logging.ERROR,
+                            log_to_driver=False,
+                            runtime_env={"worker_process_setup_hook": worker_setup} if worker_setup else None,
+                            _temp_dir=f"{folder}/r",
+                        )
+                finally:
+                    own = set(psutil.Process().children()) - others
+                if on_main_thread:
+                    # Takes Python's handler back from Ray's core, which would print a stack trace first.
+                    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+                yield
+            finally:
+                # They end even if a second Ctrl-C cuts Ray's own shutdown short.
+                with killed_afterwards(own):
+                    ray.shutdown()
+                if on_main_thread:
+                    signal.signal(signal.SIGTERM, on_terminate)
+
+
 class Shape(Settings):
+    """The nodes of a local cluster."""
+
     nodes: int = Field(2, ge=1, le=16)
     """The head included."""
     cpus: int = Field(2, ge=0)
@@ -45,12 +145,15 @@ class Shape(Settings):
 
 
 class LocalCluster(Record):
+    """A running local cluster. It is stored as JSON, so that another process can use and stop it."""
+
     folder: Path
     address: str
     """Of the GCS, for `ray.init` and the verbs' --address."""
     dashboard: str
     """For `addictsim submit`, `ray job` and `serve deploy`."""
     keeper: Started
+    """The process that started the nodes, and that they end with."""
     workers: dict[str, list[Started]]
     """The processes of each node but the head, by node id."""
 
@@ -93,6 +196,7 @@ class LocalCluster(Record):
 
     @property
     def running(self) -> bool:
+        """Whether it has not been stopped."""
         return bool(_alive([self.keeper]))
 
     @contextmanager
@@ -108,6 +212,7 @@ class LocalCluster(Record):
         return node
 
     def stop(self) -> None:
+        """End the cluster's own processes, and remove its files."""
         _kill([self.keeper])
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -150,6 +255,7 @@ def _kill(processes: list[Started]) -> None:
 
 def _autoscaler(folder: Path, shape: Shape, head_cpus: int) -> dict[str, Any]:
     """The head's options for Ray's real autoscaler, with a provider whose nodes are processes on this machine."""
+    fake = private_api.fake_node_provider()
     port, head = find_free_port(), fake.FAKE_HEAD_NODE_ID
     os.environ.update(RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1", RAY_OVERRIDE_NODE_ID_FOR_TESTING=head)
     os.environ.update(RAY_CLOUD_INSTANCE_ID=head, RAY_NODE_TYPE_NAME=fake.FAKE_HEAD_NODE_TYPE)
@@ -174,8 +280,8 @@ def _autoscaler(folder: Path, shape: Shape, head_cpus: int) -> dict[str, Any]:
     return {"gcs_server_port": port, "autoscaling_config": str(file), "_system_config": {"enable_autoscaler_v2": True}}
 
 
-def _keep(folder: Path, shape: Shape, owner: int) -> None:
-    watched, cluster, nodes = psutil.Process(owner or None), Cluster(), []
+def _supervise(folder: Path, shape: Shape, owner: int) -> None:
+    watched, cluster, nodes = psutil.Process(owner or None), private_api.empty_cluster(), []
     try:
         for index in range(1 if shape.autoscale else shape.nodes):
             cpus = shape.cpus if index or shape.head_cpus is None else shape.head_cpus
@@ -192,10 +298,7 @@ def _keep(folder: Path, shape: Shape, owner: int) -> None:
                     **head,
                 )
             )
-        workers = {
-            node.node_id: [_started(info.process.pid) for infos in node.all_processes.values() for info in infos]
-            for node in nodes[1:]
-        }
+        workers = {node.node_id: [_started(pid) for pid in private_api.process_ids(node)] for node in nodes[1:]}
         state = LocalCluster(
             folder=folder,
             address=cluster.address,
@@ -216,4 +319,4 @@ def _keep(folder: Path, shape: Shape, owner: int) -> None:
 
 
 if __name__ == "__main__":
-    _keep(Path(sys.argv[1]), Shape.model_validate_json(sys.argv[2]), int(sys.argv[3]))
+    _supervise(Path(sys.argv[1]), Shape.model_validate_json(sys.argv[2]), int(sys.argv[3]))

@@ -21,10 +21,12 @@ class FileRendezvous(TorchConfig):
 
     @property
     def backend_cls(self) -> type[Backend]:
+        """A backend that leaves the process group to `join_process_group`."""
         return _NoRendezvous
 
 
 def join_process_group(folder: Path, gpu: bool) -> None:
+    """Join the other trainers through a file in `folder`, unless Ray Train has already joined them."""
     context = ray.train.get_context()
     if context.get_world_size() > 1 and not torch.distributed.is_initialized():
         name = ray.train.collective.broadcast_from_rank_zero(f"rendezvous-{secrets.token_hex(8)}")

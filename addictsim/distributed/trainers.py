@@ -1,11 +1,13 @@
-"""The training loop on Ray Train's workers, fed by Ray Data."""
+"""The training loop on Ray Train's workers, fed by Ray Data, with a rollout actor for each if asked."""
 
 import logging
 import secrets
+import tempfile
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ray
 import ray.train
@@ -13,15 +15,66 @@ import torch
 from ray.train.torch import TorchTrainer
 
 from addictsim.basics import InputError, Progress
-from addictsim.distributed.actors import RESTARTS, start_actor
-from addictsim.distributed.cluster import in_background, node_resources, on_loopback, require
+from addictsim.distributed import private_api
+from addictsim.distributed.cluster import DriverFolder, in_background, node_resources, on_loopback, require
 from addictsim.distributed.data import dataset_of, objects_of
-from addictsim.distributed.relay import Relay
 from addictsim.distributed.rendezvous import FileRendezvous, join_process_group
+from addictsim.simulators.llm.config import Backend
+from addictsim.simulators.llm.network import Network
+from addictsim.simulators.llm.simulator import LlmSimulator
 from addictsim.training.config import Resources
 from addictsim.training.lessons import Course, Lesson
-from addictsim.training.loop import Trainer, run_lessons
+from addictsim.training.loop import Actor, Trainer, run_lessons
 from addictsim.training.rewards import Reward
+from addictsim.training.rollouts import Group, Pending, roll_out
+
+RESTARTS = 3
+
+
+class RolloutActor:
+    """It keeps nothing that a call does not bring, so Ray can restart it and repeat the call."""
+
+    def __init__(self, course: Course, backend: Backend, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._course, self._simulator = (
+            course,
+            LlmSimulator.open(course.config, course.basis, course.fast, None, backend),
+        )
+
+    def roll_out(self, adapter: dict[str, bytes], lesson: Lesson, own: list[int]) -> list[Group]:
+        """Play the trainer's own sessions of a step with this adapter."""
+        # The adapter comes through Ray's object store, so trainers and actors need share no disk.
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in adapter.items():
+                (Path(folder) / name).write_bytes(content)
+            self._simulator.engine.load_adapter(Path(folder))
+            return roll_out(self._simulator, self._course, lesson, own)
+
+
+def start_actor(course: Course, backend: Backend, bundle: dict[str, float], threads: int) -> Actor:
+    """Start a rollout actor, and return the function with which a trainer calls it."""
+    handle: Any = (
+        ray.remote(RolloutActor)
+        .options(
+            num_cpus=bundle["CPU"],
+            num_gpus=bundle.get("GPU", 0),
+            max_restarts=RESTARTS,
+            max_task_retries=RESTARTS,
+            # Left to itself, an actor would wait for room in its trainer's placement group, which has none.
+            scheduling_strategy="DEFAULT",
+            runtime_env={"env_vars": {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}},
+        )
+        .remote(course, backend, threads)
+    )
+
+    def ask(network: Network, lesson: Lesson, own: list[int]) -> Pending:
+        with tempfile.TemporaryDirectory() as folder:
+            network.save_adapter(Path(folder), network.adapter_weights())
+            adapter = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+        result = handle.roll_out.remote(adapter, lesson, own)
+        return lambda: ray.get(result)
+
+    return ask
 
 
 @dataclass(frozen=True)
@@ -29,15 +82,15 @@ class _Job:
     course: Course
     resources: Resources
     reward: Reward | None
-    relay: Relay
+    driver_folder: DriverFolder
     bundle: dict[str, float]
     threads: int
 
     def __call__(self) -> None:
         torch.set_num_threads(self.threads)
-        join_process_group(self.relay.home, self.resources.gpu)
+        join_process_group(self.driver_folder.path, self.resources.gpu)
         backend = self.resources.rollout_backend
-        with self.relay.copy() as (folder, send):
+        with self.driver_folder.copy() as (folder, send):
 
             def mark(done: int, _total: int) -> None:
                 (folder / "progress").write_text(str(done))
@@ -50,11 +103,6 @@ class _Job:
             except InputError as error:
                 # Returning, not raising, keeps Ray Train from retrying a mistake.
                 (folder / "mistake").write_text(str(error), encoding="utf-8")
-
-
-class _Interruptible(TorchTrainer):
-    def _register_sigint_handler(self, controller: object) -> None:
-        """Ray's own handler would answer Ctrl-C by ending the program with success."""
 
 
 def train_on_ray(
@@ -73,8 +121,8 @@ def train_on_ray(
     for stale in ("mistake", "progress"):
         (folder / stale).unlink(missing_ok=True)
     logging.getLogger("ray.train").setLevel(logging.ERROR)
-    trainer = _Interruptible(
-        _Job(course, resources, reward, Relay(folder), bundle, threads).__call__,
+    trainer = TorchTrainer(
+        _Job(course, resources, reward, DriverFolder(folder), bundle, threads).__call__,
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=resources.gpu, resources_per_worker=bundle
         ),
@@ -88,6 +136,7 @@ def train_on_ray(
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
         ),
     )
+    private_api.leave_ctrl_c_alone(trainer)
     ended, marker = threading.Event(), folder / "progress"
 
     def watch() -> None:

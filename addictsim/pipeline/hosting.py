@@ -7,7 +7,7 @@ from typing import Any
 
 from addictsim.basics import InputError
 from addictsim.distributed import serving
-from addictsim.distributed.frontend import ray_for_serving
+from addictsim.distributed.serving import ray_for_serving
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.options import Options
 from addictsim.pipeline.runs import Run

@@ -8,8 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from addictsim.basics import InputError
-from addictsim.distributed.cluster import Bundle, require
-from addictsim.distributed.nodes import on_every_worker, own_memory_bytes
+from addictsim.distributed.cluster import Bundle, on_every_worker, own_memory_bytes, require
 from addictsim.logs.files import locate
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.jobs import Job

@@ -1,6 +1,5 @@
 """Real jobs on two local nodes, behind a token."""
 
-import ipaddress
 import os
 import re
 import shutil
@@ -8,15 +7,14 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 from ray.job_submission import JobSubmissionClient
 
 import addictsim
+from tests.sockets import assert_on_loopback
 
 ROOT = Path(__file__).parents[2]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -34,11 +32,7 @@ def log(tmp_path, sample_log):
 
 
 def test_the_cluster_stays_on_loopback_and_wants_its_token(two_nodes):
-    addresses = []
-    for process in psutil.Process(two_nodes.keeper[0]).children(recursive=True):
-        with suppress(psutil.Error):
-            addresses += [ipaddress.ip_address(link.laddr.ip) for link in process.net_connections()]
-    assert addresses and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses)
+    assert_on_loopback(two_nodes.keeper[0])
     assert httpx.get(f"{two_nodes.dashboard}/api/jobs/", trust_env=False).status_code == 401
     process = submitting(two_nodes, "train", "/run", env=os.environ | {"RAY_AUTH_TOKEN": "another"})
     (line,) = process.communicate()[0].splitlines()

@@ -1,6 +1,5 @@
 """The installed command, with the real pretrained model, its own embedded Ray and real HTTP."""
 
-import ipaddress
 import json
 import os
 import shlex
@@ -15,6 +14,7 @@ import psutil
 import pytest
 
 import addictsim
+from tests.sockets import assert_on_loopback
 
 SMALL = shlex.split("--steps 8 --views-per-step 24 --checkpoint-steps 2 --validation-views 30 --recipe cpu")
 WEIGHTS = "simulators/llm-m2a/adapter/adapter_model.safetensors"
@@ -35,14 +35,6 @@ def wait_until(condition, process=None, seconds=400):
     while not condition():
         assert time.monotonic() < deadline and (process is None or process.poll() is None)
         time.sleep(0.1)
-
-
-def assert_on_loopback(process):
-    addresses = []
-    for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
-        with suppress(psutil.Error):
-            addresses += [ipaddress.ip_address(link.laddr.ip) for link in member.net_connections()]
-    assert addresses and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses)
 
 
 @contextmanager
@@ -95,7 +87,7 @@ def test_training_survives_ctrl_c_and_a_killed_driver(whole_run, tmp_path):
 
     with command("train", folder, *SMALL) as process:
         wait_until(lambda: step() >= 2, process)
-        assert_on_loopback(process)
+        assert_on_loopback(process.pid)
         os.killpg(process.pid, signal.SIGINT)
         output = process.communicate()[0]
         assert process.returncode == 130 and "Traceback" not in output, output

@@ -1,7 +1,6 @@
 """`addictsim serve` on its own embedded Ray, and the rule on addresses. tests/service/live has the rest."""
 
 import asyncio
-import ipaddress
 import os
 import subprocess
 import sys
@@ -13,12 +12,13 @@ import polars as pl
 import psutil
 import pytest
 from ray import serve
-from ray._common.network_utils import find_free_port
 
 import addictsim
 from addictsim.distributed.cluster import connected
-from addictsim.distributed.loopback import killed_afterwards
+from addictsim.distributed.local import killed_afterwards
+from addictsim.distributed.private_api import find_free_port
 from addictsim.pipeline.hosting import application
+from tests.sockets import assert_on_loopback
 
 
 @pytest.fixture(autouse=True)
@@ -49,16 +49,12 @@ def serving(run, *options):
 
 
 def test_the_command_serves_on_loopback_and_leaves_nothing_behind(fast_run):
-    with serving(fast_run) as (process, port, started):
+    with serving(fast_run) as (process, port, _):
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as http:
             answer = http.post("/v1/simulate", json={"sessions": [{"user_id": 1, "video_ids": [1]}], "seed": 0})
             assert answer.json()["sessions"][0]["minutes"] > 0 and "addictsim_requests" in http.get("/metrics").text
             assert http.get("/v1/run", headers={"Host": "rebound.example"}).status_code == 400
-        addresses = []
-        for member in [psutil.Process(process.pid), *started]:
-            with suppress(psutil.Error):
-                addresses += [ipaddress.ip_address(link.laddr.ip) for link in member.net_connections()]
-        assert addresses and all((getattr(own, "ipv4_mapped", None) or own).is_loopback for own in addresses)
+        assert_on_loopback(process.pid)
 
 
 def test_behind_haproxy_replicas_want_the_token_refuse_overload_and_may_die(fast_run, monkeypatch):

@@ -11,12 +11,11 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from ray._common.network_utils import find_free_port
 from ray.dashboard.modules.serve.sdk import ServeSubmissionClient
 
 import addictsim
-from addictsim.distributed.local import LocalCluster, local_cluster
-from addictsim.distributed.loopback import environment
+from addictsim.distributed.local import LocalCluster, environment, local_cluster
+from addictsim.distributed.private_api import find_free_port
 from addictsim.service.client import Client
 
 TOKEN = "a-token-for-the-tests-only"

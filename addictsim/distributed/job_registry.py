@@ -13,12 +13,13 @@ import ray
 from ray import cloudpickle
 
 from addictsim.basics import InputError
+from addictsim.distributed.private_api import HEAD_NODE_RESOURCE_NAME
 from addictsim.service.messages import KEPT_STUDIES, OPEN_STUDIES, STUDY_KEPT_SECONDS, STUDY_SECONDS
 from addictsim.service.metrics import Metrics, Tally
 from addictsim.service.replies import StudyState, StudyStatus
 
 _ABANDONED_SECONDS = 300
-"""With no word from any replica for this long, the service is gone and the ledger ends."""
+"""With no report from any replica for this long, the service is gone and the registry ends."""
 
 
 @dataclass
@@ -40,7 +41,9 @@ class _Job:
         return StudyStatus(id=self.id, state=self.state, progress=self.progress, error=self.error)
 
 
-class Ledger:
+class JobRegistry:
+    """The actor that queues and runs a service's studies, and adds up its replicas' metrics."""
+
     def __init__(self) -> None:
         self._jobs: dict[str, _Job] = {}
         self._metrics, self._heard = Metrics(), time.monotonic()
@@ -48,12 +51,14 @@ class Ledger:
         self._watcher: asyncio.Task[None] | None = None
 
     async def record(self, tally: Tally) -> None:
+        """Add a replica's report, which also shows that the service is still up."""
         self._watcher = self._watcher or asyncio.create_task(self._end_when_abandoned())
         self._heard = time.monotonic()
         self._metrics.add(tally)
         self._forget()
 
     async def metrics(self) -> bytes:
+        """The sums over all replicas, as Prometheus text."""
         counts = Counter(job.state for job in self._jobs.values())
         return self._metrics.text({state: counts[state] for state in get_args(StudyState)})
 
@@ -69,10 +74,12 @@ class Ledger:
         return self._jobs[name].status
 
     async def advance(self, name: str, progress: float) -> None:
+        """Note the share of a study that is done."""
         if (job := self._jobs.get(name)) and job.ended is None:
             job.state, job.progress = "running", progress
 
     async def look_up(self, name: str, cancel: bool, result: bool) -> tuple[StudyStatus, str | None] | None:
+        """A study's status, with its result if asked for and after cancelling it if asked. None if it is unknown."""
         if not (job := self._jobs.get(name)):
             return None
         if cancel and job.task:
@@ -115,12 +122,12 @@ class Ledger:
 
 
 @ray.remote(max_calls=1, max_retries=1)
-def _execute(work: bytes, ledger: Any, name: str) -> str | InputError:
+def _execute(work: bytes, registry: Any, name: str) -> str | InputError:
     """In a process of its own, which yields the CPU to the replicas and gives its memory back."""
     os.nice(19)
-    ledger.advance.remote(name, 0.0)
+    registry.advance.remote(name, 0.0)
     try:
-        return cloudpickle.loads(work)(node_threads(), lambda done, total: ledger.advance.remote(name, done / total))
+        return cloudpickle.loads(work)(node_threads(), lambda done, total: registry.advance.remote(name, done / total))
     except InputError as error:
         return error
 
@@ -131,19 +138,20 @@ def node_threads() -> int:
     return max(next(int(node["Resources"].get("CPU", 1)) for node in ray.nodes() if node["NodeID"] == own), 1)
 
 
-class LedgerLink:
-    """A replica's way to the ledger of its application, which is started by whoever first needs it."""
+class JobRegistryClient:
+    """A replica's handle on the registry of its application, which is started by whoever first needs it."""
 
     def __init__(self, application: str) -> None:
-        self._name = f"ledger-{application}"
+        self._name = f"job-registry-{application}"
         self._actor: Any = None
 
     async def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the registry, starting a new one if it has died."""
         if self._actor is not None:
             with suppress(ray.exceptions.RayActorError):
                 return await getattr(self._actor, method).remote(*arguments)
         # On the head, like Serve's controller, so that it keeps no worker node from being scaled away.
-        place = {"namespace": "addictsim", "num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
-        ledger = ray.remote(Ledger).options(name=self._name, lifetime="detached", get_if_exists=True, **place)
-        self._actor = await asyncio.to_thread(ledger.remote)
+        place = {"namespace": "addictsim", "num_cpus": 0, "resources": {HEAD_NODE_RESOURCE_NAME: 0.001}}
+        registry = ray.remote(JobRegistry).options(name=self._name, lifetime="detached", get_if_exists=True, **place)
+        self._actor = await asyncio.to_thread(registry.remote)
         return await getattr(self._actor, method).remote(*arguments)
