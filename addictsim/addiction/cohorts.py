@@ -1,20 +1,40 @@
 """The pooled fit, prevalence and usage of each group (Fig. 5, Table 2), and which groups differ."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy.special import stdtr
 
 from addictsim.addiction.curve import Extent, Pooled, describe_fit
-from addictsim.addiction.estimates import MIN_USERS, Ratio, around, holm, wilson
+from addictsim.addiction.estimates import Ratio, around, holm, wilson
+from addictsim.addiction.grouping import FREQUENCY
 from addictsim.addiction.pooling import Moments
 from addictsim.addiction.prevalence import Signs
 from addictsim.addiction.regression import PooledFit
 from addictsim.addiction.usage import Usage, usage_of
-from addictsim.basics import Additive, Interval, Record
+from addictsim.basics import Additive, Interval, Record, add
+from addictsim.stats.small_groups import MIN_USERS
+
+
+class UsageGap(Record):
+    """One figure of time spent in a group, against the attribute's other users."""
+
+    others: float
+    difference: Interval
+    """The group's figure less the others'."""
+    p_adjusted: float
+    """By Holm's method over every figure of every group."""
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the difference is more than chance, allowing for the number of comparisons."""
+        return self.p_adjusted < 0.05
 
 
 class Cohort(Record):
+    """What the audit found in one group of users."""
+
     attribute: str
     group: str
     users: int
@@ -28,14 +48,19 @@ class Cohort(Record):
     p_adjusted: float | None = None
     """For that difference, by Holm's method over every group of every attribute."""
     usage: Usage
+    usage_gaps: dict[str, UsageGap] = {}
+    """By the name of the figure in `usage`."""
 
     @property
     def differs(self) -> bool:
+        """Whether the group's w clearly differs from the other groups'."""
         return self.p_adjusted is not None and self.p_adjusted < 0.05
 
 
 @dataclass(frozen=True)
 class CohortSums(Additive):
+    """All that the findings of a set of users are computed from."""
+
     moments: Moments
     stock: float
     signs: Signs
@@ -43,6 +68,7 @@ class CohortSums(Additive):
 
     @property
     def mean_stock(self) -> float:
+        """Over the users' views."""
         return self.stock / self.moments.views
 
 
@@ -55,6 +81,7 @@ def compare_cohorts(
     """
     cohorts: list[Cohort] = []
     p_values: dict[int, float] = {}
+    usage_gaps = _usage_gaps(groups, withheld)
     for attribute, members in groups.items():
         fits = [sums.moments.fit() for sums in members.values()]
         # Raw fits leave users out, and a group with too few left would be given away by the other groups' rates.
@@ -73,11 +100,45 @@ def compare_cohorts(
                     share=wilson(sums.signs.positive / positive, positive) if rated and positive >= MIN_USERS else None,
                     w_difference=difference,
                     usage=usage_of(sums.usage, withheld),
+                    usage_gaps=usage_gaps[attribute, name],
                 )
             )
     for index, adjusted in zip(p_values, holm(np.array(list(p_values.values()))), strict=True):
         cohorts[index] = cohorts[index].model_copy(update={"p_adjusted": float(adjusted)})
     return cohorts
+
+
+def _usage_gaps(
+    groups: dict[str, dict[str, CohortSums]], withheld: dict[str, str]
+) -> dict[tuple[str, str], dict[str, UsageGap]]:
+    """Test each figure of time spent in each group against the attribute's other users."""
+    gaps: dict[tuple[str, str], dict[str, UsageGap]] = {}
+    tests = []
+    for attribute, members in groups.items():
+        for name, sums in members.items():
+            gaps[attribute, name] = {}
+            for figure, own in sums.usage.items():
+                # Groups that are made by how much users watch differ in that by construction.
+                if figure in withheld or (attribute == FREQUENCY and figure != "night_share"):
+                    continue
+                rest = reduce(add, (other.usage[figure] for other in members.values() if other is not sums))
+                if min(own.users, rest.users) >= MIN_USERS:
+                    tests.append((gaps[attribute, name], figure, rest.mean, *_ratio_gap(own, rest)))
+    for (found, figure, others, difference, _), p in zip(tests, holm(np.array([t[-1] for t in tests])), strict=True):
+        if difference:
+            found[figure] = UsageGap(others=others, difference=difference, p_adjusted=p)
+    return gaps
+
+
+def _ratio_gap(own: Ratio, rest: Ratio) -> tuple[Interval | None, float]:
+    """The difference and its p-value, with the larger of Welch's error and that of a random split of the users.
+
+    Welch's alone is far too small where a group happens to have none of something rare, such as long sessions.
+    """
+    both, users = own + rest, min(own.users, rest.users)
+    split = both.standard_error * np.sqrt(both.users / own.users + both.users / rest.users)
+    gap, error = own.mean - rest.mean, max(np.hypot(own.standard_error, rest.standard_error), split)
+    return around(gap, error, users), 2 * stdtr(users - 1, -abs(gap) / error) if error > 1e-9 else 1.0
 
 
 def _against_the_rest(fits: list[PooledFit], code: int) -> tuple[Interval | None, float]:

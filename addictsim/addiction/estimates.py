@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from addictsim.basics import Additive, Array, Interval, critical_value
-
-MIN_USERS = 20
-"""No figure is shown for fewer users than this: it could describe one person, and its interval could not be trusted."""
+from addictsim.stats.small_groups import MIN_USERS
 
 
 def finite(value: float) -> float | None:
@@ -40,9 +38,18 @@ class Ratio(Additive):
         """None where too few users count towards it."""
         if self.users < MIN_USERS:
             return None
-        mean = self.sums[0] / self.sums[1]
-        squares = max(self.products @ [1, -2 * mean, mean**2], 0.0)
-        return around(mean, np.sqrt(squares * self.users / (self.users - 1)) / self.sums[1], self.users, least, most)
+        return around(self.mean, self.standard_error, self.users, least, most)
+
+    @property
+    def mean(self) -> float:
+        """The ratio itself."""
+        return self.sums[0] / self.sums[1]
+
+    @property
+    def standard_error(self) -> float:
+        """Clustered by user."""
+        squares = max(float(self.products @ [1, -2 * self.mean, self.mean**2]), 0.0)
+        return np.sqrt(squares * self.users / (self.users - 1)) / self.sums[1]
 
 
 def wilson(share: float, users: float) -> Interval:

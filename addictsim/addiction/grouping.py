@@ -9,16 +9,20 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.catalog import encode
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.basics import Array, Record
 from addictsim.logs.table import Log
+from addictsim.stats.small_groups import JOINED, MIN_USERS, is_small, no_users, public_labels
 
-MINORS, OTHERS, FREQUENCY = "under 18", "other or not stated", "viewing frequency"
+MINORS, FREQUENCY = "under 18", "viewing frequency"
+RARE, NOT_STATED, OTHERS = "other values", "not stated", "rare or missing values"
+"""The pools of users whose value has no group of its own, of those who have no value, and of a few of each."""
 MAX_LEVELS, MAX_OTHER_COLUMNS = 6, 8
 """Each further group costs every other one some power, and the report a row."""
 
 _Ages = TypeVar("_Ages", Array, pl.Series)
-_FIXED = ("gender", "age", "residence", "income")
+FIXED = ("gender", "age", "age_group", "residence", "income")
+_ID_NAME = re.compile(r"(^|_)(u?id|idx|index|no|number|code|phone|mobile|tel|telephone|msisdn|imei|ssn|zip|postcode)$")
+_AMOUNT_NAME = re.compile(r"income|salary|price|spend|revenue|(^|_)count($|_)")
 _FREQUENCY = (["under 100 views", "100 to 199 views", "200 to 299 views", "300 views or more"], [100, 200, 300])
 _AGE = ([MINORS, "18 to 35", "36 to 55", "56 and over"], [18, 36, 56])
 _PHONE_PRICE = (["phone under ¥2,000", "phone ¥2,000 to 3,999", "phone ¥4,000 or more"], [2000, 4000])
@@ -42,30 +46,37 @@ class Rule:
 
     names: list[str]
     cuts: Sequence[float] | None = None
-    """Between the bands of a number. Without them, `names` are the attribute's own labels."""
+    """Between the bands of a number."""
+    values: Sequence[str] = ()
+    """Without cuts, the attribute's own label for each of `names`."""
 
     def codes(self, name: str, profiles: pl.DataFrame, views_per_user: Array) -> Array:
-        """Each user's index into `names`; -1 where the value is missing."""
+        """Each user's index into `names`: one past the end for any other value, and -1 where it is missing."""
         if self.cuts is None:
-            return encode(profiles[name].cast(pl.String), self.names)
+            labels = profiles[name].cast(pl.String)
+            codes, stated = encode(labels, self.values), (labels != NOT_STATED).fill_null(False).to_numpy()
+            return np.where(stated & (codes < 0), len(self.names), codes)
         values = views_per_user if name == FREQUENCY else _numbers(profiles[name])
         return np.where(np.isnan(values), -1, np.searchsorted(self.cuts, values, "right"))
 
 
+_IDENTIFIER = Rule([], [])
+
+
 def find_rules(log: Log, views_per_user: Array) -> dict[str, Rule]:
-    """A sample of users is enough for this."""
+    """How each attribute sorts users. A sample of users is enough for this."""
     frequency = Rule(*_FREQUENCY)
     if (np.bincount(frequency.codes(FREQUENCY, log.profiles, views_per_user)) >= MIN_USERS).sum() < 2:
         frequency = _thirds(views_per_user, " views")
-    columns = [name for name in _FIXED if name in log.profiles.columns]
-    columns += [name for name in log.profiles.columns if name not in ("user_id", FREQUENCY, *_FIXED)]
+    columns = [name for name in FIXED if name in log.profiles.columns]
+    columns += [name for name in log.profiles.columns if name not in ("user_id", FREQUENCY, *FIXED)]
     return {FREQUENCY: frequency} | {name: _rule(log, name) for name in columns}
 
 
 def count_levels(rules: dict[str, Rule], profiles: pl.DataFrame, views_per_user: Array) -> dict[str, Array]:
     """Each attribute's users by code + 1."""
     return {
-        name: np.bincount(rule.codes(name, profiles, views_per_user) + 1, minlength=len(rule.names) + 1)
+        name: np.bincount(rule.codes(name, profiles, views_per_user) + 1, minlength=len(rule.names) + 2)
         for name, rule in rules.items()
     }
 
@@ -82,17 +93,20 @@ class Grouping:
     def of(cls, rules: dict[str, Rule], counts: dict[str, Array]) -> "Grouping":
         groups, not_compared, others = {}, {}, 0
         for name, rule in rules.items():
-            if name not in _FIXED and others == MAX_OTHER_COLUMNS:
+            if name not in FIXED and others == MAX_OTHER_COLUMNS:
                 not_compared[name] = f"only {others} further profile columns are compared, in the table's order"
+                continue
+            if rule == _IDENTIFIER:
+                not_compared[name] = "its numbers look like ids, phone numbers or dates"
                 continue
             levels = _without_small_groups(rule, counts[name])
             if len(levels.names) < 2:
                 not_compared[name] = f"it does not give two groups of {MIN_USERS} users"
                 continue
             groups[name] = levels
-            others += name not in (FREQUENCY, *_FIXED)
+            others += name not in (FREQUENCY, *FIXED)
         ages = counts["age"] if "age" in rules and rules["age"].cuts else np.array([1, 0])
-        return cls(rules, groups, not_compared, _minors(ages, "age" in groups))
+        return cls(rules, groups, not_compared, _minors(ages, "age" in groups, "age_group" in rules))
 
     def assign(self, profiles: pl.DataFrame, views_per_user: Array) -> dict[str, Levels]:
         return {
@@ -135,11 +149,24 @@ def _rule(log: Log, name: str) -> Rule:
             return Rule(*_PHONE_PRICE)
         distinct = np.unique(values[~np.isnan(values)])
         if len(distinct) > MAX_LEVELS:
-            return _thirds(values)
-        return Rule([_number(value) for value in distinct], distinct[1:].tolist())
+            return _IDENTIFIER if _identifies(name, distinct, column.count()) else _thirds(values)
+        return Rule(list(public_labels([_number(value) for value in distinct]).values()), distinct[1:].tolist())
     counts = column.cast(pl.String).rename("level").drop_nulls().value_counts()
     usual = counts.sort("count", "level", descending=[True, False])["level"].head(MAX_LEVELS)
-    return Rule(sorted(set(usual) - {OTHERS}, key=_reading_order))
+    labels = sorted(set(usual) - {RARE, NOT_STATED, OTHERS}, key=_reading_order)
+    # Many users can share one user's id, as that of whoever invited them. "male" stays a label if it is a handle too.
+    ids = log.profiles.get_column("user_id", default=None)
+    find_users = no_users if ids is None or name in FIXED else lambda texts: ids.filter(ids.is_in(texts))
+    return Rule(list(public_labels(labels, find_users).values()), values=labels)
+
+
+def _identifies(name: str, distinct: Array, users: int) -> bool:
+    """Whether a column's numbers name something rather than measure it, going by its header or by the numbers."""
+    if _AMOUNT_NAME.search(name) and not _ID_NAME.search(name):
+        return False
+    whole = (distinct == distinct.round()).all()
+    is_serial = len(distinct) == users and np.ptp(distinct) < 2 * users
+    return bool(_ID_NAME.search(name) or (whole and (is_serial or np.median(np.abs(distinct)) >= 1e6)))
 
 
 def _reading_order(label: str) -> tuple[list[int], str]:
@@ -151,14 +178,14 @@ def _thirds(values: Array, unit: str = "") -> Rule:
     known = values[~np.isnan(values)]
     above_least = known[known > known.min()]
     if not len(above_least):
-        return Rule([_number(known[0])], [])
+        return Rule(["all"], [])
     # Where a third of the users share the least value, they are one group and the rest are still told apart.
     thirds = np.maximum(np.quantile(known, [1 / 3, 2 / 3], method="higher"), above_least.min())
     rounded = [float(f"{cut:.2g}") for cut in thirds]
     cuts = sorted(set(rounded if known.min() < rounded[0] < rounded[1] <= known.max() else thirds.tolist()))
     first, last = _number(cuts[0]), _number(cuts[-1])
     middle = [f"{first} to under {last}{unit}"] * (len(cuts) - 1)
-    return Rule([f"under {first}{unit}", *middle, f"{last}{unit} or more"], cuts)
+    return Rule(list(public_labels([f"under {first}{unit}", *middle, f"{last}{unit} or more"]).values()), cuts)
 
 
 def _number(value: float) -> str:
@@ -166,28 +193,36 @@ def _number(value: float) -> str:
 
 
 def _without_small_groups(rule: Rule, users: Array) -> Levels:
-    """Pool small groups and missing values. A small pool that was merely hidden could be had by subtraction."""
-    counts = np.roll(users, -1)  # the last entry is for code -1
-    kept = np.flatnonzero(counts[:-1] >= MIN_USERS)
-    names, pooled = [rule.names[k] for k in kept], np.setdiff1d(np.flatnonzero(counts), kept)
-    hosts = np.flatnonzero([name != MINORS for name in names])
-    recode = np.full(len(counts), len(kept))
-    if counts[pooled].sum() >= MIN_USERS:
-        names.append(OTHERS)
-    elif len(hosts):
-        recode[:] = hosts[counts[kept[hosts]].argmax()]
-        if rule.cuts is not None:  # a few of the heaviest users would distort the lightest band
-            recode[:-1] = hosts[np.abs(np.arange(len(counts) - 1)[:, None] - kept[hosts]).argmin(1)]
-        for host in np.unique(recode[pooled]):
-            names[host] += " + a few others"
-    recode[kept] = np.arange(len(kept))
+    """Pool the small groups. A small pool that was merely hidden could be had by subtraction."""
+    counts = np.roll(users, -1)  # the last two entries are for any other value and for code -1
+    kept, missing = np.flatnonzero(counts[:-2] >= MIN_USERS), len(counts) - 1
+    rare = np.setdiff1d(np.arange(missing), kept)
+    members = {rule.names[k]: [k] for k in kept}
+    pools = {RARE: list(rare), NOT_STATED: [missing]}
+    if all(counts[codes].sum() < MIN_USERS for codes in pools.values()):
+        pools = {OTHERS: [*rare, missing]}
+    members |= {name: codes for name, codes in pools.items() if counts[codes].sum() >= MIN_USERS}
+    names, recode = list(members), np.zeros(len(counts), np.int64)
+    for group, codes in enumerate(members.values()):
+        recode[codes] = group
+    hosts = [group for group, name in enumerate(names) if name != MINORS]
+    left = [code for codes in pools.values() if is_small(counts[codes].sum()) for code in codes if counts[code]]
+    for code in left if hosts else ():
+        if len(names) > len(kept):  # the other pool takes them in, so that each stated value keeps its own users
+            recode[code] = len(kept)
+        elif rule.cuts is not None and code != missing:  # a few of the heaviest users would distort the lightest band
+            recode[code] = min(hosts, key=lambda group: abs(kept[group] - code))
+        else:
+            recode[code] = max(hosts, key=lambda group: counts[kept[group]])
+        names[recode[code]] = names[recode[code]].removesuffix(JOINED) + JOINED
     return Levels(recode, names)
 
 
-def _minors(users_by_age: Array, compared: bool) -> Minors:
+def _minors(users_by_age: Array, compared: bool, coded: bool) -> Minors:
     (unknown, minors), users = users_by_age[:2].tolist(), users_by_age.sum()
     if unknown == users:
-        return Minors(assessed=False, statement="Minors not assessed: the log gives no ages.")
+        cause = "the ages are codes or labels that do not tell who is under 18" if coded else "the log gives no ages"
+        return Minors(assessed=False, statement=f"Minors not assessed: {cause}.")
     missing = f" Age is missing for {unknown / users:.0%} of users, who may include minors."
     missing = missing if unknown >= MIN_USERS else ""
     if minors < MIN_USERS:

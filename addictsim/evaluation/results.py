@@ -59,6 +59,8 @@ class Evaluation(Record):
     views: int
     sessions: int
     users: int
+    free_users: int | None = None
+    """Those whose sessions also ran free. Null in an older evaluation."""
     held_out_views: int
     """More than `views` where the test set was sampled."""
     sample: Sample | None = None

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.grouping import Levels
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array
@@ -14,6 +13,7 @@ from addictsim.evaluation.held_out import HeldOut
 from addictsim.evaluation.results import ERRORS, Errors, Evaluation, Scores, SimulatorScores
 from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
+from addictsim.stats.small_groups import shown_groups
 
 
 def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], groups: dict[str, Levels]) -> Evaluation:
@@ -26,6 +26,7 @@ def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], grou
         views=len(test),
         sessions=int((test.position == 0).sum()),
         users=len(np.unique(test.showing.user)),
+        free_users=len(np.unique(logged.context.showing.user[held_out.free_rows])),
         held_out_views=int((logged.split == Split.TEST).sum()),
         levels=LEVELS.tolist(),
         logged_curve=held_out.curve(logged.consumption[held_out.free_rows]),
@@ -81,6 +82,6 @@ def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: 
 
 
 def _members(levels: Levels, user: Array) -> dict[str, Array]:
-    """Each group's views. If one group is too small to show, none is: the others would give it away."""
-    shown = np.bincount(levels.codes[np.unique(user)], minlength=len(levels.names)).min() >= MIN_USERS
-    return {name: levels.codes[user] == code for code, name in enumerate(levels.names) if shown}
+    """The views of each group that may be shown."""
+    shown = shown_groups(np.bincount(levels.codes[np.unique(user)], minlength=len(levels.names))[:, None].tolist(), [0])
+    return {name: levels.codes[user] == code for code, name in enumerate(levels.names) if shown[code]}

@@ -1,15 +1,17 @@
 """The audit's findings as tables."""
 
 from addictsim.addiction.carryover import GroupFinding
+from addictsim.addiction.cohorts import Cohort
 from addictsim.addiction.curve import Band, Peak
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.findings import Audit
+from addictsim.addiction.grouping import MINORS
 from addictsim.addiction.instrument import Instrumented
 from addictsim.addiction.prevalence import PERCENTILES
 from addictsim.addiction.usage import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
 from addictsim.addiction.verdicts import Finding
 from addictsim.basics import Interval
 from addictsim.report.cells import Cell, Table
+from addictsim.stats.small_groups import MIN_USERS
 
 USAGE = {
     "minutes_per_day": ("Minutes a day", ".1f"),
@@ -49,13 +51,26 @@ def carryover_gaps(audit: Audit) -> list[tuple[GroupFinding, GroupFinding]]:
     return gaps
 
 
+def usage_gaps(audit: Audit) -> list[tuple[Cohort, str]]:
+    """Each group and figure of time spent that clearly differs from other users': minors first, then nights."""
+    gaps = [(cohort, figure) for cohort in audit.groups for figure, gap in cohort.usage_gaps.items() if gap.is_clear]
+    return sorted(
+        gaps, key=lambda gap: (not is_minors(gap[0]), gap[1] != "night_share", gap[0].usage_gaps[gap[1]].p_adjusted)
+    )
+
+
+def is_minors(cohort: Cohort) -> bool:
+    """Whether this is the group of users under 18."""
+    return (cohort.attribute, cohort.group) == ("age", MINORS)
+
+
 def audit_tables(audit: Audit) -> dict[str, Table]:
     """A log that is too thin gives only the tables about the log itself."""
     tables = {"rows": _rows(audit), "quality": _quality(audit)}
     if not audit.quality.too_thin:
         tables |= {"carryover": _carryover(audit), "leaving": _leaving(audit), "pooled": _pooled(audit)}
         tables |= _curves(audit) | _robustness(audit) | _per_user(audit) | _groups(audit)
-    tables["usage"] = _usage(audit)
+    tables |= {"usage": _usage(audit), "usage_differences": _usage_differences(audit)}
     return {name: table for name, table in tables.items() if table.rows}
 
 
@@ -209,3 +224,16 @@ def _usage(audit: Audit) -> Table:
     rows: list[list[Cell]] = [["overall", "all users", audit.users, *figures(audit.usage)]]
     rows += [[cohort.attribute, cohort.group, cohort.users, *figures(cohort.usage)] for cohort in audit.groups]
     return Table(_GROUP | dict(USAGE.values()), rows if any(figures(audit.usage)) else [], sectioned=True)
+
+
+def _usage_differences(audit: Audit) -> Table:
+    rows: list[list[Cell]] = []
+    for cohort, figure in usage_gaps(audit):
+        (label, spec), gap = USAGE[figure], cohort.usage_gaps[figure]
+        # Shares are in percent, so that one column can hold them and minutes.
+        scale, unit = (100, ", %") if spec.endswith("%") else (1, "")
+        own, difference = getattr(cohort.usage, figure).mean, {end: scale * value for end, value in gap.difference}
+        levels = [scale * own, scale * gap.others, Interval(**difference)]
+        rows.append([cohort.attribute, cohort.group, label + unit, *levels, gap.p_adjusted])
+    numbers = {"This group": ".1f", "Other users": ".1f", "Difference": "+z.1f", "Adjusted p": ".3f"}
+    return Table({"Attribute": "", "Group": "", "Figure": ""} | numbers, rows)

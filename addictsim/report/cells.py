@@ -53,10 +53,12 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], int | float | Interval) for row in self.rows)
 
-    def to_csv(self, synthetic: bool = False) -> str:
-        """Unrounded, with an interval as three columns. A file travels alone, so it says if its log is synthetic."""
-        if synthetic:
-            return Table(self.columns | {"Data": ""}, [[*row, "synthetic"] for row in self.rows]).to_csv()
+    def marked(self, marks: dict[str, str]) -> "Table":
+        """With a column for each mark, which holds the same text in every row."""
+        return Table(self.columns | dict.fromkeys(marks, ""), [[*row, *marks.values()] for row in self.rows])
+
+    def to_csv(self) -> str:
+        """Unrounded, with an interval as three columns."""
         wide = [any(isinstance(row[k], Interval) for row in self.rows) for k in range(len(self.columns))]
         header = [
             _as_text(name) + end

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from addictsim.addiction.findings import Audit
 from addictsim.report.audit_tables import USAGE, effect_of, peak_cell
 from addictsim.report.cells import Cell, Table, show
+from addictsim.report.sharing import is_few, public_audit
 
 _SETTINGS: dict[str, Callable[[Audit], object]] = {
+    "the rows selected by --where": lambda audit: " and ".join(audit.source.filters) or "all",
     "σ": lambda audit: audit.settings.sigma,
     "the stock's form": lambda audit: audit.settings.stock,
     "the cap on completion": lambda audit: "on" if audit.settings.cap_completion else "off",
@@ -19,6 +21,7 @@ _SETTINGS: dict[str, Callable[[Audit], object]] = {
 
 def differences(audits: dict[str, Audit], settings: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
     """Each setting that is not the same in every run, with each run's value."""
+    audits = {name: audit for name, audit in audits.items() if not is_few(audit)}
     values = {label: {name: str(read(audit)) for name, audit in audits.items()} for label, read in _SETTINGS.items()}
     for label in dict.fromkeys(label for own in settings.values() for label in own):
         values[label] = {name: own.get(label, "none") for name, own in settings.items()}
@@ -40,7 +43,8 @@ def side_by_side(audits: dict[str, Audit]) -> list[Table]:
     usage: list[list[Cell]] = []
     for name, audit in audits.items():
         limits = ", ".join(caution.kind for caution in audit.quality.cautions)
-        logs.append([name, period(audit), audit.users, audit.sessions, audit.views, limits or None])
+        counts: list[Cell] = [None] * 4 if is_few(audit) else [period(audit), audit.users, audit.sessions, audit.views]
+        logs.append([name, *counts, " and ".join(audit.source.filters) or None, limits or None])
         if audit.quality.too_thin:
             verdicts.append([name, "too thin to audit", None, None, None])
             continue
@@ -53,17 +57,20 @@ def side_by_side(audits: dict[str, Audit]) -> list[Table]:
         Table({"Run": "", "Verdict": "", "Carry-over": "z.3f", "Long memory": "z.3f", "Power": ".0%"}, verdicts),
         Table({"Run": "", "a": "z.2f", "b": "z.2f", "w": "z.3f", "Shuffled w": "z.3f", "Peak seconds": ",.0f"}, curves),
         Table({"Run": ""} | dict(USAGE.values()), usage),
-        Table(dict.fromkeys(("Run", "Period", "Users", "Sessions", "Views", "Limits"), ""), logs),
+        Table(dict.fromkeys(("Run", "Period", "Users", "Sessions", "Views", "Only rows with", "Limits"), ""), logs),
     ]
 
 
 def comparison_sentences(audits: dict[str, Audit]) -> list[str]:
+    """Each run's verdict, and what it is a verdict on."""
     sentences = []
     for name, audit in audits.items():
-        effect, label = effect_of(audit.carryover), name + " (synthetic)" * audit.source.synthetic
+        effect, label = effect_of(audit.carryover), f"{name} (synthetic)" if audit.source.synthetic else name
+        if filters := public_audit(audit).source.filters:
+            label += f", only the rows that --where selected, with {' and '.join(filters)}"
         if audit.quality.too_thin:
             sentences.append(f"{label}: too thin to audit.")
         else:
             size = f", with an effect of {show(effect, '+z.3f')}" if effect else ""
-            sentences.append(f"{label}: {audit.carryover.verdict}{size}.")
+            sentences.append(f"{label}: carry-over is {audit.carryover.verdict}{size}.")
     return sentences

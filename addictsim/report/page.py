@@ -4,7 +4,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
@@ -14,9 +13,10 @@ from addictsim.report import audit_figures, published, simulator_figures, study_
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of
 from addictsim.report.cells import show, show_parts
 from addictsim.report.comparison import comparison_sentences, differences, period, side_by_side
-from addictsim.report.provenance import flatten_settings, without_folders
-from addictsim.report.summary import SYNTHETIC, audit_sentences, simulator_sentences
+from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
+from addictsim.report.summary import SYNTHETIC, audit_sentences, selection, simulator_sentences, usage_gap_sentences
 from addictsim.report.tables import all_tables
+from addictsim.stats.small_groups import MIN_USERS, is_plain
 from addictsim.studies import summary as study_summary
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
@@ -29,7 +29,8 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"show": show, "show_parts": show_parts, "effect": effect_of, "period": period}
-_TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "without_folders": without_folders}
+_TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "usage_gap_sentences": usage_gap_sentences}
+_TEMPLATES.tests |= {"few": is_few, "plain": is_plain}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
     "draw": audit_figures,
@@ -51,7 +52,13 @@ def render_report(
     study: Study | None = None,
     reproduction: Reproduction | None = None,
 ) -> str:
-    """`provenance` holds the version, the seed, when the run was `created`, and its nested `settings`."""
+    """A run's stored results as a page that may be shared.
+
+    `provenance` holds the `version`, the `seed`, when the run was `created`, its `settings` by stage, any `notices` to
+    put at the top, and the names of its kept `studies`.
+    """
+    shared = Shared.of(audit, evaluation, study, trainings, reproduction)
+    audit, evaluation, study = shared.audit, shared.evaluation, shared.study
     described = not audit.quality.too_thin
     # Each section is a template of that name, and sees every value below.
     sections = {
@@ -59,9 +66,9 @@ def render_report(
         "usage": described and "Time spent",
         "curve": described and "The utility curve",
         "groups": described and "Groups",
-        "simulators": (evaluation or trainings) and "Simulators",
+        "simulators": (evaluation or shared.trainings) and "Simulators",
         "study": study and "What if",
-        "paper": reproduction and "Beside the paper",
+        "paper": shared.reproduction and "Beside the paper",
         "quality": "Data quality",
         "method": described and "Method and limits",
         "record": "Record",
@@ -69,21 +76,23 @@ def render_report(
     return _TEMPLATES.get_template("report.html").render(
         audit=audit,
         provenance=provenance,
-        settings=flatten_settings(provenance.get("settings") or {}),
+        settings=shared.settings(provenance.get("settings") or {}),
         synthetic=audit.source.synthetic and SYNTHETIC,
+        selection=selection(audit),
         answer=audit_sentences(audit),
-        later_answers=simulator_sentences(evaluation, study),
+        later_answers=simulator_sentences(shared),
         sections={name: title for name, title in sections.items() if title},
-        tables=all_tables(audit, evaluation, study),
+        tables=all_tables(shared),
         evaluation=evaluation,
-        trainings=trainings or {},
+        trainings=shared.trainings,
         study=study,
-        reproduction=reproduction,
+        reproduction=shared.reproduction,
     )
 
 
 def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, Any]] | None = None) -> str:
     """Runs by name, side by side (Fig. 4). `settings` holds each run's further settings that ought to be alike."""
+    audits = {name: public_audit(audit) for name, audit in audits.items()}
     described = {name: audit for name, audit in audits.items() if not audit.quality.too_thin}
     return _TEMPLATES.get_template("comparison.html").render(
         audits=audits,
@@ -91,6 +100,6 @@ def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, An
         curves={name: audit.curve for name, audit in described.items()},
         synthetic=[name for name, audit in audits.items() if audit.source.synthetic],
         answer=comparison_sentences(audits),
-        differences=differences(audits, {name: flatten_settings(own) for name, own in (settings or {}).items()}),
+        differences=differences(audits, {name: public_settings(own) for name, own in (settings or {}).items()}),
         tables=side_by_side(audits),
     )

@@ -7,7 +7,7 @@ from addictsim.evaluation.grid import GridCell, Reproduction
 from addictsim.evaluation.results import Errors, Evaluation
 from addictsim.report.cells import Cell, Table, show
 from addictsim.report.drawing import as_svg, forest_row
-from addictsim.report.provenance import without_folders
+from addictsim.report.simulators import shows_free_run
 from addictsim.studies.config import KINDS
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
@@ -67,7 +67,7 @@ def reproduction_tables(
 
     def measured(source: str, cell: GridCell) -> list[Cell]:
         log, own = trainings[cell.simulator], scores[cell.simulator]
-        free = own.free_running.session_mae if own.free_running else None
+        free = own.free_running.session_mae if own.free_running and shows_free_run(evaluation) else None
         return [source, cell.label, *_errors(own), own.crps, free, len(log.steps), log.views, log.seconds]
 
     def published(
@@ -101,7 +101,7 @@ def reproduction_tables(
             {"Error": "", "GRPO": ".3f", "M2A less GRPO": "+z.4f", "Change": "+z.1%", "Published: THU": "+z.1%"}, gaps
         ),
         "Tables 4 and 6: backbones": table(
-            [measured(f"This log: {without_folders(cell.model)}", cell) for cell in main + cells("backbone")]
+            [measured(f"This log: {cell.model}", cell) for cell in main + cells("backbone")]
             + [
                 row
                 for model, rows in _TABLES_4_AND_6.items()
@@ -137,7 +137,7 @@ def claims_table(audit: Audit, study: Study | None) -> Table:
         rows.append(
             [f"Table 2: share of users with w > 0, by {attribute}", ", ".join(shares) or "not in this log", theirs]
         )
-    policies = study.simulators[max(study.simulators)].policies if study else {}
+    policies = list(study.simulators.values())[-1].policies if study else {}
     for name, theirs in (("nfm", "6.7, w above zero"), ("cpfair", _RERANKED), ("pmmf", _RERANKED)):
         ours = policies.get(name)
         text = f"{show(ours.peak_consumption)}, w = {show(ours.w)}" if ours else "cannot be tested on this log"

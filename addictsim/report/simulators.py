@@ -2,6 +2,7 @@
 
 from addictsim.evaluation.results import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.report.cells import Cell, Table, show
+from addictsim.stats.small_groups import is_small
 
 UNTRAINED = "llm-base"
 _RIVALS = {
@@ -20,6 +21,11 @@ def featured(evaluation: Evaluation) -> dict[str, SimulatorScores]:
     llms = {name for name in evaluation.simulators if name.startswith("llm")}
     hidden = llms - {UNTRAINED, "llm-m2a"} if len(llms) > _MAX_FEATURED_LLMS and "llm-m2a" in llms else set()
     return {name: scores for name, scores in evaluation.simulators.items() if name not in hidden}
+
+
+def shows_free_run(evaluation: Evaluation) -> bool:
+    """Whether the sample of sessions that ran free has enough users for its errors to be shown."""
+    return not is_small(evaluation.free_users or 0)
 
 
 def pairings(evaluation: Evaluation) -> list[tuple[str, str]]:
@@ -63,7 +69,7 @@ def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
     free: list[list[Cell]] = [
         [name, *_errors(run), run.mean_ratio, run.spread_ratio]
         for name, scores in simulators
-        if (run := scores.free_running)
+        if (run := scores.free_running) and shows_free_run(evaluation)
     ]
     calibration: list[list[Cell]] = [
         [level, *(scores.coverage[k] for scores in featured(evaluation).values())]

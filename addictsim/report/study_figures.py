@@ -36,7 +36,7 @@ def leaving(checks: Checks) -> Figure:
     points(by_forecast, forecasts, [_real(check) for check in checks.leaving_by_forecast], INK)
     by_forecast.set(title="Leaving, by forecast", xlabel="forecast chance of leaving", ylabel="share that left")
     by_forecast.xaxis.set_major_formatter(PercentFormatter(1))
-    by_forecast.set_xlim(0, 1.1 * max(forecasts))
+    by_forecast.set_xlim(0, 1.1 * max(forecasts, default=1))
     stages = checks.leaving_by_position
     by_position.plot([check.simulated for check in stages], color=BLUE, marker="_", markersize=12, label="forecast")
     points(by_position, range(len(stages)), [_real(check) for check in stages], INK, label="real")
@@ -54,8 +54,11 @@ def changes(study: Study) -> Figure:
     policies = _others(main_of(study))
     titles = {"minutes_per_session": "Minutes", "long_session_share": "Long sessions", "mean_preference": "Preference"}
     columns = {title: [change_of(getattr(p, name)) for p in policies] for name, title in titles.items()}
+    if main_of(study).withheld:
+        del columns["Long sessions"]
     figure = forest_row([p.label for p in policies], columns, [_VERDICT_COLOURS.get(p.verdict, GREY) for p in policies])
-    figure.axes[1].xaxis.set_major_formatter(PercentFormatter(1))
+    if "Long sessions" in columns:
+        figure.axes[1].xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

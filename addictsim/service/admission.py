@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.basics import InputError
 from addictsim.service.messages import (
     MAX_LLM_VIEWS,
@@ -15,6 +14,7 @@ from addictsim.service.messages import (
 )
 from addictsim.service.replies import PolicyDescription, ProfileColumn, RunDescription
 from addictsim.simulators.basis import Basis
+from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies.config import KINDS, StudyConfig
 from addictsim.studies.design import obstacles
 from addictsim.studies.groups import in_group
@@ -22,8 +22,8 @@ from addictsim.studies.groups import in_group
 _LISTED_VALUES = 50
 
 
-def describe_policies(basis: Basis) -> dict[str, PolicyDescription]:
-    reasons = obstacles(basis)
+def describe_policies(basis: Basis, sampled_feed: bool = False) -> dict[str, PolicyDescription]:
+    reasons = obstacles(basis, sampled_feed)
     return {
         name: PolicyDescription(label=k.label, strength=k.strength, limits=k.limits, untestable=reasons.get(name))
         for name, k in KINDS.items()
@@ -46,6 +46,8 @@ def admit(request: SimulateRequest | WhatifRequest | StudyRequest, run: RunDescr
     if request.simulator not in run.simulators:
         raise InputError(f"simulator: this run has {', '.join(run.simulators)}.")
     _check_newcomers(request, run)
+    if (reason := run.policies["nfm"].untestable) and any(len(feed.video_ids) > 1 for feed in request.sessions or ()):
+        raise InputError(f"sessions: an order of your own cannot be tested on this log: {reason}. Use a fuller log.")
     fast, study = request.simulator == "fast", isinstance(request, StudyRequest)
     plays, videos, field = request.plays, sum(len(feed.video_ids) for feed in request.sessions or ()), "sessions"
     if isinstance(request, Comparing):
@@ -79,10 +81,10 @@ def _check_newcomers(request: SimulateRequest | Comparing, run: RunDescription) 
                 raise InputError(f"users.{place}.profile.{name}: give a number.")
 
 
-def _check_group(rule: str | None, run: RunDescription) -> None:
+def _check_group(rule: str | list[str] | None, run: RunDescription) -> None:
     if rule is not None:
         nobody = pl.DataFrame(schema={name: pl.Float64 if c.numeric else pl.String for name, c in run.profile.items()})
         try:
-            in_group(nobody, StudyConfig(group=rule).group)
+            in_group(nobody, StudyConfig.model_validate({"group": rule}).group)
         except InputError as error:
             raise InputError(f"group: {error}") from None

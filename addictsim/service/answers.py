@@ -30,6 +30,7 @@ class Answerer:
     simulator_for: Callable[[Basis], Simulator]
     """An LLM's prompts describe users and videos, so it must be told of newcomers."""
     known: Known
+    sampled_feed: bool = False
 
     def simulate(self, requests: Sequence[SimulateRequest]) -> list[SimulateAnswer | Exception]:
         """Each request gets what it would get alone: its answer, to the last bit, or its error.
@@ -49,7 +50,9 @@ class Answerer:
         own = cast(self.basis, self.known, [(request, feeds)])
         simulator, videos = self.simulator_for(own.basis), np.split(own.video, own.lengths.cumsum()[:-1])
         config = study_config(request, request.plays, simulator.members)
-        found = compare_sessions(own.basis, simulator, own.user, videos, config, request.seed, progress)
+        found = compare_sessions(
+            own.basis, simulator, own.user, videos, config, request.seed, progress, self.sampled_feed
+        )
         warnings = []
         for what, codes in (("sessions have a user", own.user), ("videos in the feeds have an id", own.video)):
             if count := int((codes == UNKNOWN).sum()):

@@ -91,7 +91,7 @@ class Client:
         return sessions.drop("video_ids").hstack(pl.concat(parts(0, sessions)))
 
     def whatif(
-        self, feeds: Any, policies: Sequence[str], group: str | None = None, **asking: Unpack[Asking]
+        self, feeds: Any, policies: Sequence[str], group: str | Sequence[str] | None = None, **asking: Unpack[Asking]
     ) -> pl.DataFrame:
         """A row for each policy and outcome, with its change from the given order and their 95% intervals."""
         return _table(self._call("POST", "/v1/whatif", _encoded(_comparing(feeds, policies, group, asking))))
@@ -101,7 +101,7 @@ class Client:
         feeds: Any = None,
         *,
         policies: Sequence[str],
-        group: str | None = None,
+        group: str | Sequence[str] | None = None,
         held_out: int = 2000,
         **asking: Unpack[Asking],
     ) -> str:
@@ -152,7 +152,9 @@ def _split(asking: Asking) -> tuple[Newcomers, dict[str, Any]]:
     return Newcomers(*(settings.pop(name, None) for name in ("users", "videos", "history"))), settings
 
 
-def _comparing(feeds: Any, policies: Sequence[str], group: str | None, asking: Asking) -> dict[str, Any]:
+def _comparing(
+    feeds: Any, policies: Sequence[str], group: str | Sequence[str] | None, asking: Asking
+) -> dict[str, Any]:
     newcomers, settings = _split(asking)
     given = {} if feeds is None else newcomers.request(sessions_of(feeds))
     return given | settings | {"policies": [policies] if isinstance(policies, str) else list(policies), "group": group}
@@ -176,6 +178,7 @@ def _table(content: bytes) -> pl.DataFrame:
     """A table has no place for the reasons to doubt it, so they become Python warnings."""
     answer = WhatifAnswer.model_validate_json(content)
     untestable = [f"This log cannot test {name}: {reason}." for name, reason in answer.untestable.items()]
+    untestable += [f"This log cannot give {name}: {reason}." for name, reason in answer.withheld.items()]
     for text in answer.warnings + untestable:
         warnings.warn(text, stacklevel=3)
     return comparison_table(answer)

@@ -37,6 +37,7 @@ Id = Annotated[
     BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=Text | int),
 ]
 PolicyName = Annotated[str, Field(max_length=64, examples=["mmr:0.3"]), AfterValidator(_known_policy)]
+GroupCondition = Annotated[str, Field(max_length=512, examples=["age<18"])]
 Duration = Annotated[float, Field(ge=0.001, le=1e6)]
 
 
@@ -101,8 +102,8 @@ class SimulateRequest(Ask):
 class Comparing(Ask):
     policies: list[PolicyName] = _many(MAX_POLICIES, 1, default=["nfm", "cpfair", "pmmf"])
     """Each reorders or cuts the feeds, and is compared with their given order. A strength follows a colon."""
-    group: str | None = Field(None, max_length=512, examples=["age<18"])
-    """Apply the policies only to these users."""
+    group: GroupCondition | Annotated[list[GroupCondition], _many(16)] | None = None
+    """Apply the policies only to users who meet this condition, or all of these."""
 
 
 class WhatifRequest(Comparing):

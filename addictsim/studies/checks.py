@@ -1,16 +1,19 @@
 """A simulator against the real held-out sessions, which a reader should see before any policy."""
 
+from collections.abc import Collection
+
 import numpy as np
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Interval
 from addictsim.logs.sessions import Split
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
+from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies import tally
 from addictsim.studies.config import MAX_FEED_VIEWS
+from addictsim.studies.groups import count_users
 from addictsim.studies.outcomes import NAMES, Measured
 from addictsim.studies.results import Check, Checks
 
@@ -25,16 +28,19 @@ _TOTALS = {
 }
 
 
-def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks:
-    """On random held-out sessions with about `max_views` views in all. No one session may take many of them."""
+def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks | None:
+    """On random held-out sessions with about `max_views` views in all. None where they are of too few users."""
     longest = min(max(max_views // MIN_USERS, 1), MAX_FEED_VIEWS)
     real = logged[logged.session_rows(Split.TEST, max_views, np.random.default_rng([seed, 5]), longest)]
     starts = np.flatnonzero(real.context.position == 0)
     user = np.unique(real.context.showing.user, return_inverse=True)[1]
+    if count_users(user) < MIN_USERS:
+        return None
     chance = simulator.replay(real.context).leave_nk[np.arange(len(real)), real.bin].astype(float)
 
-    def leaving(label: str, rows: Array) -> Check:
-        return _compare(label, real.left[rows], chance[rows], user[rows])
+    def leaving(bands: dict[str, Array]) -> list[Check]:
+        shown = {label: rows for label, rows in bands.items() if count_users(user[rows]) >= MIN_USERS}
+        return [_compare(label, real.left[rows], chance[rows], user[rows]) for label, rows in shown.items()]
 
     bands = int(np.clip(real.left.sum() // 25, 1, 8))
     ranked = np.array_split(np.argsort(chance, kind="stable"), bands)
@@ -50,16 +56,16 @@ def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: i
     tails |= {f"the share of views over {seconds} s": both > seconds for seconds in _LONG_SECONDS}
     return Checks(
         views=len(real),
-        leaving=leaving("the chance of leaving", np.arange(len(real))),
-        leaving_by_forecast=[leaving(f"band {k + 1}", rows) for k, rows in enumerate(ranked)],
-        leaving_by_position=[leaving(label, rows) for label, rows in stages.items() if len(rows) >= _MIN_BAND_VIEWS],
+        leaving=_compare("the chance of leaving", real.left, chance, user),
+        leaving_by_forecast=leaving({f"band {k + 1}": rows for k, rows in enumerate(ranked)}),
+        leaving_by_position=leaving({label: rows for label, rows in stages.items() if len(rows) >= _MIN_BAND_VIEWS}),
         tails=[_compare(label, hits[0], hits[1], user) for label, hits in tails.items()],
         user_spread=_spread(real.consumption, free, user),
     )
 
 
 def check_totals(
-    simulated_cms: Array, cluster: Array, minutes: Array, views: Array, long_minutes: float
+    simulated_cms: Array, cluster: Array, minutes: Array, views: Array, long_minutes: float, withheld: Collection[str]
 ) -> list[Check]:
     """The logged order's simulated sessions against what really happened in the same ones."""
     real_cms = np.zeros_like(simulated_cms)
@@ -71,6 +77,7 @@ def check_totals(
     return [
         Check(label=label, real=real.values[k], simulated=simulated.values[k], gap=gaps[name])
         for name, label in _TOTALS.items()
+        if name not in withheld
         for k in [NAMES.index(name)]
     ]
 

@@ -32,12 +32,28 @@ KINDS = {
     "dpp": Kind("DPP", "rerank", 0.01, ladder=(0.001, 0.003, 0.01, 0.03, 0.5)),
     "calibrated": Kind("Calibrated", "rerank", 0.5, ladder=(0.01, 0.03, 0.1, 0.5, 0.9)),
     "cap": Kind("Category runs capped at {}", "cap", 1, (1, MAX_FEED_VIEWS), (5, 3, 2, 1)),
-    "limit": Kind("Limit of {} min", "stop", 20, (0.1, 1440), (60, 40, 20, 10, 5)),
+    "limit": Kind("Limit of {} min per session", "stop", 20, (0.1, 1440), (60, 40, 20, 10, 5)),
     "break": Kind("Break prompt every {} min", "stop", 10, (0.1, 1440), (40, 20, 10, 5)),
 }
 PAPER_POLICIES = ("logged", "nfm", "cpfair", "pmmf")
 DEFAULT_SWEEP = ("mmr", "cap", "limit")
-GROUP_RULE = re.compile(r"\s*([^<>=!]*[^<>=!\s])\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
+_CONDITION = re.compile(r"\s*([^<>=!]*[^<>=!\s])\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
+
+
+class Condition(NamedTuple):
+    """One comparison on a profile column, as given to --group."""
+
+    column: str
+    sign: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        """Read `age<18` or `gender = 'female'`."""
+        match = _CONDITION.fullmatch(text)
+        if not match:
+            raise InputError("Cannot read the group: write it as in 'age<18' or 'gender=female'.")
+        return cls(match[1], match[2].replace("==", "="), match[3].strip("'\""))
 
 
 class Policy(NamedTuple):
@@ -83,8 +99,9 @@ class StudyConfig(Settings):
     mmr:0.3 or limit:20. By default all of them, or only your own where you give feeds."""
     baseline: str = "logged"
     """The policy that changes are measured from: an order, a re-ranker or one of your own."""
-    group: str | None = None
-    """Apply the policies only to these users, as in "age<18" or "residence=rural". The others keep the baseline."""
+    group: tuple[str, ...] = Field((), max_length=16)
+    """Apply the policies only to users who meet every condition, as in "age<18" or "residence=rural". The others keep
+    the baseline."""
     candidates: Literal["pool", "own"] = "pool"
     """Extend each held-out session to the horizon with earlier videos, or keep only its own, which truncates it."""
     horizon: int | None = Field(None, ge=1, le=MAX_FEED_VIEWS)
@@ -108,6 +125,11 @@ class StudyConfig(Settings):
     take_up_high: float = Field(0.35, ge=0, le=1)
     """The highest assumed share of break prompts that end the session."""
 
+    @field_validator("group", mode="before")
+    @classmethod
+    def _one_or_several(cls, group: object) -> object:
+        return (group,) if isinstance(group, str) else group or ()
+
     @field_validator("policies")
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -129,6 +151,11 @@ class StudyConfig(Settings):
     def _consistent(self) -> Self:
         if self.take_up_low > self.take_up_high:
             raise InputError("--take-up-low is above --take-up-high: swap them.")
-        if self.group is not None and not GROUP_RULE.fullmatch(self.group):
-            raise InputError(f"Cannot read the group {self.group!r}: write it as in 'age<18' or 'gender=female'.")
+        for condition in self.group:
+            Condition.parse(condition)
         return self
+
+    @property
+    def group_name(self) -> str:
+        """The name in a study's `groups` of the users whom the policies apply to."""
+        return " and ".join(self.group)

@@ -6,15 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.basics import Array, InputError, Interval
 from addictsim.simulators.basis import Basis
 from addictsim.studies import tally
 from addictsim.studies.config import KINDS, Policy, StudyConfig
-from addictsim.studies.groups import count_users
+from addictsim.studies.groups import count_users, groups_to_show
 from addictsim.studies.outcomes import NAMES, Measured, span
 from addictsim.studies.policies import NFM, Arm
-from addictsim.studies.results import Comparison, Estimate, Outcomes, PolicyResult, SweepPoint
+from addictsim.studies.results import SAMPLED_FEED, Comparison, Estimate, Outcomes, PolicyResult, SweepPoint
 from addictsim.studies.trial import Chunk, Trial
 
 REORDERABLE_VIEWS, MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE = 5, 30, 0.1
@@ -28,6 +27,8 @@ class Design:
     """The baseline comes first. A break has three arms: its middle, lowest and highest take-up."""
     sweeps: dict[str, list[Arm]] = field(default_factory=dict)
     untestable: dict[str, str] = field(default_factory=dict)
+    withheld: dict[str, str] = field(default_factory=dict)
+    """The outcomes that the log cannot give, and why."""
 
     @property
     def arms(self) -> list[Arm]:
@@ -35,8 +36,8 @@ class Design:
         return list(dict.fromkeys(arm for arms in listed for arm in arms))
 
 
-def obstacles(basis: Basis) -> dict[str, str]:
-    """The kinds of policy that this log cannot test, and why."""
+def obstacles(basis: Basis, sampled_feed: bool = False) -> dict[str, str]:
+    """The kinds of policy and the outcomes that this log cannot test, and why. Any order of one's own is like `nfm`."""
     reasons, lengths = {}, basis.habits.session_lengths
     enough = int((lengths >= REORDERABLE_VIEWS).sum())
     if enough < (needed := max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths))):
@@ -46,6 +47,9 @@ def obstacles(basis: Basis) -> dict[str, str]:
     if len(basis.catalog.categories) < 2:
         reason = "it has only one category" if basis.catalog.categories else "it has no categories"
         reasons |= {name: reason for name, kind in KINDS.items() if kind.role in ("rerank", "cap")}
+    if sampled_feed:
+        stops = [name for name, kind in KINDS.items() if kind.role == "stop"]
+        reasons |= dict.fromkeys([*stops, "long_session_share"], SAMPLED_FEED)
     return reasons
 
 
@@ -59,9 +63,14 @@ def plan(
 ) -> Design:
     """One of the user's own policies hides a known one of the same name."""
     design, take_up = Design(baseline), (config.take_up_low + config.take_up_high) / 2
+    design.withheld = {name: reason for name, reason in reasons.items() if name in NAMES}
     for name in dict.fromkeys([baseline, *names]):
         policy = name if name in given else Policy.parse(name)
-        if isinstance(policy, str):
+        if isinstance(policy, str) and "nfm" in reasons:
+            if name == baseline:
+                raise InputError(f"Your own feeds cannot be tested on this log: {reasons['nfm']}. Use a fuller log.")
+            design.untestable[name] = reasons["nfm"]
+        elif isinstance(policy, str):
             design.policies[name] = [Arm(policy)]
         elif name == baseline and policy.role in ("cap", "stop"):
             raise InputError(f"{name} alters the baseline, so it cannot be one: use --baseline logged or nfm.")
@@ -94,17 +103,20 @@ def conclude(design: Design, trial: Trial, whole: Chunk, sums_cagms: Array) -> C
     def estimates(arms: list[Arm], group: int = 0) -> dict[str, Estimate | None]:
         base = None if arms is design.policies[design.baseline] else measure(trial.arms[0], group)
         each = [measure(arm, group).estimates(base) for arm in arms]
-        return {name: span(*(own[name] for own in each)) for name in NAMES}
+        return {name: span(*(own[name] for own in each)) for name in NAMES if name not in design.withheld}
+
+    def played(arm: Arm) -> Array:
+        source = trial.arms[0].policy if arm.role in ("cap", "stop") else arm.policy
+        return (whole.slate.given[source] if isinstance(source, str) else whole.slate.candidates).lengths > 0
 
     def outcomes(arms: list[Arm], group: int) -> Outcomes:
-        source = trial.arms[0].policy if arms[0].role in ("cap", "stop") else arms[0].policy
-        lists = whole.slate.given[source] if isinstance(source, str) else whole.slate.candidates
-        rows = whole.groups_gn[group] & (lists.lengths > 0)
+        rows = whole.groups_gn[group] & played(arms[0])
         return Outcomes(users=count_users(whole.slate.person[rows]), sessions=rows.sum(), **estimates(arms, group))
 
     def result(name: str, arms: list[Arm]) -> PolicyResult:
         overall, total = outcomes(arms, 0), sums_cagms[:, index[arms[0]], 0].sum((0, 1))
-        groups = {group: outcomes(arms, g) for g, group in enumerate(whole.group_names, 1)}
+        rows, attributes = played(arms[0]), [attribute for attribute, _ in whole.group_names]
+        shown = groups_to_show(attributes, whole.groups_gn[1:, rows], whole.slate.person[rows], whole.treated[rows])
         changed, reranker = total[tally.CHANGED] / total[tally.PLAYS], arms[0].role == "rerank"
         against_nfm = reranker and Arm(NFM) in trial.arms[1:]
         outside, minutes = total[tally.OUTSIDE_BY_FEATURE], overall.minutes_per_session
@@ -119,7 +131,8 @@ def conclude(design: Design, trial: Trial, whole: Chunk, sums_cagms: Array) -> C
             outside_training_share=total[tally.OUTSIDE] / total[tally.VIEWS],
             outside_training_feature=list(tally.WATCHED_FEATURES.values())[outside.argmax()] if outside.any() else None,
             assumption=_assumption(arms),
-            groups={group: own for group, own in groups.items() if own.users >= MIN_USERS},
+            users_treated=count_users(whole.slate.person[rows & whole.treated]),
+            groups={whole.group_names[g][1]: outcomes(arms, g + 1) for g in shown},
         )
 
     def point(arm: Arm) -> SweepPoint:
@@ -137,6 +150,7 @@ def conclude(design: Design, trial: Trial, whole: Chunk, sums_cagms: Array) -> C
         policies={name: result(name, arms) for name, arms in design.policies.items()},
         sweeps={kind: [point(arm) for arm in arms] for kind, arms in design.sweeps.items()},
         untestable=design.untestable,
+        withheld=design.withheld,
     )
 
 

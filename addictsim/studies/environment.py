@@ -15,6 +15,7 @@ from addictsim.simulators.basis import FEATURE_NAMES, Basis
 from addictsim.simulators.fast import FastSimulator
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Sessions
+from addictsim.studies.design import obstacles
 
 OBSERVATION_NAMES = [
     "click_score",
@@ -45,6 +46,8 @@ class _Episodes:
     """The sessions of either environment, and the videos on offer to each."""
 
     def __init__(self, basis: Basis, simulator: Simulator, config: EnvironmentConfig) -> None:
+        if reason := obstacles(basis).get("nfm"):
+            raise InputError(f"An agent's order cannot be tested on this log: {reason}. Use a fuller log.")
         self.basis, self.simulator, self.config = basis, simulator, config
         videos = np.arange(len(basis.catalog.videos), dtype=np.int32)
         self.popularity = np.cumsum(basis.habits.views("video", basis.catalog.show(videos * 0, videos)))

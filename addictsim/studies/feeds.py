@@ -98,7 +98,7 @@ def read_feeds(basis: Basis, views: pl.DataFrame, table: pl.DataFrame, config: S
         own = table.filter(pl.col.policy == name)
         given[name] = Lists(own["video"].to_numpy(), np.bincount(own["feed"].to_numpy(), minlength=len(sessions)))
         if given[name].lengths.max() > MAX_FEED_VIEWS:
-            raise InputError(f"A feed of {name!r} has over {MAX_FEED_VIEWS:,} videos: shorten it, or check session_id.")
+            raise InputError(f"A feed has over {MAX_FEED_VIEWS:,} videos: shorten it, or check session_id.")
     if not all(lists.lengths.all() for lists in given.values()):
         notes.append(
             "The policies in the feeds do not all have the same sessions, so a change also reflects whose they are."

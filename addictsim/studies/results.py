@@ -1,4 +1,4 @@
-"""What a study found, as stored in whatif.json. It holds aggregates only and names no user."""
+"""What a study found, as stored in whatif.json."""
 
 from typing import Literal
 
@@ -6,7 +6,11 @@ from pydantic import Field
 
 from addictsim.basics import Interval, Record
 from addictsim.simulators.sample import Sample
-from addictsim.studies.config import StudyConfig
+from addictsim.stats.small_groups import FindUsers, is_plain
+from addictsim.studies.config import Condition, StudyConfig
+
+SAMPLED_FEED = "it seems to hold only a sample of each feed, so its sessions are far shorter than real ones"
+FIRST_IS_BASELINE = "The feeds are not exported sessions, so their first policy is the baseline."
 
 
 class Estimate(Interval):
@@ -60,6 +64,8 @@ class PolicyResult(Outcomes):
     outside_training_feature: str | None = None
     """The feature that is outside most often."""
     assumption: str | None = None
+    users_treated: int | None = None
+    """Those of `users` whom the policy applies to. Null in an older study, whose groups were not held against them."""
     groups: dict[str, Outcomes] = Field(default_factory=dict)
 
 
@@ -113,6 +119,8 @@ class Comparison(Record):
     sweeps: dict[str, list[SweepPoint]] = Field(default_factory=dict)
     untestable: dict[str, str] = Field(default_factory=dict)
     """Why each policy that was asked for and is missing cannot be tested."""
+    withheld: dict[str, str] = Field(default_factory=dict)
+    """Why each outcome that the log cannot give is null."""
     checks: Checks | None = None
 
 
@@ -143,12 +151,20 @@ class Study(Record):
     untestable: dict[str, str] = Field(default_factory=dict)
     agreement: list[Agreement] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    plain_texts: list[str] = Field(default_factory=list)
+    """The names of the user's own policies, and the values in the group's conditions, that name nobody."""
+
+    def checked(self, find_users: FindUsers) -> "Study":
+        """With `plain_texts` filled in, given a way to look up the log's user ids."""
+        own = [name for found in self.simulators.values() for name, p in found.policies.items() if name == p.label]
+        texts = dict.fromkeys([*own, *self.untestable, *(Condition.parse(text).value for text in self.config.group)])
+        return self.model_copy(update={"plain_texts": [text for text in texts if is_plain(text, find_users)]})
 
     def sentences(self) -> list[str]:
         """The findings in plain words, warnings first."""
-        from addictsim.studies.summary import summarise
+        from addictsim.studies.summary import shareable, summarise
 
-        return summarise(self)
+        return summarise(shareable(self))
 
     def __str__(self) -> str:
         return "\n".join(self.sentences())

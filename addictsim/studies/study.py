@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log, LogFacts
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
+from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies import checks, tally
 from addictsim.studies.agreement import agreement
 from addictsim.studies.candidates import Lists, Slate, held_out, horizon_of, persons, sample_rows, spans
@@ -21,7 +21,7 @@ from addictsim.studies.design import Design, conclude, obstacles, plan
 from addictsim.studies.feeds import CustomPolicy, apply_custom, export_feeds, read_feeds, validated
 from addictsim.studies.groups import breakdown, count_users, in_group, large_enough
 from addictsim.studies.policies import Arm
-from addictsim.studies.results import Checks, Comparison, Study
+from addictsim.studies.results import FIRST_IS_BASELINE, Checks, Comparison, Study
 from addictsim.studies.trial import Chunk, Trial, deal
 
 VIEWS_PER_ARM, MAX_SAMPLES = 300_000, 64
@@ -42,7 +42,7 @@ class _Setting:
     slate: Slate
     rows: Array | None
     """Where each session opens in the log, unless the sessions are the user's own."""
-    groups: dict[str, Array]
+    groups: dict[tuple[str, str], Array]
     support_2f: Array
 
 
@@ -76,17 +76,18 @@ def run_study(
     baseline = config.baseline
     if rows is None and baseline == "logged" and baseline not in slate.given:
         baseline = next(iter(slate.given))
-        notes.append(f"The feeds are not exported sessions, so their first policy, {baseline}, is the baseline.")
+        notes.append(FIRST_IS_BASELINE)
     if config.group and count_users(slate.person[in_group(basis.profiles, config.group)[slate.user]]) < MIN_USERS:
-        raise InputError(f"Fewer than {MIN_USERS} of the study's users have {config.group}: widen the group.")
+        raise InputError(f"Fewer than {MIN_USERS} of the study's users are in the group: widen the group.")
 
-    reasons, everything = obstacles(basis), not config.policies and not tables
+    sampled_feed = facts is not None and facts.sampled_feed
+    reasons, everything = obstacles(basis, sampled_feed), not config.policies and not tables
     names = [*slate.given, *(KINDS if everything else config.policies)]
     sweeps = config.sweep or [kind for kind in DEFAULT_SWEEP if everything and kind not in reasons]
     design = plan(config, baseline, names, sweeps, slate.given, reasons)
     brief = plan(config, baseline, PAPER_POLICIES if everything else names, (), slate.given, reasons)
     logged = basis.logged(views)
-    groups = breakdown(Log(views, basis.profiles, facts or LogFacts(rows_read=len(views))), config.group)
+    groups = breakdown(Log(views, basis.profiles, facts or LogFacts(rows_read=len(views))), config)
     setting = _Setting(basis, views, logged, config, seed, slate, rows, groups, _support(logged, seed))
 
     results, agreed = {}, []
@@ -101,21 +102,23 @@ def run_study(
         trial, whole = _prepare(setting, simulators[name], own_design, slow)
         sums = trial.run(whole, map if slow else mapper, share)
         found = conclude(own_design, trial, whole, sums)
-        results[name] = found.model_copy(update={"checks": _check(setting, trial, whole, sums, slow)})
+        results[name] = found.model_copy(update={"checks": _check(setting, own_design, trial, whole, sums, slow)})
         if slow and fast:
             agreed += agreement(name, own_design, trial, whole, sums, fast)
-    return Study(
+    study = Study(
         config=config,
         seed=seed,
         baseline=baseline,
         horizon=None if rows is None else horizon,
         truncated=rows is not None and horizon is None,
-        sampled_feed=facts is not None and facts.sampled_feed,
+        sampled_feed=sampled_feed,
         simulators=results,
         untestable=design.untestable,
         agreement=agreed,
         notes=notes,
     )
+    ids = pl.concat([basis.catalog.users["user_id"], *(table["user_id"] for table in tables)])
+    return study.checked(lambda texts: ids.filter(ids.is_in(texts)))
 
 
 def compare_sessions(
@@ -126,6 +129,7 @@ def compare_sessions(
     config: StudyConfig,
     seed: int,
     progress: Progress = no_progress,
+    sampled_feed: bool = False,
 ) -> Comparison:
     """Compare policies on the given videos of the given users, as codes. The given order is the logged one.
 
@@ -137,7 +141,8 @@ def compare_sessions(
     user, number = np.asarray(users, np.int32), np.arange(len(lengths))
     person = persons(basis, user, number)
     slate, cluster = deal(Slate(user, person, number, Lists(np.concatenate(videos).astype(np.int32), lengths)), seed)
-    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), obstacles(basis))
+    reasons = obstacles(basis, sampled_feed)
+    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), reasons)
     whole = Chunk(slate, cluster, in_group(basis.profiles, config.group)[slate.user], np.ones((1, len(slate)), bool))
     anything = np.tile([[-np.inf], [np.inf]], len(tally.KEPT_COLUMNS))
     samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
@@ -165,7 +170,9 @@ def _prepare(setting: _Setting, simulator: Simulator, design: Design, slow: bool
     return Trial(basis, simulator, design.arms, config, samples, setting.support_2f, seed), whole
 
 
-def _check(setting: _Setting, trial: Trial, whole: Chunk, sums_cagms: Array, slow: bool) -> Checks | None:
+def _check(
+    setting: _Setting, design: Design, trial: Trial, whole: Chunk, sums_cagms: Array, slow: bool
+) -> Checks | None:
     views, config, slate = setting.views, setting.config, whole.slate
     starts = np.flatnonzero((setting.logged.context.position == 0) & (setting.logged.split == Split.TEST))
     if not len(starts):
@@ -175,7 +182,7 @@ def _check(setting: _Setting, trial: Trial, whole: Chunk, sums_cagms: Array, slo
     # Totals can be compared only where the simulator decides, as the real users did, when to leave the logged feed.
     logged_order = Arm(Policy.parse("logged"))
     comparable = setting.rows is not None and config.candidates == "pool" and config.leaving
-    if not comparable or logged_order not in (trial.arms[:1] if config.group else trial.arms):
+    if checked is None or not comparable or logged_order not in (trial.arms[:1] if config.group else trial.arms):
         return checked
     user, session = (views[name].to_numpy()[starts].astype(np.int64) for name in ("user", "session"))
     rows = starts[np.searchsorted(user << 32 | session, slate.user.astype(np.int64) << 32 | slate.session)]
@@ -184,7 +191,7 @@ def _check(setting: _Setting, trial: Trial, whole: Chunk, sums_cagms: Array, slo
         np.add.reduceat(views["watch_seconds"].to_numpy()[spans(rows, lengths)], np.cumsum(lengths) - lengths) / 60
     )
     simulated_cms = sums_cagms[:, trial.arms.index(logged_order), 0]
-    totals = checks.check_totals(simulated_cms, whole.cluster, minutes, lengths, config.long_minutes)
+    totals = checks.check_totals(simulated_cms, whole.cluster, minutes, lengths, config.long_minutes, design.withheld)
     return checked.model_copy(update={"totals": totals})
 
 

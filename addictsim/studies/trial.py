@@ -31,8 +31,8 @@ class Chunk:
     """Whether the policies apply to each session."""
     groups_gn: Array
     """Whether each session belongs to each group. The first is everyone."""
-    group_names: tuple[str, ...] = ()
-    """Of the groups after the first."""
+    group_names: tuple[tuple[str, str], ...] = ()
+    """The attribute and the name of each group after the first."""
     first: int = 0
     """How many of the study's sessions come before these."""
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addictsim.addiction.grouping import FREQUENCY, MAX_OTHER_COLUMNS, OTHERS, group_users
+from addictsim.addiction.grouping import FREQUENCY, MAX_OTHER_COLUMNS, NOT_STATED, OTHERS, RARE, group_users
 from addictsim.logs.table import Log, LogFacts
 
 
@@ -37,6 +37,44 @@ def test_groups_hold_everyone_and_none_is_small(counts, as_text):
 def test_a_small_group_cannot_be_had_by_subtraction():
     assert sizes(grouped(city={"A": 50, "B": 30, "C": 3}), "city") == {"A + a few others": 53, "B": 30}
     assert sizes(grouped(city={"A": 50, "B": 15, None: 6}), "city") == {"A": 50, OTHERS: 21}
+
+
+def test_only_users_with_no_value_are_called_not_stated():
+    countries = {f"country {k}": 30 - k for k in range(9)}
+    assert sizes(grouped(country=countries), "country")[RARE] == 69
+    assert sizes(grouped(country=countries | {None: 3}), "country")[f"{RARE} + a few others"] == 72
+    assert sizes(grouped(country=countries | {None: 40}), "country")[NOT_STATED] == 40
+    assert sizes(grouped(age={15.0: 12, 30.0: 50, 70.0: 12}), "age") == {"18 to 35": 50, RARE: 24}
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "step"),
+    [
+        ("contact", 13_800_138_001, 1),
+        ("contact", 13_800_138_001, 777_777),
+        ("born", 19_800_101, 101),
+        ("member_no", 501, 9),
+        ("row", 1, 1),
+    ],
+)
+def test_numbers_that_identify_are_no_groups(name, first, step):
+    assert "look like ids" in grouped(**{name: {float(first + step * k): 1 for k in range(90)}}).not_compared[name]
+
+
+def test_a_cut_point_is_round_or_is_not_shown():
+    wide, narrow = ({52_317.0 + step * k: 1 for k in range(90)} for step in (1013, 3))
+    assert list(sizes(grouped(income=wide), "income")) == ["under 83,000", "83,000 to under 110,000", "110,000 or more"]
+    assert sizes(grouped(income=narrow), "income") == {"lowest values": 30, "middle values": 30, "highest values": 30}
+
+
+def test_a_label_that_many_share_may_still_be_one_persons():
+    ids = {f"user{k}": 1 for k in range(100)}
+    found = grouped(user_id=ids, invited_by={"user17": 25, "a@b.org": 25, "555-123-4567": 25, "10000-20000": 25})
+    assert sorted(sizes(found, "invited_by")) == ["10000-20000", "group 1", "group 2", "group 3"]
+
+
+def test_age_codes_are_not_taken_for_no_ages():
+    assert "codes or labels that do not tell who is under 18" in grouped(age_group={"1": 30, "2": 30}).minors.statement
 
 
 def test_minors_are_kept_apart_from_everyone_else():

@@ -8,11 +8,10 @@ import pytest
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.report.cells import show
 from addictsim.report.page import render_comparison, render_report
-from addictsim.report.provenance import flatten_settings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 READING = {"where": ["user_id not in person7x", "surface=1"], "users": "/home/someone/users.csv"}
-PROVENANCE = {"version": "9.8.7", "seed": 4242, "created": "2031-05-06", "settings": {"reading": READING}}
+PROVENANCE = {"version": "9.8.7", "seed": 4242, "created": "2031-05-06", "settings": {"audit": READING}}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +33,6 @@ def test_the_page_opens_with_its_label_and_answer_and_can_be_filed(page, audit):
         "9.8.7",
         "4242",
         "2031-05-06",
-        "surface=1",
     ):
         assert fact in text
 
@@ -94,7 +92,7 @@ def test_a_log_with_no_peak_and_no_groups_is_still_drawn(audit_of, rows):
 def test_comparison_flags_unlike_settings_and_keeps_thin_runs_out_of_figures(audit, audit_of, rows):
     other, thin = audit_of(rows, UtilityConfig(sigma=0.5)), audit_of(rows.filter(pl.col.user_id == "person9x"))
     page = render_comparison({"_快手": audit, "<b>May</b>": other, "thin": thin})
-    assert "σ: 0.5 in <b>May</b>; 0.9 in _快手, thin." in text_of(page)
+    assert "σ: 0.5 in <b>May</b>; 0.9 in _快手." in text_of(page)
     assert "<b>May" not in page
     assert "thin (synthetic): too thin" in page
     assert len(re.findall(r"<text[^>]*>_快手<", page)) == 2
@@ -103,9 +101,3 @@ def test_comparison_flags_unlike_settings_and_keeps_thin_runs_out_of_figures(aud
     alike = {"a": thin, "b": thin}
     assert "not like for like" not in render_comparison(alike)
     assert "gap: 30 in b; 60 in a" in text_of(render_comparison(alike, {"a": {"gap": 60}, "b": {"gap": 30}}))
-
-
-def test_a_condition_on_a_mapped_user_column_is_withheld():
-    settings = {"columns": {"user_id": "account"}, "where": ("account = 77",), "model": "org/name"}
-    assert "77" not in flatten_settings(settings)["where"]
-    assert flatten_settings(settings)["model"] == "org/name"

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import subprocess
 import sys
 
@@ -51,8 +52,27 @@ def test_exported_tables_are_rectangular_exact_and_safe(audit, evaluation):
     assert min(int(row[2]) for row in tables["groups.csv"][1:]) >= 20
 
 
-def test_a_thin_log_exports_only_what_concerns_the_log(audit_of, rows):
-    assert set(aggregate_tables(audit_of(rows.filter(pl.col.user_id == "person9x")))) == {"rows.csv", "quality.csv"}
+def test_a_log_of_one_view_sessions_exports_only_what_concerns_the_log(audit_of, rows):
+    thin = audit_of(rows.with_columns(session_id=pl.int_range(pl.len())).drop("randomised"))
+    assert thin.quality.too_thin and set(aggregate_tables(thin)) <= {
+        "rows.csv",
+        "quality.csv",
+        "usage.csv",
+        "usage_differences.csv",
+    }
+
+
+def test_minors_nights_come_first_and_are_tested(audit_of, rows):
+    start = pl.col.timestamp.min().over("user_id", pl.col.timestamp.dt.date())
+    at_night = pl.col.timestamp.dt.truncate("1d") + pl.duration(hours=1) + (pl.col.timestamp - start) / 8
+    audit = audit_of(
+        rows.with_columns(timestamp=pl.when(pl.col.age < 18).then(at_night).otherwise("timestamp")), timezone="UTC"
+    )
+    text = " ".join(summarise(audit))
+    assert re.search(r"under 18 spend 100.0% .* at night, against \d\d\.\d% for other users: a clear difference", text)
+    assert "Time spent differs by age in the share at night (under 18 100.0%" in text
+    assert "No clear difference" not in text
+    assert "under 18" in aggregate_tables(audit)["usage_differences.csv"].splitlines()[1]
 
 
 @pytest.mark.parametrize("label", ["=1+1", "+1", "-124", "@SUM(A1)", " =1", "\t1", "＝1"])

@@ -12,11 +12,17 @@ import addictsim
 from addictsim.basics import InputError
 from addictsim.logs.sessions import Split
 from addictsim.logs.synthetic import play_feeds
+from addictsim.logs.table import Log, LogFacts
+from addictsim.pipeline.served import ServedRun
 from addictsim.report.page import render_report
+from addictsim.service.admission import admit
+from addictsim.service.messages import SimulateRequest
 from addictsim.studies import trial
 from addictsim.studies.agreement import Averaged
+from addictsim.studies.candidates import sample_rows
 from addictsim.studies.config import KINDS, StudyConfig
 from addictsim.studies.feeds import export_feeds
+from addictsim.studies.groups import breakdown, in_group
 from addictsim.studies.results import Study
 from addictsim.studies.study import compare_sessions, run_study
 
@@ -112,6 +118,45 @@ def test_a_policy_for_minors_leaves_the_others_alone(planted):
         assert groups["age: 18 to 35"].minutes_per_session.change.mean == 0
 
 
+def test_every_condition_of_a_group_must_hold(planted):
+    conditions = ["age>=18", "gender=female"]
+    study, profiles = planted.study(policies=("limit:2",), group=conditions), planted.basis.profiles
+    limit = study.simulators["fast"].policies["limit:2"]
+    assert (
+        20 <= limit.groups["age>=18 and gender=female"].users <= len(profiles.filter(pl.col.age >= 18, gender="female"))
+    )
+    assert "age>=18 and gender=female" in str(study) and "Limit of 2 min per session" in str(study)
+    assert StudyConfig.model_validate_json('{"group": "age<18"}').group == ("age<18",)
+
+
+@pytest.mark.parametrize("group", [None, "age<18", "age<21", "age>=14", "age!=40"])
+def test_no_few_users_can_be_had_by_subtraction(planted, group):
+    config, profiles = StudyConfig(group=group), planted.basis.profiles
+    users = np.unique(planted.views["user"].to_numpy()[sample_rows(planted.views, 220, 0)])
+    shown = planted.study(policies=("limit:2",), group=group, sessions=220).simulators["fast"].policies["limit:2"]
+    masks = breakdown(Log(planted.views, profiles, LogFacts(rows_read=0)), config)
+    treated = in_group(profiles, config.group)[users]
+    for attribute in {attribute for attribute, _ in masks}:
+        sets = [mask[users] for (own, name), mask in masks.items() if own == attribute and name in shown.groups]
+        sides = [True, treated, ~treated] if config.group_name in shown.groups else [True, treated]
+        for members in [*sets, ~np.any([np.zeros_like(treated), *sets], axis=0)]:
+            assert not any(0 < (members & side).sum() < 20 for side in sides)
+    assert shown.groups
+
+
+def test_a_sampled_feed_gives_no_limits_breaks_or_long_sessions(planted):
+    config, facts = (
+        StudyConfig(samples=1, sessions=60, policies=("cap", "limit", "break")),
+        LogFacts(rows_read=0, sampled_feed=True),
+    )
+    study = run_study(planted.basis, planted.views, {"fast": planted.fast}, config, 0, facts=facts)
+    fast = study.simulators["fast"]
+    assert set(study.untestable) == {"limit", "break"} and fast.policies["cap"].long_session_share is None
+    assert "sample of each feed" in fast.withheld["long_session_share"]
+    assert "Limit of 20 min per session and Break prompt every 10 min cannot be tested" in str(study)
+    assert "Long sessions" not in render_report(planted.run.audit, {}, study=study).partition('id="study"')[2]
+
+
 def test_chunks_and_their_order_do_not_matter(planted, monkeypatch):
     whole, counts = planted.study(policies=("pmmf", "random", "break:2")), []
 
@@ -144,6 +189,19 @@ def test_a_log_that_cannot_test_a_policy_says_so(tmp_path, views, drop, reason):
     study = run_study(run.basis(), run.views, {"fast": run.fast()}, StudyConfig(samples=1), 0)
     assert reason in study.untestable["pmmf"] and "pmmf" not in study.simulators["fast"].policies
     assert "cannot be tested on this log" in render_report(run.audit, {}, study=study)
+    if "nfm" not in study.untestable:
+        return
+    parts = run.basis(), run.views, {"fast": run.fast()}, StudyConfig(samples=1), 0
+    own = run_study(*parts, custom={"best first": lambda table: table.sort("score", descending=True)})
+    assert own.untestable == {"best first": study.untestable["nfm"]} and "best first cannot be tested" in str(own)
+    served, feeds = ServedRun(run.location), [{"user_id": 1, "video_ids": [1, 2]}]
+    for refused in (
+        lambda: run_study(*parts, feeds=run.views.select("user_id", "video_id", policy=pl.lit("mine"), session_id=1)),
+        run.environment,
+        lambda: admit(SimulateRequest(sessions=feeds), served.describe(served.open("fast", 1))),
+    ):
+        with pytest.raises(InputError, match=reason):
+            refused()
 
 
 ROW = {"policy": ["mine"], "user_id": ["1"], "session_id": ["1"], "video_id": ["1"]}
@@ -159,6 +217,7 @@ ROW = {"policy": ["mine"], "user_id": ["1"], "session_id": ["1"], "video_id": ["
         ({"sweep": ("random",)}, "no strength to sweep"),
         ({"baseline": "limit"}, "cannot be one"),
         ({"group": "minors"}, "Cannot read the group"),
+        ({"group": "gender!=male and age<18"}, "one --group for each"),
         ({"group": "height>2"}, "not a profile column"),
         ({"group": "age<young"}, "holds numbers"),
         ({"group": "gender<male"}, "holds text"),

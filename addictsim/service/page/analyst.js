@@ -145,6 +145,7 @@ function show() {
       + (answer.members > 1 ? "" : " They leave out the model's own uncertainty."),
     ...new Set(rows.map((row) => row.policy.assumption).filter(Boolean)),
     ...Object.entries(answer.untestable).map(([name, reason]) => `This log cannot test ${name}: ${reason}.`),
+    ...Object.entries(answer.withheld).map(([name, reason]) => `This log cannot give ${name}: ${reason}.`),
   ];
   $("notes").replaceChildren(...notes.map((text) => make("li", {}, text)));
   $("empty").hidden = true;
@@ -153,7 +154,7 @@ function show() {
 }
 
 function spell(interval, plus = "", unit = "") {
-  if (!interval) return "too few users";
+  if (!interval) return "not available";
   // Two digits of the interval's width: more would be noise.
   const digits = Math.min(Math.max(1 - Math.floor(Math.log10(interval[2] - interval[1] || 1)), 0), 4);
   const [mean, low, high] = interval.map((value) => (value < 0 ? "−" : value > 0 ? plus : "") + Math.abs(value).toFixed(digits));
