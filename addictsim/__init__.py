@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from addictsim.pipeline.evaluating import evaluate as evaluate
     from addictsim.pipeline.everything import run as run
     from addictsim.pipeline.fitting import train as train
+    from addictsim.pipeline.fitting import update as update
     from addictsim.pipeline.hosting import serve as serve
     from addictsim.pipeline.reproducing import reproduce as reproduce
     from addictsim.pipeline.runs import Run as Run
+    from addictsim.pipeline.runs import show as show
     from addictsim.pipeline.sharing import compare as compare
     from addictsim.pipeline.sharing import export as export
     from addictsim.pipeline.sourcing import download as download
@@ -40,8 +42,10 @@ _HOMES = {
     "reproduce": "pipeline.reproducing",
     "run": "pipeline.everything",
     "serve": "pipeline.hosting",
+    "show": "pipeline.runs",
     "submit": "pipeline.submitting",
     "train": "pipeline.fitting",
+    "update": "pipeline.fitting",
     "whatif": "pipeline.studying",
 }
 __all__ = list(_HOMES)

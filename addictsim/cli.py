@@ -4,6 +4,7 @@ import inspect
 import io
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 import addictsim
 from addictsim.basics import InputError
@@ -20,8 +22,7 @@ Log = Annotated[
 ]
 Folder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new or empty folder, or an earlier run to bring up to date.")]
-
-
+KeptStudy = Annotated[str | None, typer.Option(metavar="NAME", help="A kept study.", show_default="the latest")]
 Recipe = Annotated[str, typer.Option(metavar="NAME|FILE", help="cpu, gpu, a800x4, nodes, or a YAML file of your own.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only check placement, memory and paths.")]
 Words = Annotated[
@@ -40,7 +41,21 @@ class Call(NamedTuple):
     settings: dict[str, Any]
 
 
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple:
+                contrary = {*option.opts, *option.secondary_opts} <= set(args) and option.secondary_opts
+                if contrary or not option.is_flag:
+                    raise InputError(f"{option.opts[0]} is given more than once, and takes one value: keep one.")
+        return super().parse_args(ctx, args)
+
+
 def command(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Register a function as the command of its name."""
     _COMMANDS[function.__name__] = function
     return function
 
@@ -58,7 +73,7 @@ def _parse(words: list[str]) -> Call:
         typed: Any = wraps(function)(partial(function))
         typed.__signature__ = inspect.Signature(parameters)
         typed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(context_settings={"ignore_unknown_options": name in ("submit", "job")})(typed)
+        app.command(cls=_Command, context_settings={"ignore_unknown_options": name in ("submit", "job")})(typed)
     call = app(words, standalone_mode=False)
     if not isinstance(call, Call):
         sys.exit(call)
@@ -91,7 +106,10 @@ def _call(verb: str, *arguments: Any, **settings: Any) -> Call:
     if pairs := settings.get("columns"):
         if not all("=" in pair for pair in pairs):
             raise InputError("--column takes NAME=SOURCE or NAME=SOURCE:UNIT, as in watch_seconds=playing_time:ms.")
-        settings["columns"] = dict(pair.split("=", 1) for pair in pairs)
+        settings["columns"] = {}
+        for name, source in (pair.split("=", 1) for pair in pairs):
+            if settings["columns"].setdefault(name, source) != source:
+                raise InputError(f"--column {name} is given more than once, and takes one source: keep one.")
     if settings.get("policies"):
         settings["policies"] = [name for names in settings["policies"] for name in names.split(",")]
     return Call(verb, arguments, {name: value for name, value in settings.items() if value is not None})
@@ -198,11 +216,25 @@ def compare(
 
 
 @command
+def show(folder: Folder, study: KeptStudy = None) -> Call:
+    """Print a run's summary, and the names of its kept studies."""
+    return _call("show", folder, study)
+
+
+@command
+def update(folder: Folder, **settings: Any) -> Call:
+    """Redo an outdated audit and fast simulator from what the run holds."""
+    return _call("update", folder, **settings)
+
+
+@command
 def export(
-    folder: Folder, out: Annotated[str | None, typer.Option(metavar="FOLDER", show_default="RUN-export")] = None
+    folder: Folder,
+    out: Annotated[str | None, typer.Option(metavar="FOLDER", show_default="RUN-export")] = None,
+    study: KeptStudy = None,
 ) -> Call:
-    """Copy the report and its aggregate tables to a folder that can be shared."""
-    return _call("export", folder, out)
+    """Write the report and its aggregate tables to a folder that can be shared."""
+    return _call("export", folder, out, study)
 
 
 @command

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from addictsim.addiction.findings import Audit, describe
 from addictsim.addiction.scoring import click_auc, score_whole
 from addictsim.addiction.streaming import audit_partitions
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Mapper, Progress, in_threads
+from addictsim.basics import Mapper, Progress, Settings, in_threads
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.partitions import partition_log
 from addictsim.logs.reading import LogSource, Reading
@@ -18,10 +20,17 @@ from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import Log
 from addictsim.pipeline.options import Execution, General, Options
 from addictsim.pipeline.runs import SAMPLE_FILES, Run
-from addictsim.pipeline.stages import Work, working
+from addictsim.pipeline.stages import Work, stored_config, working
 
 _HASH_HERE_BYTES = 8 << 30
 _PASSES = 5
+_CONFIGS: dict[str, type[Settings]] = {
+    "general": General,
+    "reading": ReadConfig,
+    "sessions": SessionConfig,
+    "utility": UtilityConfig,
+    "sampling": SampleConfig,
+}
 
 
 def audit(log: LogSource, out: str | Path, **settings: Any) -> Run:
@@ -33,13 +42,40 @@ def audit(log: LogSource, out: str | Path, **settings: Any) -> Run:
 
 
 def audit_stage(work: Work, source: LogSource, options: Options) -> None:
-    general, config, sampling = options.get(General), options.get(ReadConfig), options.get(SampleConfig)
-    sessions, utility, count = options.get(SessionConfig), options.get(UtilityConfig), options.get(Execution).partitions
-    reading, limit = Reading.of(source, config), sampling.sample_views
-    mapper = work.mapper(reading.rows)
-    reading = reading.hashed(
-        mapper if sum(f.size_bytes for f in reading.inputs.files) > _HASH_HERE_BYTES else in_threads
+    """Audit a log, unless the run has its audit from the same settings and method."""
+    config = options.get(ReadConfig)
+    reading = Reading.of(source, config)
+    large = sum(f.size_bytes for f in reading.inputs.files) > _HASH_HERE_BYTES
+    reading = reading.hashed(work.mapper(reading.rows) if large else in_threads)
+    # A side table counts by its content, which the fingerprint covers. Its folder is nobody's business.
+    by_name = {side: Path(path).name for side in ("users", "videos") if (path := getattr(config, side))}
+    settings: dict[str, Any] = {key: options.get(own) for key, own in _CONFIGS.items()}
+    settings |= {"reading": config.model_copy(update=by_name), "fingerprint": reading.fingerprint}
+    # The same bytes are the same log, under other file names or another release's fingerprint.
+    earlier = work.run.audit.source.inputs if work.folder.finished("audit") else []
+    same_log = bool(earlier) and sorted(f.sha256 for f in earlier) == sorted(f.sha256 for f in reading.records)
+    _stage(work, "Audit the log", reading, settings, options.get(Execution).partitions, same_log)
+
+
+def audit_stored_views(work: Work, options: Options) -> None:
+    """Redo an outdated audit without the log, with the settings that it had."""
+    if "audit" not in work.folder.outdated():
+        return
+    run = work.run
+    stored = run.stage("audit").settings
+    settings = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
+    reading = Reading.of_run(
+        run.dataset("views"), pl.DataFrame(run.dataset("profiles").to_table()), run.audit.source, settings["reading"]
     )
+    partitions = options.get(Execution).partitions
+    _stage(work, "Redo the outdated audit", reading, settings | {"from_stored_views": True}, partitions, True)
+
+
+def _stage(
+    work: Work, title: str, reading: Reading, settings: dict[str, Any], count: int | None, same_log: bool
+) -> None:
+    general, sessions, utility = settings["general"], settings["sessions"], settings["utility"]
+    limit, mapper = settings["sampling"].sample_views, work.mapper(reading.rows)
 
     def write(out: Path, progress: Progress) -> None:
         # For text the number of rows is a guess, so a log that seems only a little too large is given a try.
@@ -57,11 +93,8 @@ def audit_stage(work: Work, source: LogSource, options: Options) -> None:
                     _write_sample(log, out)
         (out / "audit.json").write_text(findings.model_dump_json(indent=1), encoding="utf-8")
 
-    # A side table counts by its content, which the fingerprint covers. Its folder is nobody's business.
-    by_name = {side: Path(path).name for side in ("users", "videos") if (path := getattr(config, side))}
-    settings = {"general": general, "reading": config.model_copy(update=by_name), "sessions": sessions}
-    settings |= {"utility": utility, "sampling": sampling}
-    work.stage("audit", "Audit the log", write, settings | {"fingerprint": reading.fingerprint})
+    ignore = ["from_stored_views", "fingerprint"] if same_log else ["from_stored_views"]
+    work.stage("audit", title, write, settings, ignore=ignore)
 
 
 def _audit_whole(log: Log, utility: UtilityConfig, seed: int, out: Path) -> Audit:

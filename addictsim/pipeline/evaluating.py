@@ -16,6 +16,7 @@ from addictsim.evaluation.held_out import HeldOut
 from addictsim.evaluation.scoring import prediction_table, score_all
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log
+from addictsim.pipeline.fitting import redo_outdated
 from addictsim.pipeline.lookups import beyond_sample, sample_of
 from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.runs import Run
@@ -27,7 +28,9 @@ from addictsim.simulators.interface import Context, Logged
 def evaluate(run: str | Path | Run, **settings: Any) -> Run:
     """Score every trained simulator, and the baselines, on each user's last sessions."""
     run, options = Run(run), Options("evaluate", settings)
-    with working(run.location, options) as work:
+    with working(run.location, options, remakes=["evaluation"]) as work:
+        run.stage("fast")
+        redo_outdated(work, options)
         evaluation_stages(work, options)
     return run
 
@@ -37,6 +40,8 @@ def evaluation_stages(work: Work, options: Options) -> None:
     run, config, backend = work.run, options.get(EvaluationConfig), options.get(Inference).backend
     seed, llms = run.general["seed"], run.llms
     require_test_views(run)
+    for name in sorted(run.trainings.keys() - set(llms)):
+        work.display.say(f"{name} is left out, as it learned from views that have changed since: train it again.")
     limit = min(config.test_views or (LLM_VIEWS if llms else FAST_VIEWS), run.audit.views)
 
     @cache
@@ -70,13 +75,14 @@ def evaluation_stages(work: Work, options: Options) -> None:
     files = {name: f"forecasts/{name}.safetensors" for name in (*baselines, "fast", *llms)}
     settings = {"views": limit, "free_views": config.free_views, "seed": seed}
     for name in files:
-        needs = run.files("basis" if name in baselines else name)
+        needs = run.files("basis") if name in baselines else run.files("fast", name)
         work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
     needs = run.files(*(f"forecast-{name}" for name in files)) + beyond_sample(run)
     work.stage("evaluation", "Score the predictions", write, settings, needs)
 
 
 def require_test_views(run: Run) -> None:
+    """Stop unless the run has a simulator, and held-out sessions to try it on."""
     run.stage("fast")
     splits = pl.read_parquet(run.path / run.sample_files[0], columns=["split"], glob=False)["split"]
     if not (splits == Split.TEST).any():

@@ -6,22 +6,34 @@ from typing import Any
 from addictsim.logs.reading import LogSource
 from addictsim.pipeline.auditing import audit_stage
 from addictsim.pipeline.evaluating import evaluation_stages, require_test_views
-from addictsim.pipeline.fitting import fast_stages, llm_stages
-from addictsim.pipeline.options import Options, Simulators
+from addictsim.pipeline.fitting import fast_stages, llm_stages, planned_llms
+from addictsim.pipeline.options import General, Options, Simulators
 from addictsim.pipeline.runs import Run
-from addictsim.pipeline.stages import working
+from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.studying import study_stage
+from addictsim.simulators.config import FastConfig
 
 
 def run(log: LogSource, out: str | Path, **settings: Any) -> Run:
     """Audit a log, train and evaluate the simulators, simulate feed policies, and write the report."""
     options = Options("run", settings)
-    with working(out, options) as work:
-        audit_stage(work, log, options)
-        fast_stages(work, options)
-        require_test_views(work.run)
-        if options.get(Simulators).simulator == "llm":
-            llm_stages(work, options)
+    with working(out, options, remade_by_run(options)) as work:
+        training_stages(work, log, options)
         evaluation_stages(work, options)
         study_stage(work, options, None, {})
     return work.run
+
+
+def remade_by_run(options: Options) -> list[str]:
+    """The costly stages that `run` makes again, and so replaces without asking."""
+    llms = planned_llms(options) if options.get(Simulators).simulator == "llm" else ()
+    return ["fast", *llms, "evaluation", "whatif"]
+
+
+def training_stages(work: Work, log: LogSource, options: Options) -> None:
+    """The stages of `run` before the first that runs a trained LLM."""
+    audit_stage(work, log, options)
+    fast_stages(work, options.get(FastConfig), options.get(General).seed)
+    require_test_views(work.run)
+    if options.get(Simulators).simulator == "llm":
+        llm_stages(work, options)

@@ -5,14 +5,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
+from addictsim.pipeline.auditing import audit_stored_views
 from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators
 from addictsim.pipeline.runs import FAST_WEIGHTS, Run
-from addictsim.pipeline.stages import Work, plain, working
+from addictsim.pipeline.stages import Work, plain, stored_config, working
 from addictsim.report.simulators import UNTRAINED
 from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
@@ -30,18 +29,43 @@ def train(run: str | Path | Run, reward: "str | Reward | None" = None, **setting
     run, custom = Run(run), reward if callable(reward) else None
     options = Options("train", settings | {"reward": None if custom else reward}, run.general)
     with working(run.location, options) as work:
+        audit_stored_views(work, options)
         llm = options.get(Simulators).simulator == "llm"
         # Every LLM is built on the fast simulator, so training one more must not refit that under the others.
-        if not llm or not work.folder.finished("fast") or any(name.startswith("fast_") for name in options.given):
-            fast_stages(work, options)
+        if not llm or "fast" not in work.folder.stages() or any(name.startswith("fast_") for name in options.given):
+            fast_stages(work, options.get(FastConfig), options.get(General).seed)
+        elif not work.folder.finished("fast") or "fast" in work.folder.outdated():
+            _refit(work)
         if llm:
             llm_stages(work, options, custom)
     return run
 
 
-def fast_stages(work: Work, options: Options) -> None:
-    run, config, seed = work.run, options.get(FastConfig), options.get(General).seed
-    utility = UtilityConfig(**run.stage("audit").settings["utility"])
+def update(run: str | Path | Run, **settings: Any) -> Run:
+    """Redo an outdated audit and fast simulator from what the run holds, with the settings that they had."""
+    run, options = Run(run), Options("update", settings)
+    if {"audit", "fast"} & run.folder.outdated():
+        with working(run.location, options) as work:
+            redo_outdated(work, options)
+    return run
+
+
+def redo_outdated(work: Work, options: Options) -> None:
+    """What `update` does, for a command that holds the run."""
+    audit_stored_views(work, options)
+    if "fast" in work.folder.outdated():
+        _refit(work)
+
+
+def _refit(work: Work) -> None:
+    stored = work.folder.stages()["fast"].settings
+    fast_stages(work, stored_config(FastConfig, stored["fast"]), stored["seed"])
+
+
+def fast_stages(work: Work, config: FastConfig, seed: int) -> None:
+    """Fit the features that simulators share, and then the fast simulator."""
+    run = work.run
+    utility = stored_config(UtilityConfig, run.stage("audit").settings["utility"])
 
     def write_basis(out: Path, _progress: Progress) -> None:
         views, profiles = run.sample, run.sample_profiles
@@ -61,15 +85,25 @@ def fast_stages(work: Work, options: Options) -> None:
 
 def llm_stages(work: Work, options: Options, reward: Reward | None = None) -> None:
     """Train one LLM. Unless it has a name of its own, its untrained form is kept beside it for comparison."""
-    config, resources = llm_settings(options)
-    label, seed = options.get(Simulators).name, options.get(General).seed
-    name = f"llm-{label}" if label else config.name
-    llm_stage(work, name, config, resources, seed, reward)
-    if not label and name != UNTRAINED:
-        llm_stage(work, UNTRAINED, config.model_copy(update={"strategy": "base"}), resources, seed)
+    (_, resources), seed, planned = llm_settings(options), options.get(General).seed, planned_llms(options)
+    for name, config in planned.items():
+        work.check(name, _recorded(config, seed, reward), work.run.files("fast"))
+    for name, config in planned.items():
+        llm_stage(work, name, config, resources, seed, reward if config.phases else None)
+
+
+def planned_llms(options: Options) -> dict[str, TrainConfig]:
+    """What `llm_stages` makes, by name."""
+    config, label = llm_settings(options)[0], options.get(Simulators).name
+    if label:
+        return {f"llm-{label}": config}
+    return {config.name: config} | {UNTRAINED: config.model_copy(update={"strategy": "base"})}
 
 
 def llm_settings(options: Options) -> tuple[TrainConfig, Resources]:
+    """Training settings, with the recipe that suits this machine."""
+    import torch
+
     from addictsim.simulators.llm.network import best_dtype
 
     large_gpu = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory >= 31 << 30
@@ -84,15 +118,9 @@ def llm_settings(options: Options) -> tuple[TrainConfig, Resources]:
 def llm_stage(
     work: Work, name: str, config: TrainConfig, resources: Resources, seed: int, reward: Reward | None = None
 ) -> None:
-    run = work.run
-    if Path(config.model).expanduser().is_dir():
-        config = config.model_copy(update={"model": str(Path(config.model).expanduser().resolve())})
-    simulator = LlmConfig(**config.model_dump(include=set(LlmConfig.model_fields)))
-    settings = plain({"training": config, "seed": seed} if config.phases else {"simulator": simulator})
-    if reward:
-        # What a function computes cannot be read off it, so a run with one is never taken for done.
-        settings["own_reward"] = f"{getattr(reward, '__name__', 'callable')} {secrets.token_hex(4)}"
-    needs = run.files("fast")
+    """Train one LLM, or set up an untrained one."""
+    config, settings, needs = _anchored(config), _recorded(config, seed, reward), work.run.files("fast")
+    simulator = stored_config(LlmConfig, config.model_dump())
 
     def write(out: Path, progress: Progress) -> None:
         from addictsim.simulators.llm.backends import load_tokenizer
@@ -104,13 +132,30 @@ def llm_stage(
             log = TrainingLog(model=config.model, strategy="base")
             (folder / "training.json").write_text(log.model_dump_json(indent=1), encoding="utf-8")
             return
-        scratch = work.folder.scratch(name, settings, needs)
+        scratch = work.folder.scratch(name, plain(settings), needs)
         _train(work, tokenizer, config, resources, seed, reward, scratch, progress)
         shutil.copy(scratch / "training.json", folder)
         for part in ("adapter", "tensorboard"):
             shutil.copytree(scratch / part, folder / part)
 
     work.stage(name, f"{'Train' if config.phases else 'Set up'} {name}", write, settings, needs, costly=True)
+
+
+def _anchored(config: TrainConfig) -> TrainConfig:
+    folder = Path(config.model).expanduser()
+    return config.model_copy(update={"model": str(folder.resolve())}) if folder.is_dir() else config
+
+
+def _recorded(config: TrainConfig, seed: int, reward: Reward | None) -> dict[str, Any]:
+    """The settings of an LLM's stage."""
+    config = _anchored(config)
+    if not config.phases:
+        return {"simulator": stored_config(LlmConfig, config.model_dump())}
+    if reward:
+        # What a function computes cannot be read off it, so a run with one is never taken for done.
+        own = f"{getattr(reward, '__name__', 'callable')} {secrets.token_hex(4)}"
+        return {"training": config, "seed": seed, "own_reward": own}
+    return {"training": config, "seed": seed}
 
 
 def _train(
@@ -123,6 +168,8 @@ def _train(
     scratch: Path,
     progress: Progress,
 ) -> None:
+    import torch
+
     from addictsim.simulators.llm.backends import check_backend
     from addictsim.simulators.llm.prompts import Prompter
     from addictsim.training.lessons import plan

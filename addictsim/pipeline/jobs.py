@@ -130,7 +130,7 @@ def carry_out(job: Job) -> str:
 
 def perform(job: Job, with_gpu: bool) -> str:
     """The driver may be on a node without GPUs, and must not hold one that the trainers need."""
-    from addictsim.distributed.nodes import on_gpu
+    from addictsim.distributed.cluster import on_gpu
 
     call = partial(_call, job.verb, job.paths, job.settings)
     if not with_gpu or job.verb == "train":
@@ -146,17 +146,11 @@ def _call(verb: str, paths: dict[str, str], settings: dict[str, Any]) -> str:
 
 
 def _train_first(job: Job) -> None:
-    from addictsim.pipeline.evaluating import require_test_views
-    from addictsim.pipeline.fitting import llm_settings, llm_stage, llm_stages
-    from addictsim.pipeline.reproducing import plan_grid
+    from addictsim.pipeline.everything import remade_by_run, training_stages
+    from addictsim.pipeline.reproducing import grid_stages, remade_by_grid
     from addictsim.pipeline.stages import working
 
     options = job.options()
-    run = addictsim.audit(**job.paths, **options.for_verb("audit"))
-    require_test_views(addictsim.train(run, **options.for_verb("train") | {"simulator": "fast"}))
-    with working(job.folder, options) as work:
-        if job.verb == "run":
-            llm_stages(work, options)
-        else:
-            for cell, own in plan_grid(options):
-                llm_stage(work, cell.simulator, *llm_settings(own), cell.seed)
+    stages, remade = (training_stages, remade_by_run) if job.verb == "run" else (grid_stages, remade_by_grid)
+    with working(job.folder, options, remade(options)) as work:
+        stages(work, job.paths["log"], options)

@@ -42,6 +42,16 @@ class Execution(Settings):
     """Show no progress."""
 
 
+class Replacing(Settings):
+    overwrite: bool = False
+    """Go ahead where changed settings or a changed log discard trained simulators, an evaluation or a study."""
+
+
+class Naming(Settings):
+    name: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
+    """Keep the study under this name. By default it is named after its policies."""
+
+
 class Simulators(Settings):
     simulator: Literal["fast", "llm"] = "llm"
     """fast leaves out the LLM, which is built on top of it."""
@@ -71,12 +81,13 @@ class Grid(Settings):
 _AUDIT: list[type[Settings]] = [ReadConfig, SessionConfig, UtilityConfig, SampleConfig]
 _TRAIN: list[type[Settings]] = [Simulators, TrainConfig, Resources, FastConfig]
 CONFIGS: dict[str, list[type[Settings]]] = {
-    "audit": [General, Execution, *_AUDIT],
-    "train": [General, Execution, *_TRAIN],
+    "audit": [General, Execution, Replacing, *_AUDIT],
+    "train": [General, Execution, Replacing, *_TRAIN],
     "evaluate": [Execution, Inference, EvaluationConfig],
-    "whatif": [General, Execution, Inference, StudyConfig],
-    "run": [General, Execution, Inference, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
-    "reproduce": [General, Execution, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
+    "whatif": [General, Execution, Replacing, Naming, Inference, StudyConfig],
+    "run": [General, Execution, Replacing, Inference, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
+    "reproduce": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
+    "update": [Execution],
     "serve": [Inference, ServeConfig],
     "generate": [World],
 }

@@ -13,8 +13,9 @@ from addictsim.pipeline.evaluating import evaluation_stages, require_test_views
 from addictsim.pipeline.fitting import fast_stages, llm_settings, llm_stage
 from addictsim.pipeline.options import General, Grid, Options
 from addictsim.pipeline.runs import Run
-from addictsim.pipeline.stages import working
+from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.studying import study_stage
+from addictsim.simulators.config import FastConfig
 from addictsim.training.config import TrainConfig
 
 _ABLATIONS = {"no-stage-1": "without stage 1", "no-stage-2": "without stage 2", "sparse-reward": "sparse reward"}
@@ -26,14 +27,9 @@ def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings:
     Every cell is a stage of one run, so a second call goes on where the first was stopped.
     """
     options = Options("reproduce", settings)
-    planned = list(plan_grid(options))
-    cells = [cell for cell, _ in planned]
-    with working(out, options) as work:
-        audit_stage(work, log, options)
-        fast_stages(work, options)
-        require_test_views(work.run)
-        for cell, own in planned:
-            llm_stage(work, cell.simulator, *llm_settings(own), cell.seed)
+    cells = [cell for cell, _ in plan_grid(options)]
+    with working(out, options, remade_by_grid(options)) as work:
+        grid_stages(work, log, options)
         evaluation_stages(work, options)
         study_stage(work, options, None, {})
 
@@ -48,7 +44,22 @@ def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings:
     return work.run
 
 
+def remade_by_grid(options: Options) -> list[str]:
+    """The costly stages that `reproduce` makes again, and so replaces without asking."""
+    return ["fast", *(cell.simulator for cell, _ in plan_grid(options)), "evaluation", "whatif"]
+
+
+def grid_stages(work: Work, log: LogSource, options: Options) -> None:
+    """The stages of `reproduce` before the first that runs a trained LLM."""
+    audit_stage(work, log, options)
+    fast_stages(work, options.get(FastConfig), options.get(General).seed)
+    require_test_views(work.run)
+    for cell, own in plan_grid(options):
+        llm_stage(work, cell.simulator, *llm_settings(own), cell.seed)
+
+
 def plan_grid(options: Options) -> Iterator[tuple[GridCell, Options]]:
+    """Each cell of the grid, with the settings to train it with."""
     grid, first_seed = options.get(Grid), options.get(General).seed
 
     def cell(

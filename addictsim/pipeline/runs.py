@@ -1,11 +1,16 @@
 """A run as it stands on disk. Every verb returns one."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+import numpy as np
 import polars as pl
+from safetensors.numpy import load_file
 
+import addictsim
 from addictsim.addiction.findings import Audit
 from addictsim.basics import InputError, Record
 from addictsim.evaluation.grid import Reproduction
@@ -16,7 +21,9 @@ from addictsim.report.summary import summarise
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend, LlmConfig
-from addictsim.store.folder import RunFolder, Stage
+from addictsim.stats.small_groups import MIN_USERS, is_plain
+from addictsim.store.folder import RunFolder
+from addictsim.store.manifest import Stage
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
 
@@ -27,54 +34,174 @@ if TYPE_CHECKING:
 
 FAST_WEIGHTS = "simulators/fast.safetensors"
 SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
+STUDY = "study-"
+"""Before a kept study's name, it gives that of its stage. The stage "whatif" is a copy of the latest."""
+RESULTS = {
+    "audit": ("the audit", "audit"),
+    "fast": ("the fast simulator", "train"),
+    "evaluation": ("the evaluation", "evaluate"),
+    "whatif": ("the latest study", "whatif"),
+    "reproduction": ("the reproduction", "reproduce"),
+}
+"""What the user calls each stage of a fixed name that they see, and the verb that makes it."""
 _Result = TypeVar("_Result", bound=Record)
 
 
 class Run:
-    """Results are read when asked for. One that the run lacks, or that a change has outdated, is None."""
+    """A run's results, read when asked for. One that the run lacks is None; `outdated` names those not to rely on."""
 
     def __init__(self, path: "str | Path | Run") -> None:
         self.folder = RunFolder(path.location if isinstance(path, Run) else path)
         self.location: str = self.folder.location
         self.path: Path = self.folder.path
+        if damaged := self.folder.damaged("audit"):
+            raise InputError(
+                f"{self.location}/{damaged[0]} is missing or damaged: restore it, or run `addictsim audit` again with "
+                "the same log and settings, which keeps the run's other results."
+            )
         if not self.folder.finished("audit"):
             raise InputError(
                 f"{self.location} holds no finished audit: run `addictsim audit LOG --out {self.location}` first."
             )
 
-    def __str__(self) -> str:
-        trained = [f"{name}: {log}" for name, log in self.trainings.items() if log.steps]
-        sentences = summarise(self.audit, self.evaluation, self.study)
-        sentences += reproduction.sentences() if (reproduction := self.reproduction) else []
-        return "\n".join(
-            [*sentences, *(trained if not self.evaluation else []), f"Report: {self.location}/report.html"]
-        )
+    def __repr__(self) -> str:
+        return self.summary()
 
-    __repr__ = __str__
+    def summary(self, study: str | None = None, every_name: bool = False) -> str:
+        """The answers in a few sentences, with the study of this name or else the latest."""
+        stage, outdated = self.study_stage(study), self.outdated
+        results = self.evaluation, self.read_study(stage), self.trainings, self.reproduction
+        lines = self.notices(stage) + summarise(self.audit, *results)
+        if (kept := self.study_stages()) and (every_name or len(kept) > 1 or not self.folder.finished("whatif")):
+            names = zip(kept if every_name else self._public(kept), kept.values(), strict=True)
+            listed = (f"{name} (outdated)" if own in outdated else name for name, own in names)
+            lines.append(f"Kept studies: {', '.join(listed)}.")
+        where = "report.html in the run's folder" if self.has_few_users else f"{self.location}/report.html"
+        return "\n".join([*lines, f"Report: {where}"])
+
+    def page(self, study: str | None = None, list_studies: bool = False) -> str:
+        """The report's HTML, made afresh, with the study of this name or else the latest."""
+        from addictsim.report.page import render_report
+
+        stage = self.study_stage(study)
+        shown, names = self.shown(stage), list(self.study_stages())
+        provenance = {
+            "version": shown["audit"].version,
+            "seed": self.general["seed"],
+            "created": max(own.created for own in shown.values()),
+            "settings": {"whatif" if name == stage else name: own.settings for name, own in shown.items()},
+            "notices": self.notices(stage),
+            "studies": self._public(names) if list_studies and len(names) > 1 else [],
+        }
+        results = self.evaluation, self.trainings, self.read_study(stage), self.reproduction
+        return render_report(self.audit, provenance, *results)
+
+    def shown(self, study_stage: str = "whatif") -> dict[str, Stage]:
+        """The stages whose results are in the report."""
+        names = ["audit", "fast", *self.trainings, "evaluation", study_stage, "reproduction"]
+        return {name: stage for name in names if (stage := self._readable(name))}
+
+    def notices(self, study_stage: str = "whatif") -> list[str]:
+        """Sentences on what is outdated or damaged. They hold no name that the user chose."""
+        stages, lines = self.folder.stages(), []
+        if outdated := [name for name in self.shown(study_stage) if name in self.outdated]:
+            llms = [name for name in outdated if name.startswith("llm-")]
+            labels = {name: "the study" if name == study_stage else label_of(name) for name in outdated}
+            labels |= dict.fromkeys(llms, "an LLM" if len(llms) == 1 else f"{len(llms)} LLMs")
+            verbs = dict.fromkeys(verb_of(name) for name in outdated if name not in llms)
+            fix = f" To bring the run up to date, repeat {', '.join(verbs)}." if verbs else ""
+            listed = ", ".join(dict.fromkeys(labels.values()))
+            lines.append(f"Outdated, as the method or its input has changed since: {listed}.{fix}")
+        if stages["audit"].settings.get("from_stored_views"):
+            lines.append(
+                "The audit was redone from the run's stored views. Users' own time zones, and rows that the first "
+                "reading dropped, need the log: audit it again."
+            )
+        for name in stages:
+            if (name in RESULTS or name.startswith("llm-")) and (damaged := self.folder.damaged(name)):
+                file = damaged[0] if name in RESULTS else f"An LLM's {Path(damaged[0]).name}"
+                lines.append(f"{file} is missing or damaged, and is left out: repeat {verb_of(name)}.")
+        return lines
+
+    @property
+    def outdated(self) -> list[str]:
+        """The results that were made by an earlier method, or from a log or simulator that has been replaced.
+
+        They are named audit, fast, llm-NAME, evaluation, whatif, study-NAME and reproduction.
+        """
+        earlier = self.folder.outdated()
+        seen = [name for name in self.folder.stages() if name in RESULTS or name.startswith(("llm-", STUDY))]
+        return [name for name in seen if self._readable(name) and (name in earlier or not self.folder.finished(name))]
+
+    @property
+    def has_few_users(self) -> bool:
+        """Whether the run's path could say whose figures it holds, so that it must not be printed beside them."""
+        return self.audit.users < MIN_USERS
 
     @property
     def report(self) -> Path:
+        """The path of report.html."""
         return self.path / "report.html"
 
     @property
     def audit(self) -> Audit:
+        """The findings about the log."""
         return Audit.model_validate_json((self.path / "audit.json").read_bytes())
 
     @property
     def evaluation(self) -> Evaluation | None:
+        """The simulators' errors on held-out sessions."""
         return self._result("evaluation", Evaluation)
 
     @property
     def study(self) -> Study | None:
-        return self._result("whatif", Study)
+        """The latest study."""
+        return self.read_study("whatif")
+
+    @property
+    def studies(self) -> dict[str, Study]:
+        """Every kept study by name, from the oldest."""
+        return {name: study for name, stage in self.study_stages().items() if (study := self.read_study(stage))}
+
+    def study_stages(self) -> dict[str, str]:
+        """The stage that holds each kept study, by the study's name."""
+        stages = self.folder.stages()
+        kept = {name.removeprefix(STUDY): name for name in stages if name.startswith(STUDY) and self._readable(name)}
+        latest = self._readable("whatif")
+        # A release that kept one study gave it no name.
+        if latest and not any(latest.files["whatif.json"] in stages[name].files.values() for name in kept.values()):
+            kept[unused(default_study_name(latest.settings), kept)] = "whatif"
+        return kept
+
+    def study_stage(self, name: str | None) -> str:
+        """The stage of the study of this name, or else of the latest."""
+        if name is None:
+            return "whatif"
+        if name in (kept := self.study_stages()):
+            return kept[name]
+        if damaged := self.folder.damaged(STUDY + name):
+            raise InputError(f"{self.location}/{damaged[0]} is missing or damaged: restore it, or repeat the study.")
+        raise InputError(f"{self.location} has no study called {name}. It has: {', '.join(kept) or 'none'}.")
+
+    def read_study(self, stage: str) -> Study | None:
+        """The study that a stage holds."""
+        study = self._result(stage, Study)
+        return study and study.checked(self.find_users)
+
+    def find_users(self, ids: Sequence[str]) -> pl.Series:
+        """Those of these ids that are users of the log."""
+        return self.profiles(ids)["user_id"]
 
     @property
     def reproduction(self) -> Reproduction | None:
+        """The paper's grid, compared over seeds."""
         return self._result("reproduction", Reproduction)
 
     @property
     def trainings(self) -> dict[str, TrainingLog]:
-        files = {name: self.path / "simulators" / name / "training.json" for name in self.llms}
+        """Each LLM's training record, by the LLM's name."""
+        names = sorted(name for name in self.folder.stages() if name.startswith("llm-") and self.folder.finished(name))
+        files = {name: self.path / "simulators" / name / "training.json" for name in names}
         return {name: TrainingLog.model_validate_json(file.read_bytes()) for name, file in files.items()}
 
     @property
@@ -134,41 +261,47 @@ class Run:
 
     @property
     def llms(self) -> list[str]:
-        """The LLM simulators that are up to date."""
-        return sorted(name for name in self.folder.stages() if name.startswith("llm-") and self.folder.finished(name))
+        """The LLM simulators that can be evaluated, studied and served."""
+        return [name for name in self.trainings if self._home(name) == self.path]
 
     @property
     def main_llm(self) -> str | None:
-        """The one that studies use: M2A, or else the latest that was trained."""
-        stages, trained = self.folder.stages(), [name for name, log in self.trainings.items() if log.steps]
-        return max(trained, key=lambda name: (name == "llm-m2a", stages[name].created), default=None)
+        """The one that studies use: M2A, or else the latest that was trained. An outdated one is the last choice."""
+        stages, earlier, usable = self.folder.stages(), self.folder.outdated(), self.llms
+        trained = [name for name, log in self.trainings.items() if log.steps and name in usable]
+        return max(trained, key=lambda n: (n not in earlier, n == "llm-m2a", stages[n].created), default=None)
 
     def stage(self, name: str) -> Stage:
+        """The record of a stage that has to be finished."""
         if stage := self.folder.finished(name):
             return stage
-        raise InputError(f"{self.location} has no up-to-date simulator: run `addictsim train {self.location}` first.")
+        damaged = [file for own in ("basis", "fast", name) for file in self.folder.damaged(own)]
+        cause = f"/{damaged[0]} is missing or damaged" if damaged else " has no up-to-date simulator"
+        raise InputError(f"{self.location}{cause}: run `addictsim train {self.location}` first.")
 
     def files(self, *stages: str) -> list[str]:
         """What these stages wrote and what they were made from, for a later stage to depend on."""
         return sorted({file for name in stages for file in self.stage(name).needs | self.stage(name).files})
 
-    def basis(self) -> Basis:
-        self.stage("basis")
-        return Basis.load(self.path / "basis")
+    def basis(self, simulator: str = "basis") -> Basis:
+        """The features that the simulators share. An outdated LLM can have its own."""
+        return Basis.load(self._home(simulator) / "basis")
 
-    def fast(self) -> "FastSimulator":
+    def fast(self, simulator: str = "fast") -> "FastSimulator":
+        """The fast simulator, or the one that an LLM is built on."""
         from addictsim.simulators.fast import FastSimulator
 
-        self.stage("fast")
-        return FastSimulator.load(self.path / FAST_WEIGHTS)
+        return FastSimulator.load(self._home(simulator) / FAST_WEIGHTS)
 
     def simulator(self, name: str, basis: Basis, backend: Backend = "transformers") -> Simulator:
+        """Load "fast" or an LLM, for `basis(name)` or a basis that extends it."""
         if name == "fast":
             return self.fast()
         from addictsim.simulators.llm.simulator import LlmSimulator
 
-        config, adapter = self.llm_config(name), self.path / "simulators" / name / "adapter"
-        return LlmSimulator.open(config, basis, self.fast(), adapter if self.trainings[name].steps else None, backend)
+        config = self.llm_config(name)
+        adapter = self.path / "simulators" / name / "adapter" if self.trainings[name].steps else None
+        return LlmSimulator.open(config, basis, self.fast(name), adapter, backend)
 
     def llm_config(self, name: str) -> LlmConfig:
         self.stage(name)
@@ -182,7 +315,9 @@ class Run:
         """A Gymnasium environment on a trained simulator: a single one, or a vector of this many sessions."""
         from addictsim.studies.environment import EnvironmentConfig, FeedEnv, FeedVectorEnv
 
-        basis, config = self.basis(), EnvironmentConfig(**options)
+        self.stage(simulator)
+        addictsim.update(self)
+        basis, config = self.basis(simulator), EnvironmentConfig(**options)
         parts = basis, self.simulator(simulator, basis)
         return FeedEnv(*parts, config) if sessions is None else FeedVectorEnv(*parts, sessions, config)
 
@@ -195,6 +330,61 @@ class Run:
     def _look_up(self, table: str, column: str, ids: Sequence[str]) -> pl.DataFrame:
         return look_up(self.folder.shelf, table, self._parts(table), column, ids)
 
-    def _result(self, stage: str, record: type[_Result]) -> _Result | None:
-        finished = self.folder.finished(stage)
-        return record.model_validate_json((self.path / f"{stage}.json").read_bytes()) if finished else None
+    def _public(self, names: Collection[str]) -> list[str]:
+        """Studies' names, with a number in place of one that could identify someone."""
+        return [name if is_plain(name, self.find_users) else f"study {n}" for n, name in enumerate(names, 1)]
+
+    def _home(self, name: str) -> Path:
+        """The folder with a simulator's basis/ and fast weights.
+
+        An outdated LLM keeps those that it was trained on. It needs them if its answers now stand for other bins.
+        """
+        built_on = [file for file in self.stage(name).needs if file.endswith(f"/{FAST_WEIGHTS}")]
+        if not built_on:
+            return self.path
+        own = self.path / built_on[0].removesuffix(FAST_WEIGHTS)
+        if not self.folder.finished("fast"):
+            return own
+        then, now = (load_file(home / "basis/tables.safetensors")["bins/edges"] for home in (own, self.path))
+        return self.path if then.shape == now.shape and np.allclose(then, now) else own
+
+    def _readable(self, name: str) -> Stage | None:
+        """A kept study outlasts the simulator that it was made with."""
+        if name.startswith(STUDY) and not self.folder.damaged(name):
+            return self.folder.stages().get(name)
+        return self.folder.finished(name)
+
+    def _result(self, name: str, record: type[_Result]) -> _Result | None:
+        if not (stage := self._readable(name)):
+            return None
+        file = next(file for file in stage.files if file.endswith(".json"))
+        return record.model_validate_json((self.path / file).read_bytes())
+
+
+def show(run: str | Path | Run, study: str | None = None) -> str:
+    """A run's summary and the names of its kept studies. It describes the study of this name, or else the latest."""
+    return Run(run).summary(study, every_name=True)
+
+
+def label_of(stage: str) -> str:
+    """What the user calls a stage's result."""
+    if stage in RESULTS:
+        return RESULTS[stage][0]
+    return f"the study {stage.removeprefix(STUDY)}" if stage.startswith(STUDY) else stage
+
+
+def verb_of(stage: str) -> str:
+    """The command that makes a stage."""
+    return RESULTS[stage][1] if stage in RESULTS else "whatif" if stage.startswith(STUDY) else "train"
+
+
+def default_study_name(settings: dict[str, Any]) -> str:
+    """After its built-in policies. The user's own names and conditions could identify someone."""
+    own = ["own"] if settings.keys() & {"feeds", "own_policies"} else []
+    return re.sub(r"[^a-z0-9.]+", "-", "-".join([*own, *settings["study"]["policies"][:4]]).lower()) or "all"
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """The name, with a number if it is taken. Some disks do not tell capitals from small letters."""
+    lowered = {other.lower() for other in taken}
+    return next(own for n in count(1) if (own := f"{name}-{n}" if n > 1 else name).lower() not in lowered)

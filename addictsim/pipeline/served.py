@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from addictsim.basics import InputError, Progress
+from addictsim.pipeline.fitting import update
 from addictsim.pipeline.lookups import with_known
 from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.runs import Run
@@ -33,7 +34,9 @@ class ServedRun:
 
     @classmethod
     def checked(cls, run: Run, options: Options) -> "ServedRun":
+        """The run as it is to be served, after redoing what is outdated."""
         run.stage("fast")
+        update(run)
         llm = run.main_llm if options.get(ServeConfig).llm_replicas else None
         return cls(run.location, llm, options.get(Inference).backend)
 
@@ -42,7 +45,9 @@ class ServedRun:
         basis = run.basis()
         own = run.simulator(simulator, basis, self.backend)
         simulator_for = (lambda _: own) if simulator == "fast" else _prompting(own, basis, threads)
-        return Answerer(self._version(run), basis, simulator_for, partial(with_known, run))
+        return Answerer(
+            self._version(run), basis, simulator_for, partial(with_known, run), run.audit.quality.sampled_feed
+        )
 
     def describe(self, fast: Answerer) -> RunDescription:
         audit, basis = Run(self.location).audit, fast.basis
@@ -55,7 +60,7 @@ class ServedRun:
             synthetic=audit.source.synthetic,
             members=fast.simulator_for(basis).members,
             horizon=horizon_of(basis, StudyConfig()) or 0,
-            policies=describe_policies(basis),
+            policies=describe_policies(basis, audit.quality.sampled_feed),
             profile=describe_profile(basis),
         )
 

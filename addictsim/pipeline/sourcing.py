@@ -11,8 +11,8 @@ from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.options import Options
-from addictsim.pipeline.tables import save_table
-from addictsim.store.files import local_path, replacing
+from addictsim.pipeline.tables import write_table
+from addictsim.store.files import local_path, replacing_own, require_own
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,9 +33,12 @@ def generate(out: str | Path | None = None, **settings: Any) -> Generated:
     path = None if out is None else local_path(out)
     log = generate_log(world)
     if path:
-        save_table(log, path, replace_if_it_has="synthetic")
-        with replacing(path.with_name(Path(path.name.removesuffix(".gz")).stem + ".truth.json")) as partial:
-            partial.write_text(world.model_dump_json(indent=1), encoding="utf-8")
+        truth = path.with_name(Path(path.name.removesuffix(".gz")).stem + ".truth.json")
+        with replacing_own(truth, "truth") as new_truth, replacing_own(path, "synthetic log") as new_log:
+            new_truth.write_text(world.model_dump_json(indent=1), encoding="utf-8")
+            # The log is replaced first, and must not be if its truth cannot.
+            require_own(truth, "truth", new_truth)
+            write_table(log, new_log)
     return Generated(log, world, path)
 
 

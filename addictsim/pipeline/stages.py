@@ -1,7 +1,8 @@
 """What every verb does around its stages: hold the run, skip what is current, reach Ray, and rewrite the report."""
 
+import hashlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -12,11 +13,21 @@ import psutil
 from addictsim.basics import InputError, Mapper, Progress, Settings, cores, in_threads
 from addictsim.logs.partitions import partition_rows
 from addictsim.pipeline.display import Display
-from addictsim.pipeline.options import Execution, Options
-from addictsim.pipeline.runs import Run
-from addictsim.store.folder import RunFolder
+from addictsim.pipeline.options import Config, Execution, Options, Replacing, fields_of, flag
+from addictsim.pipeline.runs import STUDY, Run, label_of, unused
+from addictsim.store.folder import RunFolder, Stages
+from addictsim.store.manifest import Stage, carry_over, dependents
 
-_REPORTED = ("audit.json", "evaluation.json", "whatif.json", "reproduction.json", "training.json")
+_UNQUOTED = ("users", "videos", "group")
+"""Settings whose text could identify someone, as that of any list could."""
+_INPUTS = {
+    "fingerprint": "the log differs",
+    "feeds": "the feeds differ",
+    "own_policies": "a policy is a Python function",
+    "own_reward": "the reward is a Python function",
+}
+_FORMER_DEFAULTS = [("longest_gap_minutes", 60.0)]
+"""A default that has changed is part of the method, and no setting that the user left out."""
 _BYTES_A_ROW, _BYTES_A_WORKING_ROW = 100, 1_500
 """Of a log laid out in memory, and of a partition with all that a task makes from it."""
 _WORTH_A_CLUSTER_ROWS = 20_000_000
@@ -27,14 +38,16 @@ _ALWAYS_FITTING = 2
 class Work:
     """One command's work on one run folder."""
 
-    def __init__(self, folder: RunFolder, execution: Execution, exits: ExitStack) -> None:
-        self.folder, self.display = folder, Display(execution.quiet)
-        self._execution, self._exits = execution, exits
-        if execution.engine == "local" and execution.address:
+    def __init__(self, folder: RunFolder, options: Options, exits: ExitStack, remakes: Collection[str]) -> None:
+        self._execution, self._exits = options.get(Execution), exits
+        self.folder, self.display = folder, Display(self._execution.quiet)
+        self.overwrite, self._remakes = options.get(Replacing).overwrite, remakes
+        if self._execution.engine == "local" and self._execution.address:
             raise InputError("--engine local cannot use --address: leave one of them out.")
 
     @property
     def run(self) -> Run:
+        """The results so far."""
         return Run(self.folder.location)
 
     def stage(
@@ -45,14 +58,95 @@ class Work:
         settings: dict[str, Any],
         needs: Iterable[str] = (),
         costly: bool = False,
+        ignore: Collection[str] = (),
     ) -> None:
-        """Call `write` with a folder for the stage's files, unless the run has them from the same inputs."""
-        settings = plain(settings)
-        if self.folder.is_current(name, settings, needs):
+        """Call `write` with a folder for the stage's files, unless the run has them from the same inputs and method.
+
+        Where settings other than `ignore` have changed, what was made from the stage is discarded, with consent.
+        Where it is only redone, that is kept as outdated.
+        """
+        if self.is_done(name, settings, needs):
             self.display.say(f"{title}: already done")
             return
-        with self.display.task(title) as progress, self.folder.writing(name, settings, needs, costly) as out:
+        only_redone = self.check(name, settings, needs, ignore)
+        if name != "report":
+            self._keep_outdated(name)
+        replaced = self.folder.stages().get(name)
+
+        def revise(stages: Stages) -> Stages:
+            return carry_over(stages, replaced, stages[name]) if replaced and only_redone else stages
+
+        writing = self.folder.writing(name, plain(settings), needs, costly, revise)
+        with self.display.task(title) as progress, writing as out:
             write(out, progress)
+
+    def is_done(self, name: str, settings: dict[str, Any], needs: Iterable[str]) -> bool:
+        """Whether the run has this stage from the same inputs and method."""
+        return self.folder.is_current(name, plain(settings), needs) and name not in self.folder.outdated()
+
+    def check(self, name: str, settings: dict[str, Any], needs: Iterable[str], ignore: Collection[str] = ()) -> bool:
+        """Refuse to discard costly results without consent. Returns whether writing the stage only redoes it."""
+        stages = self.folder.stages()
+        if name not in stages:
+            return False
+        # Results of another log, or of another reading of it, have no place in the run even as outdated ones.
+        if name != "audit" and name in self.folder.outdated():
+            return True
+        if not (changed := changes(stages[name].settings, settings, ignore)):
+            return set(stages[name].needs) == set(needs)
+        later = dependents(stages, {name})
+        lost = [own for own in stages if own in later and own not in self._remakes and _is_valued(own, stages[own])]
+        if lost and not self.overwrite:
+            studies = [own.removeprefix(STUDY) for own in stages if own in later and own.startswith(STUDY)]
+            also = f", and outdate the kept studies ({', '.join(studies)})" if studies else ""
+            raise InputError(
+                f"This would discard {', '.join(map(label_of, lost))}{also}, because {'; '.join(changed)}. Nothing "
+                "was changed: repeat the earlier settings, use another folder, or give --overwrite (overwrite=True)."
+            )
+        return False
+
+    def _keep_outdated(self, name: str) -> None:
+        """Before a stage is written, copy the outdated results that redoing a stage would otherwise destroy."""
+        folder, outdated = self.folder, self.folder.outdated()
+        stages = folder.stages()
+        if "whatif" in outdated and folder.finished("whatif") and folder.finished("audit"):
+            for study in (study for study, stage in self.run.study_stages().items() if stage == "whatif"):
+                kept = stages["whatif"].model_copy(update={"costly": True})
+                folder.copy(STUDY + study, kept, {"whatif.json": f"studies/{study}.json"})
+        if "evaluation" in outdated and folder.finished("evaluation"):
+            self._archive("evaluation", {"evaluation.json": stages["evaluation"].files["evaluation.json"]}, [])
+        llms = [own for own in dependents(stages, {"fast"} & outdated) if own.startswith("llm-")]
+        if llms and folder.finished("fast"):
+            self._archive("fast", stages["basis"].files | stages["fast"].files, llms)
+        is_study = name in stages and name.startswith(STUDY) and not (self.overwrite or folder.damaged(name))
+        if is_study or (name in outdated and name.startswith("llm-") and _is_valued(name, stages[name])):
+            self._copy_aside(name)
+
+    def _archive(self, name: str, files: dict[str, str], llms: list[str]) -> None:
+        """Copy files to outdated/, for good. These LLMs then need nothing but the copies."""
+        stages = self.folder.stages()
+        key = hashlib.sha256(str(sorted(files.items())).encode()).hexdigest()[:8]
+        if f"outdated-{key}" in stages and not llms:
+            return
+        targets = {file: f"outdated/{name}-{key}/{file}" for file in files}
+        needs = {targets[file]: digest for file, digest in files.items()}
+        rebuilt = {own: stages[own].model_copy(update={"needs": needs, "method": 0}) for own in llms}
+        archive = stages[name].model_copy(update={"needs": {}, "costly": True})
+        self.folder.copy(f"outdated-{key}", archive, targets, rebuilt)
+        self.display.say(f"Kept a copy of {label_of(name)}, which is outdated, in outdated/{name}-{key}")
+
+    def _copy_aside(self, name: str) -> None:
+        """Keep a trained LLM or a study under another name, as its own is about to be used again."""
+        stages = self.folder.stages()
+        digests = sorted(stages[name].files.values())
+        twins = [own for own in stages if own.startswith(name) and sorted(stages[own].files.values()) == digests]
+        if len(twins) > 1 or not (files := [f for f in stages[name].files if (self.folder / f).is_file()]):
+            return
+        kept = unused(f"{name}-outdated", stages)
+        old, new = (f"/{own.removeprefix(STUDY)}" for own in (name, kept))
+        outdated = stages[name].model_copy(update={"method": 0})
+        self.folder.copy(kept, outdated, {file: file.replace(old, new, 1) for file in files})
+        self.display.say(f"Kept {label_of(name)}, which is outdated, as {new[1:]}")
 
     @contextmanager
     def ray(self, by_default: bool = False) -> Iterator[bool]:
@@ -100,55 +194,89 @@ class Work:
         self._exits.enter_context(connected(self._execution.address))
 
     def report(self) -> None:
+        """Bring report.html up to date."""
         run = self.run
-        stages = {name: stage for name, stage in self.folder.stages().items() if self.folder.finished(name)}
-        shown = {name: [file for file in stage.files if file.endswith(_REPORTED)] for name, stage in stages.items()}
+        shown = run.shown()
 
         def write(out: Path, _progress: Progress) -> None:
-            from addictsim.report.page import render_report
+            (out / "report.html").write_text(run.page(list_studies=True), encoding="utf-8")
 
-            settings = {name: stages[name].settings for name in stages if name == "fast" or shown[name]}
-            created = max(stages[name].created for name in settings)
-            provenance = {"version": stages["audit"].version, "seed": run.general["seed"], "created": created}
-            page = render_report(
-                run.audit,
-                provenance | {"settings": settings},
-                run.evaluation,
-                run.trainings,
-                run.study,
-                run.reproduction,
-            )
-            (out / "report.html").write_text(page, encoding="utf-8")
-
-        needs = [file for files in shown.values() for file in files]
-        made_with = {name: stages[name].settings for name in stages if name in ("audit", "fast")}
-        self.stage("report", "Write the report", write, {"version": version("addictsim"), **made_with}, needs)
+        settings: dict[str, Any] = {"version": version("addictsim"), "notices": run.notices()}
+        settings["studies"] = list(run.study_stages())
+        settings |= {name: stage.settings for name, stage in shown.items() if name in ("audit", "fast")}
+        needs = [file for stage in shown.values() for file in stage.files if file.endswith(".json")]
+        self.stage("report", "Write the report", write, settings, needs)
 
 
 @contextmanager
-def working(path: str | Path, options: Options) -> Iterator[Work]:
-    """The report is brought up to date at the end, also when a later stage turns out to be impossible on this log."""
+def working(path: str | Path, options: Options, remakes: Collection[str] = ()) -> Iterator[Work]:
+    """Hold a run for a command, which needs no consent to replace the stages that it `remakes`.
+
+    The report is brought up to date at the end, also when a later stage turns out to be impossible on this log.
+    """
     folder = RunFolder(path)
     with ExitStack() as exits:
-        work = Work(folder, options.get(Execution), exits)
+        work = Work(folder, options, exits, remakes)
         exits.enter_context(folder.locked())
+        before = folder.stages()
         try:
             yield work
         except InputError:
-            if folder.finished("audit") and not folder.finished("report"):
+            if folder.stages() != before and folder.finished("audit"):
                 work.report()
             raise
-        work.report()
+        else:
+            work.report()
+        finally:
+            for file in folder.set_aside:
+                work.display.say(f"Moved a changed file to {file}")
+
+
+def changes(stored: dict[str, Any], settings: dict[str, Any], ignore: Collection[str] = ()) -> list[str]:
+    """A phrase for each setting that differs. One that is newer than the stored ones counts as its default there."""
+    phrases = []
+    for key in dict.fromkeys([*settings, *stored]).keys() - set(ignore):
+        value = settings.get(key)
+        if isinstance(value, Settings):
+            config, now = type(value), value.model_dump(mode="json")
+            then = stored_config(config, stored.get(key, {})).model_dump(mode="json")
+            for field, keyword in zip(config.model_fields, fields_of(config), strict=True):
+                by_default = (field, then[field]) in _FORMER_DEFAULTS and field not in value.model_fields_set
+                if then[field] != now[field] and not by_default:
+                    phrases.append(_change(keyword, then[field], now[field]))
+        elif value != stored.get(key):
+            phrases.append(_INPUTS.get(key) or _change(key, stored.get(key), value))
+    return sorted(phrases)
+
+
+def _change(keyword: str, then: Any, now: Any) -> str:
+    if keyword in _UNQUOTED or isinstance(then, list | dict) or isinstance(now, list | dict):
+        return f"{flag(keyword)} {'differs' if now else 'was given, and is now left out'}"
+    then, now = ("not set" if v is None else f"{v:.10g}" if isinstance(v, float) else v for v in (then, now))
+    return f"{flag(keyword)} was {then} and is now {now}"
+
+
+def stored_config(config: type[Config], values: dict[str, Any]) -> Config:
+    """A config as a stage recorded it, perhaps when it had other fields."""
+    return config(**{name: value for name, value in values.items() if name in config.model_fields})
+
+
+def _is_valued(name: str, stage: Stage) -> bool:
+    """Whether a user would miss the stage. An LLM counts if it has been trained."""
+    if name.startswith("llm-"):
+        return "training" in stage.settings
+    return name in ("fast", "evaluation", "whatif")
 
 
 def _memory_bytes() -> int:
     """Ray knows a container's limit, which psutil does not. A small log need not wait for its import."""
-    from addictsim.distributed.nodes import own_memory_bytes
+    from addictsim.distributed.cluster import own_memory_bytes
 
     return own_memory_bytes()
 
 
 def plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings as the manifest holds them."""
     return {
         name: value.model_dump(mode="json") if isinstance(value, Settings) else value
         for name, value in settings.items()

@@ -9,13 +9,15 @@ from typing import Any
 
 import polars as pl
 
-from addictsim.basics import Mapper, Progress, cores, in_threads
+from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
 from addictsim.pipeline.evaluating import require_test_views
+from addictsim.pipeline.fitting import redo_outdated
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
-from addictsim.pipeline.options import General, Inference, Options
-from addictsim.pipeline.runs import Run
-from addictsim.pipeline.stages import Work, working
-from addictsim.pipeline.tables import load_feeds, save_table
+from addictsim.pipeline.options import General, Inference, Naming, Options
+from addictsim.pipeline.runs import STUDY, Run, default_study_name, unused
+from addictsim.pipeline.stages import Work, changes, plain, working
+from addictsim.pipeline.tables import load_feeds, write_table
+from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import feeds as own_feeds
 from addictsim.studies.config import StudyConfig
 from addictsim.studies.study import run_study
@@ -31,27 +33,36 @@ def whatif(
     custom: Mapping[str, own_feeds.CustomPolicy] | None = None,
     **settings: Any,
 ) -> Run:
-    """Simulate feed policies on held-out sessions.
+    """Simulate feed policies on held-out sessions, and keep the study by name.
 
     `feeds` is a file or a DataFrame of your own rankings, and `custom` holds functions that reorder the candidates.
     `export_feeds` writes those candidates to a file, and then nothing is simulated unless a policy is given too.
     """
     run = Run(run)
     options = Options("whatif", settings, run.general)
+    # Read first, as `export_feeds` may name the same file.
+    own = None if feeds is None else load_feeds(feeds)
     with working(run.location, options) as work:
+        require_test_views(run)
+        redo_outdated(work, options)
         if export_feeds is not None:
-            require_test_views(run)
             table = own_feeds.export_feeds(run.basis(), run.sample, options.get(StudyConfig), options.get(General).seed)
-            save_table(table, Path(export_feeds), replace_if_it_has="policy")
+            with replacing_own(local_path(export_feeds), "feeds", private=True) as file:
+                write_table(table, file)
             work.display.say(f"Wrote the candidates to {export_feeds}. The file names users: keep it private.")
-        if export_feeds is None or feeds is not None or custom or "policies" in options.given:
-            study_stage(work, options, None if feeds is None else load_feeds(feeds), dict(custom or {}))
+        if export_feeds is None or feeds is not None or custom or {"policies", "name"} & options.given.keys():
+            study_stage(work, options, own, dict(custom or {}), options.get(Naming).name)
     return run
 
 
 def study_stage(
-    work: Work, options: Options, feeds: pl.DataFrame | None, custom: dict[str, own_feeds.CustomPolicy]
+    work: Work,
+    options: Options,
+    feeds: pl.DataFrame | None,
+    custom: dict[str, own_feeds.CustomPolicy],
+    name: str | None = None,
 ) -> None:
+    """Keep a study under its name, and copy it to whatif.json as the latest."""
     run, config, seed = work.run, options.get(StudyConfig), options.get(General).seed
     require_test_views(run)
 
@@ -70,7 +81,8 @@ def study_stage(
                 mapper = map_on_ray
             study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
         study = study.model_copy(update={"sample": sample_of(run, views)})
-        (out / "whatif.json").write_text(study.model_dump_json(indent=1), encoding="utf-8")
+        (out / "studies").mkdir()
+        (out / file).write_text(study.model_dump_json(indent=1), encoding="utf-8")
 
     settings: dict[str, Any] = {"study": config, "seed": seed}
     if feeds is not None:
@@ -78,6 +90,27 @@ def study_stage(
     if custom:
         # What a function computes cannot be read off it, so a study with one is never taken for done.
         settings["own_policies"] = secrets.token_hex(4)
-    work.stage(
-        "whatif", "Simulate the policies", write, settings, run.files(run.main_llm or "fast") + beyond_sample(run)
-    )
+    needs = run.files("fast", run.main_llm or "fast") + beyond_sample(run)
+    name = _study_name(work, name, settings, needs)
+    file = f"studies/{name}.json"
+    work.stage(STUDY + name, "Simulate the policies", write, settings, needs, costly=True)
+    latest = run.stage(STUDY + name)
+    latest = latest.model_copy(update={"costly": False, "files": {"whatif.json": latest.files[file]}})
+    if work.folder.finished("whatif") != latest:
+        work.folder.copy("whatif", latest, {file: "whatif.json"})
+
+
+def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str]) -> str:
+    """A name under which the study erases no other."""
+    stages = work.folder.stages()
+    taken = [stage.removeprefix(STUDY) for stage in stages if stage.startswith(STUDY)]
+    if given is None:
+        done = (name for name in taken if work.is_done(STUDY + name, settings, needs))
+        return next(done, None) or unused(default_study_name(plain(settings)), taken)
+    name = next((name for name in taken if name.lower() == given.lower()), given)
+    if name in taken and not work.overwrite and (changed := changes(stages[STUDY + name].settings, settings)):
+        raise InputError(
+            f"The run has another study called {name}: {'; '.join(changed)}. "
+            "Give another --name, or --overwrite (overwrite=True) to replace it."
+        )
+    return name

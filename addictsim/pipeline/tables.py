@@ -10,7 +10,6 @@ from addictsim.logs.files import locate
 from addictsim.logs.formats import frame_table, load_together, open_table
 from addictsim.logs.values import BLANK, as_ids, as_labels
 from addictsim.report.cells import as_text
-from addictsim.store.files import local_path, replacing
 from addictsim.studies.feeds import COLUMNS, validated
 
 
@@ -31,22 +30,15 @@ def load_feeds(source: Any) -> pl.DataFrame:
     return validated(pl.DataFrame(columns).filter(~pl.all_horizontal(pl.all().is_null())))
 
 
-def save_table(table: pl.DataFrame, path: Path, replace_if_it_has: str) -> None:
-    """In the format that the name says. An existing file is replaced only if a column shows it to be one of ours."""
-    path, name = local_path(path), path.name.lower()
-    if not name.endswith((".csv", ".csv.gz", ".jsonl", ".parquet")):
-        raise InputError(f"{path} must end in .csv, .csv.gz, .jsonl or .parquet.")
-    if path.exists() and (path.is_dir() or (path.stat().st_size and not _has_column(path, replace_if_it_has))):
-        raise InputError(f"{path} exists and holds something else, so it was left alone: use another name.")
-    with replacing(path) as partial:
-        if name.endswith(".parquet"):
-            table.write_parquet(partial)
-        elif name.endswith(".jsonl"):
-            table.write_ndjson(partial)
-        else:
-            safe = table.with_columns(as_text(pl.col(pl.String)))
-            safe.write_csv(partial, compression="gzip" if name.endswith(".gz") else "uncompressed")
-
-
-def _has_column(path: Path, column: str) -> bool:
-    return column in open_table(locate(path)[0], [column], "utf-8").columns
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    """In the format that the name says."""
+    name = path.name.lower()
+    if name.endswith(".parquet"):
+        table.write_parquet(path)
+    elif name.endswith(".jsonl"):
+        table.write_ndjson(path)
+    elif name.endswith((".csv", ".csv.gz")):
+        safe = table.with_columns(as_text(pl.col(pl.String)))
+        safe.write_csv(path, compression="gzip" if name.endswith(".gz") else "uncompressed")
+    else:
+        raise InputError(f"{path.name} must end in .csv, .csv.gz, .jsonl or .parquet.")

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from addictsim.basics import InputError
-from addictsim.store.manifest import MANIFEST, Manifest, not_a_run
+from addictsim.store.manifest import MANIFEST, Manifest, damaged_manifest, not_a_run
 from addictsim.store.publishing import RESERVE, STAGING
 from addictsim.store.shelves import Shelf
 
@@ -27,13 +28,18 @@ class Disk:
         if (text := self.shelf.read(MANIFEST)) is None:
             return None
         if self._parsed is None or self._parsed[0] != text:
-            self._parsed = text, Manifest.parse(text, self.shelf.location)
+            self._parsed = text, Manifest.parse(text, self.shelf.location, self.has_results)
         return self._parsed[1]
 
     def require_unused(self) -> None:
         """For a place that had no manifest a moment ago."""
         if self.path.is_file() or (self.contents() and not self.manifest()):
-            raise not_a_run(self.shelf.location)
+            location = self.shelf.location
+            raise damaged_manifest(location, "missing") if self.has_results() else not_a_run(location)
+
+    def has_results(self) -> bool:
+        """Whether the files of an audit are here, whatever the manifest says."""
+        return {"audit.json", "users.parquet", "views.parquet"} <= self.contents()
 
     def contents(self) -> set[str]:
         """The names at the top, apart from those that a first writer makes before its manifest."""
@@ -48,7 +54,6 @@ class Disk:
     @contextmanager
     def held(self) -> Iterator[None]:
         new_folder, lock = not self.path.exists(), FileLock(self.path / LOCK)
-        # Per-user scores are sensitive, so a new run is private to its owner.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as exits:
             if new_folder:
@@ -67,6 +72,15 @@ class Disk:
 
     def confirm(self) -> None:
         """Raise if another writer has taken over. The system keeps a file lock for as long as its process lives."""
+
+    def make_private(self) -> None:
+        """Per-user scores are sensitive, so only the owner may read a run. Links are not followed."""
+        inside = (Path(top, name) for top, folders, files in os.walk(self.path) for name in folders + files)
+        for path in chain([self.path.resolve()], inside):
+            # A shared volume's top folder can be somebody else's. What is written into it is private all the same.
+            with suppress(PermissionError, FileNotFoundError):
+                if not path.is_symlink() and (mode := path.stat().st_mode) & 0o077:
+                    path.chmod(mode & ~0o077)
 
     def sweep(self, *names: str) -> None:
         self.confirm()

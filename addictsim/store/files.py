@@ -1,7 +1,9 @@
-"""Single local files: written whole or not at all, and hashed."""
+"""Local files: hashed, written whole or not at all, and replaced only if they are our own."""
 
 import hashlib
+import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,8 @@ from pathlib import Path
 
 from addictsim.basics import InputError
 from addictsim.store.space import needing_room
+
+EXPORT_RECEIPT = "addictsim-export.txt"
 
 
 def local_path(path: str | Path) -> Path:
@@ -30,12 +34,67 @@ def replacing(path: Path) -> Iterator[Path]:
         (Path(folder.name) / path.name).replace(path)
 
 
+@contextmanager
+def replacing_own(path: Path, kind: str, private: bool = False) -> Iterator[Path]:
+    """`replacing` for a file or folder outside a run. It refuses to replace anything but an unchanged `kind` of ours.
+
+    A receipt holds the kind and each file's SHA-256. It lies inside a folder, and is hidden beside a file.
+    """
+    with replacing(path) as partial:
+        yield partial
+        require_own(path, kind, partial)
+        if private:
+            partial.chmod(0o600)
+        text = "".join(f"{line}\n" for line in [kind, *sorted(_digests(partial))])
+        if partial.is_dir():
+            _receipt(partial).write_text(text, encoding="utf-8")
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with replacing(_receipt(path)) as receipt:
+                receipt.write_text(text, encoding="utf-8")
+
+
+def require_own(path: Path, kind: str, new: Path) -> None:
+    """Raise unless `new` can take the place of `path` with no loss of anybody's work."""
+    if not os.path.lexists(path):
+        return
+    receipt = _receipt(path)
+    lines = receipt.read_text(encoding="utf-8", errors="replace").splitlines() if receipt.is_file() else []
+    if path.is_symlink():
+        reason = "is a link"
+    elif path.is_dir() != new.is_dir():
+        reason = "is a folder" if path.is_dir() else "is a file"
+    elif _digests(path) <= _digests(new).union(lines if lines[:1] == [kind] else ()):
+        return
+    elif lines[:1] == [kind]:
+        reason = "has been changed or added to since AddictSim wrote it"
+    elif lines and path.is_dir():
+        reason = "is an export by an earlier release, which does not show whether it has been edited"
+    else:
+        reason = f"exists, and is not known to be AddictSim's own {kind}"
+    raise InputError(f"{path} {reason}, so it was left alone: use another name, or remove it.")
+
+
+def _receipt(path: Path) -> Path:
+    return path / EXPORT_RECEIPT if path.is_dir() else path.with_name(f".{path.name}.addictsim")
+
+
+def _digests(path: Path) -> set[str]:
+    """A line for the file, or for each entry of the folder, as sha256sum prints it. An empty file holds no work."""
+    if path.is_file() and not path.stat().st_size:
+        return set()
+    entries = set(path.iterdir()) - {_receipt(path)} if path.is_dir() else {path}
+    return {f"{sha256(own) if own.is_file() and not own.is_symlink() else 'no file'}  {own.name}" for own in entries}
+
+
 def sha256(path: Path) -> str:
+    """The hash of a file, which is remembered until the file changes."""
     status = path.stat()
     return _cached_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 def matches(path: Path, digest: str) -> bool:
+    """Whether the file is there and has this hash."""
     return path.is_file() and sha256(path) == digest
 
 

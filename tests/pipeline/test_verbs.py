@@ -35,7 +35,7 @@ def test_a_rerun_redoes_exactly_what_is_outdated(sample_log, tmp_path, capsys):
     addictsim.run(log, out, timezone="UTC", **QUICK | {"samples": 2})
     assert redone(capsys) == ["Audit the log", "Write the report"]
     sample_log[1:].write_csv(log)
-    run = addictsim.audit(log, out, quiet=True)
+    run = addictsim.audit(log, out, overwrite=True, quiet=True)
     assert run.evaluation is None and not (out / "whatif.json").exists()
     addictsim.run(log, out, **QUICK)
     assert redone(capsys) == everything[1:]

@@ -153,7 +153,7 @@ def test_a_version_1_run_opens_unchanged_and_its_cut_commit_is_finished(place):
     put(shelf, ".staging/run.json", version_1("two"))
     with folder.writing("later", {}, ["audit.json"]):
         assert folder.is_current("audit", {"text": "two"})
-    assert json.loads(shelf.read("run.json"))["format_version"] == 2 and folder.finished("later")
+    assert json.loads(shelf.read("run.json"))["format_version"] == 3 and folder.finished("later")
 
 
 def test_a_manifest_cannot_name_a_file_outside_the_run(place):
