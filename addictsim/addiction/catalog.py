@@ -43,6 +43,7 @@ class Catalog:
     """By `video` code: `video_id`, `duration_seconds`, `category` and `title`."""
     categories: list[str]
     surfaces: list[str]
+    """The commonest first, as only the first few have features of their own."""
     fitted: "Catalog | None" = None
     """The catalog that models were fitted to, where this one goes on with newcomers."""
 
@@ -53,7 +54,9 @@ class Catalog:
         users = usual.sort("user", "len", "surface").unique("user", keep="last", maintain_order=True)
         labels = pl.col("video_id", "category", "title").drop_nulls().first()
         videos = views.group_by("video").agg(labels, pl.col.duration_seconds.max()).sort("video")
-        categories, surfaces = (views[name].drop_nulls().unique().sort().to_list() for name in ("category", "surface"))
+        categories = views["category"].drop_nulls().unique().sort().to_list()
+        counts = views["surface"].drop_nulls().value_counts()
+        surfaces = counts.sort("count", "surface", descending=[True, False])["surface"].to_list()
         videos = videos.select("video_id", DURATION_SECONDS, "category", "title")
         return cls(users.select("user_id", "surface"), videos, categories, surfaces)
 

@@ -13,6 +13,7 @@ LONG_SESSION_MINUTES = 20.0
 NIGHT_HOURS = (22, 6)
 
 _QUARTER_HOUR_US = 900_000_000
+_MOST_LOST_SHARE = 0.1
 _DAILY = ("minutes_per_day", "sessions_per_day")
 
 
@@ -39,9 +40,10 @@ def usage_of(ratios: dict[str, Ratio], withheld: dict[str, str]) -> Usage:
 
 def user_totals(views: pl.DataFrame, facts: LogFacts) -> dict[str, tuple[Array, Array]]:
     """Each user's numerator and denominator, for every figure."""
-    day, time_of_day_us = np.divmod(_local_microseconds(views["timestamp"], facts.timezone or "UTC"), 86_400_000_000)
+    day, time_of_day_us = np.divmod(_local_microseconds(views, facts), 86_400_000_000)
     user, minutes = views["user"].to_numpy(), views["watch_seconds"].to_numpy() / 60
     night = (time_of_day_us >= NIGHT_HOURS[0] * 3.6e9) | (time_of_day_us < NIGHT_HOURS[1] * 3.6e9)
+    zoned = minutes * views["utc_offset_minutes"].is_not_null().to_numpy() if facts.own_zones else minutes
     starts = np.flatnonzero(views["position"].to_numpy() == 0)
     long = np.add.reduceat(minutes, starts) >= LONG_SESSION_MINUTES
     # Sessions with their own ids can overlap, so a user's days are not always in order.
@@ -51,7 +53,7 @@ def user_totals(views: pl.DataFrame, facts: LogFacts) -> dict[str, tuple[Array, 
     return {
         "minutes_per_day": (watched, days),
         "sessions_per_day": (sessions, days),
-        "night_share": (np.bincount(user, minutes * night), watched),
+        "night_share": (np.bincount(user, zoned * night), np.bincount(user, zoned)),
         "long_session_share": (np.bincount(user[starts], long), sessions),
     }
 
@@ -60,10 +62,10 @@ def usage_limits(
     sample: pl.DataFrame, facts: LogFacts, quality: Quality, users: int
 ) -> tuple[dict[str, str], list[str]]:
     """Why each figure that the log cannot give is withheld, and notes on the others."""
-    time_of_day_us = _local_microseconds(sample["timestamp"], facts.timezone or "UTC") % 86_400_000_000
+    time_of_day_us = _local_microseconds(sample, facts) % 86_400_000_000
     withheld = _withheld(facts, quality, users, has_times=time_of_day_us.min() < time_of_day_us.max())
     notes = []
-    if "minutes_per_day" not in withheld and (facts.relative_clock or not facts.timezone):
+    if "minutes_per_day" not in withheld and (facts.relative_clock or not (facts.timezone or facts.own_zones)):
         notes.append("The users' midnight is not known, so a day is 24 hours from an arbitrary start.")
     if "night_share" not in withheld and quality.sampled_feed:
         notes.append("Night use is that of the logged views, and holds for all views only if logging ignored the hour.")
@@ -72,9 +74,11 @@ def usage_limits(
     return withheld, notes
 
 
-def _local_microseconds(instants: pl.Series, zone: str) -> Array:
+def _local_microseconds(views: pl.DataFrame, facts: LogFacts) -> Array:
     """Clocks change only on a quarter hour, so the zone's rules are looked up once for each, not for each view."""
-    utc = instants.dt.epoch("us").to_numpy()
+    utc, zone = views["timestamp"].dt.epoch("us").to_numpy(), facts.timezone or "UTC"
+    if facts.own_zones:
+        return utc + views["utc_offset_minutes"].fill_null(0).cast(pl.Int64).to_numpy() * 60_000_000
     quarter = utc // _QUARTER_HOUR_US
     starts = np.arange(quarter.min(), quarter.max() + 1) * _QUARTER_HOUR_US
     local = pl.Series(starts).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
@@ -83,13 +87,21 @@ def _local_microseconds(instants: pl.Series, zone: str) -> Array:
 
 def _withheld(facts: LogFacts, quality: Quality, users: int, has_times: bool) -> dict[str, str]:
     everything, totals = tuple(Usage.model_fields), (*_DAILY, "long_session_share")
+    # Anonymous rows are other people's, unless they have left holes in the sessions of those who remain.
+    gap, watched = quality.median_gap_seconds or 0.0, quality.median_watched_seconds or 0.0
+    lost = facts.lost_share + facts.anonymous_share * (gap > 1.2 * watched + 2)
     rules = [
         (users < MIN_USERS, everything, f"the log has fewer than {MIN_USERS} users"),
         (facts.sampled_feed, totals, "the log holds only a sample of each feed, so totals would be too low"),
         (quality.sampled_feed, totals, "the log seems to omit many views, so totals could be far too low"),
+        (lost > _MOST_LOST_SHARE, totals, f"{lost:.0%} of the rows are unusable, so totals would be too low"),
         (quality.span_days < 0.9, _DAILY, "the log covers less than a day"),
         (facts.relative_clock, ("night_share",), "the log's clock has an unknown zero"),
         (not has_times, everything[1:], "the timestamps have no time of day"),
-        (not facts.timezone, ("night_share",), "the users' time zone is not known (give --timezone)"),
+        (
+            not (facts.timezone or facts.own_zones),
+            ("night_share",),
+            "the users' time zone is not known (give --timezone)",
+        ),
     ]
     return {name: reason for applies, names, reason in reversed(rules) if applies for name in names}

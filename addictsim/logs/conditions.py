@@ -3,7 +3,7 @@
 import csv
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -11,14 +11,19 @@ from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig, Source, column_name
 from addictsim.logs.times import as_instants
 from addictsim.logs.values import BLANK, as_flags, as_labels, as_numbers
+from addictsim.stats.small_groups import MIN_USERS, is_plain, is_round
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CONDITION = re.compile(r"(?i)\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>|\snot\s+in\s|\sin\s)\s*([^<>=!\s].*?)\s*")
+_MOST_SHOWN_VALUES = 10
 _EXAMPLES = 'Write one condition a flag, as in "surface=1", "timestamp>=2024-03-01" or "category in a,b".'
+_NAMES_SOMEONE = re.compile(r"(^|_)(u?id|idx|uuid|user|author|creator|name|title|e?mail|phone|ip|birth\w*|dob)($|_)")
 
 
 @dataclass(frozen=True)
 class Condition:
+    """One `--where`."""
+
     column: str
     relation: str
     values: list[str]
@@ -44,8 +49,29 @@ class Condition:
         equal = column.is_in(values.implode()).fill_null(False)
         return ~equal if self.relation in ("!=", "not in") else equal
 
+    def holders(self, column: pl.Series, user: pl.Series, config: ReadConfig, mark: str) -> list[int]:
+        """How many users have each of the values. A long list is never shown, and so is not counted."""
+        if self.relation in _ORDERS or len(self.values) > _MOST_SHOWN_VALUES:
+            return []
+        each = (replace(self, relation="=", values=[value]) for value in self.values)
+        return [user.filter(one.holds(column, config, mark)).n_unique() for one in each]
+
+    def described(self, holders: list[int], id_column: str) -> str:
+        """With its values only where they cannot be one person's: those that many users have, and round limits."""
+        if self.relation in _ORDERS:
+            is_date = self.column == "timestamp" and re.fullmatch(r"[\d :TZ+./-]+", self.values[0])
+            is_safe = bool(is_date) or (is_round(self.values[0]) and is_plain(self.values[0]))
+        else:
+            is_safe = min(holders, default=0) >= MIN_USERS
+            is_safe &= self.column == "timestamp" or all(map(is_plain, self.values))
+        if self.column == id_column or _NAMES_SOMEONE.search(self.column) or not is_safe:
+            return f"a condition on {self.column}"
+        relation = f" {self.relation} " if self.relation.endswith("in") else self.relation
+        return f"{self.column}{relation}{', '.join(self.values)}"
+
 
 def parse_condition(text: str) -> Condition:
+    """Read `COLUMN RELATION VALUE`."""
     match = _CONDITION.fullmatch(text)
     if not match or re.search(r"(?i)\s(and|or)\s+\w+\s*[<>=!]", match[3]):
         raise InputError(f"A --where condition is not understood. {_EXAMPLES}")

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 from zoneinfo import available_timezones
@@ -13,10 +14,14 @@ from addictsim.basics import InputError, Settings
 REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
 LABELS = ("category", "title", "surface", "session_id")
 ATTRIBUTES = ("gender", "age", "residence", "income")
-NAMES = (*REQUIRED, "click", "click_score", *LABELS, "randomised", *ATTRIBUTES)
+NAMES = (*REQUIRED, "click", "click_score", *LABELS, "randomised", "timezone", *ATTRIBUTES)
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _UNITS = {"timestamp": (*NANOSECONDS, "utc", "excel"), "watch_seconds": NANOSECONDS, "duration_seconds": NANOSECONDS}
+_DECLARED_TYPE = re.compile(
+    r"(?i):\s*((token|float|double|long|(big)?int|integer|str|string|bool|boolean)(\d\d)?(_seq)?)\s*(?=:|$)"
+)
+"""Headers such as RecBole's `user_id:token` declare one."""
 
 
 class Source(NamedTuple):
@@ -27,14 +32,27 @@ class Source(NamedTuple):
 
 
 def column_name(written: str) -> str:
-    """One spelling for `User ID`, `userId`, `user.id` and `user_id`."""
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", written)).strip("_").lower()
+    """One spelling for `User ID`, `userId`, `user.id`, `user_id:token` and `user_id`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", _DECLARED_TYPE.sub("", written))
+    return re.sub(r"[\W_]+", "_", words).strip("_").lower()
+
+
+@cache
+def zone_name(written: str) -> str | None:
+    """The tz database's spelling of a zone's name, if it has that zone."""
+    return _zone_names().get(written.lower().replace(" ", "_"))
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
 
 
 def parse_source(name: str, text: str) -> Source:
     """Read SOURCE[:UNIT]. Only times have units, so another column's name may hold a colon."""
     if name not in NAMES:
         raise InputError(f"--column {name}: the name must be one of {', '.join(NAMES)}. For others use --profile.")
+    text = _DECLARED_TYPE.sub("", text)
     if name not in _UNITS or ":" not in text:
         return Source(column_name(text))
     column, _, unit = text.rpartition(":")
@@ -44,6 +62,8 @@ def parse_source(name: str, text: str) -> Source:
 
 
 class ReadConfig(Settings):
+    """Which columns hold what, and which rows count."""
+
     columns: dict[str, str] = Field(default_factory=dict)
     """Map a column as NAME=SOURCE[:UNIT], with ns, us, ms, s, min or h. NAME=none leaves the column out."""
     profile: tuple[str, ...] = ()
@@ -53,13 +73,15 @@ class ReadConfig(Settings):
     videos: str | None = None
     """A table with one row per video, for durations, categories and titles."""
     timezone: str | None = None
-    """The users' time zone, such as Asia/Shanghai or UTC+8. Times written without an offset are read in it."""
+    """Such as Asia/Shanghai or UTC+8: the zone of users who have none in the log, and of times with no offset."""
     where: tuple[str, ...] = ()
     """Keep the rows that meet every condition, such as "surface=1", "timestamp>=2024-03-01" or "category in a,b"."""
     watch_from_gaps: bool = False
     """Take the gap to the user's next event as the watch time."""
-    longest_gap_minutes: float = Field(60.0, gt=0)
-    """With --watch-from-gaps, a longer gap means that the user left, and gives no watch time."""
+    longest_gap_minutes: float | None = Field(None, gt=0)
+    """With --watch-from-gaps, a longer gap is a pause and gives no watch time. By default estimated from the gaps."""
+    repeated_rows: Literal["cumulative", "increments", "separate"] | None = None
+    """What the watch times in consecutive rows of one user and video are. Needed only where the log does not show."""
     min_views: int = Field(5, ge=1)
     """Users with fewer usable views are dropped."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
@@ -91,9 +113,8 @@ class ReadConfig(Settings):
         offset = re.fullmatch(r"(?i)(?:utc|gmt)?([+-]\d\d?)(?::?00)?", zone)
         # The signs of the Etc zones are the reverse of the usual ones.
         wanted = f"Etc/GMT{-int(offset[1]):+d}" if offset else zone
-        for name in available_timezones():
-            if name.lower() == wanted.lower():
-                return name
+        if name := zone_name(wanted):
+            return name
         raise InputError(f"--timezone {zone} is not known. Give a name such as Asia/Kolkata, or whole hours: UTC+8.")
 
     @field_validator("encoding")

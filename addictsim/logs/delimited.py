@@ -16,9 +16,6 @@ from addictsim.logs.config import column_name
 from addictsim.logs.files import HEAD_BYTES, File
 
 _HIVE_SEPARATOR = "\x01"
-_DECLARED_TYPE = re.compile(
-    r"(?i):\s*((token|float|double|long|(big)?int|integer|str|string|bool|boolean)(\d\d)?(_seq)?)\s*(?=:|$)"
-)
 _HEADER_WITHIN_LINES = 100
 _BLOCK_BYTES = 1 << 22
 _BLOCKS_A_CHUNK = 24
@@ -36,11 +33,6 @@ class Layout:
     encoding: str
 
 
-def untyped(written: str) -> str:
-    """A column's name without the type that headers such as RecBole's `user_id:token` declare."""
-    return _DECLARED_TYPE.sub("", written)
-
-
 def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -> Layout:
     """The line and separator that give the most known column names, then the most cells, then the earliest.
 
@@ -55,7 +47,7 @@ def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -
         raise _wrong_encoding(name, encoding)
     separators = _HIVE_SEPARATOR if _HIVE_SEPARATOR in lines[0] else f",\t;|{_HIVE_SEPARATOR}"
     splits = [
-        (number + 1, separator, [untyped(cell) for cell in cells])
+        (number + 1, separator, cells)
         for number, line in enumerate(lines)
         for separator in separators
         for cells in csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)

@@ -132,7 +132,7 @@ def _tidy(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     pending = rows.get_columns()
     while pending:
         column = pending.pop(0)
-        name = column_name(delimited.untyped(column.name.partition("\0")[0]))
+        name = column_name(column.name.partition("\0")[0])
         if isinstance(column.dtype, pl.BaseExtension):
             pending.append(column.ext.storage())
         elif column.dtype == pl.Struct:
@@ -175,7 +175,7 @@ def _read_parquet(file: File, groups: range, wanted: Collection[str] | None) -> 
         )  # nanoseconds would wrap the year 9999 round to an ordinary one
         names = parquet.schema_arrow.names
         if wanted is not None and not file.delta:
-            names = [name for name in names if column_name(delimited.untyped(name)) in wanted]
+            names = [name for name in names if column_name(name) in wanted]
         if not parquet.metadata.num_rows:
             yield _parquet_rows(file, parquet, parquet.read(names), 0), 0
             return

@@ -11,9 +11,9 @@ from typing import Any
 from addictsim.basics import InputError
 from addictsim.logs.config import NAMES, REQUIRED, ReadConfig, Source, parse_source
 from addictsim.logs.datasets import DATASETS, OWN_LOG, Dataset, SideTable, recognise
-from addictsim.logs.delimited import untyped
 from addictsim.logs.files import File, locate
 from addictsim.logs.formats import Table, frame_table, open_table
+from addictsim.logs.table import LogFacts
 
 _KEYS = ("user_id", "video_id", "timestamp")
 _FEED_COLUMNS = {"policy", "user_id", "session_id", "video_id"}
@@ -48,6 +48,8 @@ class Inputs:
     """Our names that the user mapped to nothing."""
     unread: list[str]
     """The names of the files that were found, but are neither log nor side table."""
+    earlier: LogFacts | None = None
+    """Where the rows are the views that a run holds, what is known of the log that they came from."""
 
     @property
     def files(self) -> list[File]:
@@ -58,7 +60,6 @@ class Inputs:
 
 def find_inputs(source: Any, config: ReadConfig) -> Inputs:
     """Find a log's tables, and check that they have the columns that it needs."""
-    config = config.model_copy(update={"columns": {name: untyped(text) for name, text in config.columns.items()}})
     known = {*NAMES, *(column for dataset in DATASETS for column in dataset.signature)}
     known |= {parse_source(name, text).column for name, text in config.columns.items()}
     paths = {"user_id": config.users, "video_id": config.videos}

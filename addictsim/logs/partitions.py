@@ -12,20 +12,20 @@ from addictsim.basics import Array, InputError, Mapper
 from addictsim.logs.formats import Piece, stack
 from addictsim.logs.inputs import Inputs
 from addictsim.logs.keys import keys_of, part_of
-from addictsim.logs.ledger import Account, Ledger
+from addictsim.logs.ledger import Account
 from addictsim.logs.reading import Reading, prepared, unfilled
 from addictsim.logs.sampling import leading_users, recode, thin
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import Log, LogFacts
 from addictsim.logs.values import spell_ids
-from addictsim.logs.views import Cleaning, drop_anonymous, id_column
+from addictsim.logs.views import PLACE, PLACEHOLDER_ID, Cleaning, id_column
 from addictsim.store.shelves import Shelf
 from addictsim.store.shuffle import gather, get, put, scatter
 
 MAX_PARTITION_ROWS = 40_000_000
 SAMPLE_USERS = 500
 """A sample has at least this many users, however much each has watched."""
-_CONVENTION_ROWS, _CONVENTION_USERS, _CONVENTION_ROWS_A_USER = 300_000, 200, 2_000
+_CONVENTION_ROWS, _CONVENTION_USERS, _CONVENTION_ROWS_A_USER = 300_000, 100, 30_000
 
 
 def partition_rows(rows: int) -> int:
@@ -72,11 +72,10 @@ def partition_log(
     count = count or max(math.ceil(reading.rows / size), 1)
     # Every task gets these, so they must not hold the rows of a DataFrame or the list of all files.
     inputs = replace(reading.inputs, parts=[replace(reading.inputs.parts[0], pieces=[])])
-    raw, account, names, sizes = shelf / "raw", Account(), list[str](), np.zeros(count, np.int64)
-    for own_names, own_sizes, own in mapper(partial(_deal, inputs, raw, count, size), _tasks(reading.pieces, size)):
-        names, sizes, account = names + own_names, sizes + own_sizes, account + own
-    reading.stop_if_blank(account)
-    account.stop_if_empty("Check the export.")
+    raw, names, sizes = shelf / "raw", list[str](), np.zeros(count, np.int64)
+    for own_names, own_sizes in mapper(partial(_deal, inputs, raw, count, size), _tasks(reading.pieces, size)):
+        names, sizes = names + own_names, sizes + own_sizes
+    reading.stop_if_blank(sizes.sum())
     if sizes.max() > MAX_PARTITION_ROWS:
         raise InputError(
             f"One partition has {sizes.max():,} rows, over {MAX_PARTITION_ROWS:,}. If one user_id stands for everyone "
@@ -85,61 +84,52 @@ def partition_log(
     dealt, lookups = np.flatnonzero(sizes).tolist(), reading.lookups()
     frames = (stack(list(gather(raw, names, part))) for part in dealt)
     rows = stack(list(frames)) if sizes.sum() <= small_rows else _convention_rows(frames, inputs)
-    judge = Cleaning(rows, inputs, lookups, reading.config, Ledger(len(rows), partial=True))
+    judge = Cleaning(rows, inputs, lookups, reading.config, None)
     judge.run()
-    cleaning = partial(Cleaning, inputs=inputs, lookups=lookups, config=reading.config, given=judge.conventions())
-    account.rows_read -= int(sizes.sum())  # the partitions count these rows
-    occupied = []
+    cleaning = partial(Cleaning, inputs=inputs, lookups=lookups, config=reading.config, given=judge.conventions)
+    account, occupied = Account(), []
     for part, own in zip(dealt, mapper(partial(_clean, cleaning, sessions, shelf, names), dealt), strict=True):
         account += own
         occupied += [part] * bool(own.views)
     raw.clear()
-    account.stop_if_unusable()
-    account.stop_if_empty("Check --where, use a longer period, or lower --min-views.")
-    for lookup, matches in zip(lookups, account.joined, strict=True):
-        lookup.require_match(matches)
-    return Partitions(shelf, count, occupied, unfilled(account), reading.facts(account, lookups, judge.relative_clock))
+    return Partitions(shelf, count, occupied, unfilled(account), reading.facts(account, lookups, judge.conventions))
 
 
-def _tasks(pieces: list[Piece], rows: int) -> list[tuple[int, list[Piece]]]:
+def _tasks(pieces: list[Piece], rows: int) -> list[list[tuple[int, Piece]]]:
     """Runs of consecutive pieces, numbered, of about this many rows."""
-    tasks: dict[int, list[Piece]] = {}
-    for piece, end in zip(pieces, np.cumsum([piece.rows for piece in pieces]).tolist(), strict=True):
-        tasks.setdefault((end - piece.rows) // rows, []).append(piece)
-    return list(tasks.items())
+    tasks: dict[int, list[tuple[int, Piece]]] = {}
+    for number, end in enumerate(np.cumsum([piece.rows for piece in pieces]).tolist()):
+        tasks.setdefault((end - pieces[number].rows) // rows, []).append((number, pieces[number]))
+    return list(tasks.values())
 
 
 def _deal(
-    inputs: Inputs, shelf: Shelf, count: int, file_rows: int, task: tuple[int, list[Piece]]
-) -> tuple[list[str], Array, Account]:
-    """Write rows as they were read, by their user's partition. Only those with no user are dropped here."""
-    names, sizes, account, held = list[str](), np.zeros(count, np.int64), Account(), list[pl.DataFrame]()
+    inputs: Inputs, shelf: Shelf, count: int, file_rows: int, task: list[tuple[int, Piece]]
+) -> tuple[list[str], Array]:
+    """Write rows as they were read, by their user's partition."""
+    names, sizes, held = list[str](), np.zeros(count, np.int64), list[pl.DataFrame]()
 
     def write() -> None:
-        rows, ledger = stack(held), Ledger(sum(map(len, held)), partial=True)
-        keys = _user_keys(rows, inputs)
-        drop_anonymous(ledger, rows, keys, inputs.sources["user_id"].column)
-        rows = rows if ledger.kept.all() else rows.filter(ledger.kept)
-        names.append(f"{task[0]}-{len(names)}")
-        sizes[:] += scatter(shelf, names[-1], rows, part_of(keys.drop_nulls().to_numpy(), count), count)
-        accounts.append(ledger.account)
+        rows = stack(held)
+        names.append(f"{task[0][0]}-{len(names)}")
+        sizes[:] += scatter(shelf, names[-1], rows, part_of(_user_keys(rows, inputs).to_numpy(), count), count)
         held.clear()
 
-    accounts = []
-    for rows, ragged in prepared(inputs, task[1]):
-        accounts.append(Ledger(0, ragged).account)
-        held += [rows] * bool(len(rows))
+    for rows in (rows for piece in task for rows in prepared(inputs, *piece)):
+        held.append(rows)
         if sum(map(len, held)) >= file_rows:
             write()
     if held:
         write()
-    return names, sizes, sum(accounts, account)
+    return names, sizes
 
 
 def _user_keys(rows: pl.DataFrame, inputs: Inputs) -> pl.Series:
+    """Rows of no user get keys of their own, so that they do not all fall in one partition."""
     column = id_column(rows, inputs, "user_id")
     written, text = spell_ids(column, column.name)
-    return pl.Series(keys_of(text)).set(text.is_null(), None).gather(written)
+    keys = pl.Series(keys_of(text)).set(text.str.contains(PLACEHOLDER_ID).fill_null(True), None).gather(written)
+    return keys.fill_null(rows[PLACE].hash()) if keys.has_nulls() else keys
 
 
 def _convention_rows(frames: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataFrame:
@@ -149,7 +139,8 @@ def _convention_rows(frames: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataF
     def users() -> Iterator[tuple[Array, Array]]:
         for rows in frames:
             keys = _user_keys(rows, inputs).to_frame("key")
-            spaced = (pl.int_range(pl.len()) % (1 + pl.len() // _CONVENTION_ROWS_A_USER) == 0).over("key")
+            # In stretches, since the rows of one view must stay together.
+            spaced = (pl.int_range(pl.len()) // 1000 % (1 + pl.len() // _CONVENTION_ROWS_A_USER) == 0).over("key")
             kept = keys.select(spaced).to_series()
             taken.append((rows.filter(kept), keys["key"].filter(kept).to_numpy()))
             yield np.unique(taken[-1][1], return_counts=True)
@@ -161,10 +152,10 @@ def _convention_rows(frames: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataF
 
 def _clean(cleaning: partial[Cleaning], sessions: SessionConfig, shelf: Shelf, names: list[str], part: int) -> Account:
     rows = stack(list(gather(shelf / "raw", names, part)))
-    ledger = Ledger(len(rows), partial=True)
-    views, profiles = cleaning(rows, ledger=ledger).run()
+    own = cleaning(rows)
+    views, profiles = own.run()
     del rows
     if len(views):
         put(shelf, f"views-{part}", with_sessions(views, sessions))
         put(shelf, f"profiles-{part}", profiles)
-    return ledger.account
+    return own.ledger.account

@@ -3,25 +3,30 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import polars as pl
 
-from addictsim.basics import InputError, Mapper, in_threads
+from addictsim.basics import InputError, Mapper, add, in_threads
 from addictsim.logs.conditions import parse_condition
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.config import NAMES, ReadConfig
+from addictsim.logs.datasets import Dataset
 from addictsim.logs.files import file_record, readable
-from addictsim.logs.formats import Piece, stack
-from addictsim.logs.inputs import Inputs, find_inputs
+from addictsim.logs.formats import CHUNK_ROWS, Piece, Table, frame_table, stack
+from addictsim.logs.inputs import Inputs, Side, find_inputs
 from addictsim.logs.joins import Lookup
-from addictsim.logs.ledger import Account, Ledger
+from addictsim.logs.ledger import LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, Account
+from addictsim.logs.measures import check_mixed_units
 from addictsim.logs.table import InputFile, Join, Log, LogFacts
-from addictsim.logs.views import Cleaning
+from addictsim.logs.views import PLACE, Cleaning, Conventions
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+    from pyarrow import dataset as arrow
 
 LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table"
 
@@ -39,6 +44,7 @@ class Reading:
 
     @classmethod
     def of(cls, source: LogSource, config: ReadConfig) -> "Reading":
+        """Every mistake that the headers show raises `InputError`."""
         for text in config.where:
             parse_condition(text)
         inputs = find_inputs(source, config)
@@ -50,7 +56,33 @@ class Reading:
             raise InputError(f"The log has about {reading.rows:,} rows, over {MAX_ROWS:,}. Give a shorter period.")
         return reading
 
+    @classmethod
+    def of_run(
+        cls, views: "arrow.Dataset", profiles: pl.DataFrame, facts: LogFacts, config: ReadConfig | None = None
+    ) -> "Reading":
+        """The views that a run holds, to be cleaned again. `config` is what the log itself was read with."""
+        scored_here = not views.head(1, columns=["own_score"])["own_score"][0].as_py()
+        derived = {"click"} if facts.click_derived else set()
+        names = [
+            n
+            for n in views.schema.names
+            if n in NAMES and n not in derived and not (scored_here and n == "click_score")
+        ]
+        names += [name for name in views.schema.names if name == "utc_offset_minutes"]
+        pieces = [Piece(part.count_rows(), partial(_stored_rows, part, names, facts)) for part in views.get_fragments()]
+        if "age" in profiles.columns:
+            profiles = profiles.with_columns(pl.col.age.replace(0, 17))  # how "under 18" was once stored
+        kept = (config or ReadConfig()).model_dump(include={"min_views", "trust_units", "repeated_rows"})
+        config = ReadConfig(**kept, timezone=facts.timezone, watch_from_gaps=facts.watch_from_gaps)
+        inputs = find_inputs(pl.DataFrame(views.head(1, columns=names)), config)
+        dataset = Dataset(facts.dataset, sampled_unless=() if facts.sampled_feed else ("",))
+        parts, side = [Table("the run", names, pieces)], Side("user_id", [frame_table(profiles)], "user_id")
+        return cls(replace(inputs, dataset=dataset, parts=parts, sides=[side], earlier=facts), config, facts.inputs)
+
     def hashed(self, mapper: Mapper = in_threads) -> "Reading":
+        """With a record of each file."""
+        if self.inputs.earlier:
+            return self
         records = list(mapper(file_record, self.inputs.files))
         if not self.inputs.parts[0].file:
             frames = [rows for piece in self.pieces for rows, _ in piece.chunks(None)]
@@ -81,46 +113,92 @@ class Reading:
 
     def whole(self, most_rows: float = float("inf")) -> Log | None:
         """Read the views into memory, in file order. None if the log turns out to have more rows."""
-        frames, ragged, count = [], 0, 0
-        for rows, left_out in prepared(self.inputs, self.pieces):
+        frames, count = [], 0
+        for rows in (rows for piece in enumerate(self.pieces) for rows in prepared(self.inputs, *piece)):
             frames.append(rows)
-            ragged, count = ragged + left_out, count + len(rows)
-            if count > most_rows:
+            if (count := count + len(rows)) > most_rows:
                 return None
-        ledger = Ledger(count, ragged)
-        self.stop_if_blank(ledger.account)
+        self.stop_if_blank(count)
         lookups = self.lookups()
-        cleaning = Cleaning(stack([rows for rows in frames if len(rows)]), self.inputs, lookups, self.config, ledger)
+        cleaning = Cleaning(stack(frames), self.inputs, lookups, self.config, None)
         views, profiles = cleaning.run()
-        facts = self.facts(ledger.account, lookups, cleaning.relative_clock)
-        return Log(views.drop(unfilled(ledger.account), strict=False), without_blank_columns(profiles), facts)
+        facts = self.facts(cleaning.ledger.account, lookups, cleaning.conventions)
+        return Log(views.drop(unfilled(cleaning.ledger.account), strict=False), without_blank_columns(profiles), facts)
 
-    def stop_if_blank(self, account: Account) -> None:
-        if not account.rows_read:
+    def stop_if_blank(self, rows: int) -> None:
+        """`rows` is how many were read."""
+        if not rows:
             raise InputError(f"{self.inputs.parts[0].name} has a header but no rows. Check the export.")
-        account.stop_if_unusable()
 
-    def facts(self, account: Account, lookups: list[Lookup], relative_clock: bool) -> LogFacts:
-        dataset, unread, notes = self.inputs.dataset, self.inputs.unread, account.sentences()
-        if unread:
-            more = f" and {len(unread) - 10:,} more" if len(unread) > 10 else ""
-            notes.append(f"Not read, as no part of this log: {', '.join(unread[:10])}{more}.")
-        joins = zip(lookups, account.joined, strict=True)
-        names = [part.name.lower() for part in self.inputs.parts]
-        return LogFacts(
+    def facts(self, account: Account, lookups: list[Lookup], conventions: Conventions) -> LogFacts:
+        """From the account of all rows. Stops where that shows the log to be unusable."""
+        inputs, dataset = self.inputs, self.inputs.dataset
+        ends = pairwise(accumulate((len(part.pieces) for part in inputs.parts), initial=0))
+        files = [(part.name, range(*pieces)) for part, pieces in zip(inputs.parts, ends, strict=True)]
+        check_mixed_units(account, files, inputs.sources)
+        account.stop_if_unusable()
+        account.stop_if_empty()
+        notes, alerts, joins = [*dataset.notes, *account.sentences()], account.alerting_sentences(), []
+        if inputs.unread:
+            notes.append(
+                f"Tables that were found, but not read as they are no part of this log: {len(inputs.unread):,}."
+            )
+        duration = inputs.sources["duration_seconds"].column if "duration_seconds" in inputs.sources else None
+        for lookup, joined in zip(lookups, account.joined, strict=True):
+            gives_durations = duration in lookup.rows.column_names and duration not in inputs.parts[0].columns
+            alerts += lookup.check_match(joined, account.views, gives_durations)
+            joins.append(Join(table=lookup.label, views_joined=joined, views=account.views))
+        conditions = zip(map(parse_condition, self.config.where), account.holders, strict=True)
+        facts = LogFacts(
             dataset=dataset.name,
             synthetic=account.synthetic,
-            inputs=self.records,
+            inputs=[record.model_copy(update={"name": f"file {k}"}) for k, record in enumerate(self.records, 1)],
             rows_read=account.rows_read,
             dropped=account.losses,
-            joins=[Join(table=lookup.name, views_joined=count, views=account.views) for lookup, count in joins],
+            joins=joins,
             timezone=self.config.timezone,
-            relative_clock=relative_clock,
-            sampled_feed=not any(whole in name for whole in dataset.sampled_unless for name in names),
+            own_zones=(conventions.zones.column or conventions.zones.offsets) and not conventions.relative_clock,
+            lost_share=account.share_lost(set(account.fixes) - {NO_USER}),
+            anonymous_share=account.share_lost({NO_USER, LOGGED_OUT, SHARED_ID}),
+            relative_clock=bool(conventions.relative_clock),
+            sampled_feed=not any(whole in name.lower() for whole in dataset.sampled_unless for name, _ in files),
             click_derived=not account.filled.get("click"),
             watch_from_gaps=self.config.watch_from_gaps,
-            notes=[*dataset.notes, *notes],
+            notes=notes,
+            alerts=alerts,
+            filters=[one.described(holders, inputs.sources["user_id"].column) for one, holders in conditions],
         )
+        return _continued(inputs.earlier, facts) if inputs.earlier else facts
+
+
+def _continued(earlier: LogFacts, again: LogFacts) -> LogFacts:
+    """The facts of a run's views that were cleaned again, as an account of the log that they came from."""
+    faults = [reason for reason in earlier.dropped if reason.startswith(("a ", "an ", "no ", "wrong"))]
+    fixes = {reason: "" for reason in faults if "next event" not in reason}
+    account = Account(earlier.rows_read, add(earlier.dropped, again.dropped), fixes)
+    filters = earlier.filters or ["an earlier condition" for reason in earlier.dropped if reason == NOT_SELECTED]
+    own = [alert for alert in again.alerts if "dropped" not in alert and "merged" not in alert]
+    changes = {
+        "synthetic": earlier.synthetic,
+        "rows_read": account.rows_read,
+        "dropped": account.losses,
+        "joins": [],
+        "lost_share": account.share_lost(set(fixes) - {NO_USER, LOGGED_OUT, SHARED_ID}),
+        "anonymous_share": account.share_lost({NO_USER, LOGGED_OUT, SHARED_ID}),
+        "alerts": account.alerting_sentences() + own,
+        "filters": filters,
+    }
+    return again.model_copy(update=changes)
+
+
+def _stored_rows(
+    part: "arrow.Fragment", names: list[str], facts: LogFacts, _wanted: object
+) -> Iterator[tuple[pl.DataFrame, int]]:
+    for batch in part.to_batches(columns=names, batch_size=CHUNK_ROWS):
+        rows = pl.DataFrame(batch)
+        if facts.own_zones:
+            rows = rows.with_columns(timezone=pl.col.utc_offset_minutes / 60).drop("utc_offset_minutes")
+        yield rows, 0
 
 
 def read_log(source: LogSource, config: ReadConfig) -> Log:
@@ -130,14 +208,19 @@ def read_log(source: LogSource, config: ReadConfig) -> Log:
     return log
 
 
-def prepared(inputs: Inputs, pieces: list[Piece]) -> Iterator[tuple[pl.DataFrame, int]]:
-    """Chunks of rows, with a public data set's peculiarities undone."""
-    dataset = inputs.dataset
-    for rows, ragged in (chunk for piece in pieces for chunk in piece.chunks(None)):
+def prepared(inputs: Inputs, number: int, piece: Piece) -> Iterator[pl.DataFrame]:
+    """Chunks of a piece's rows with their `PLACE`, and with a public data set's peculiarities undone."""
+    dataset, first = inputs.dataset, (number << 32) + 1
+    for rows, ragged in piece.chunks(None):
         if dataset.prepare and len(rows):
             with readable(inputs.parts[0].name, f"It has the columns of {dataset.name}, but not their published form."):
                 rows = dataset.prepare(rows)
-        yield rows, ragged
+        place = pl.int_range(first, first + len(rows) + ragged, eager=True).alias(PLACE)
+        if ragged:
+            rows, place = pl.concat([rows, rows.clear(ragged)]), pl.concat([place[: len(rows)], -place[len(rows) :]])
+        first += len(rows)
+        if len(rows):
+            yield rows.with_columns(place)
 
 
 def unfilled(account: Account) -> list[str]:

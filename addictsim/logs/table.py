@@ -14,9 +14,10 @@ and these where the log has them:
     click_score         Float64            the platform's own click model, from 0 to 1, never null
     category, title, surface, session_id   String, may be null
     randomised          Boolean            the video was drawn at random, not ranked
+    utc_offset_minutes  Int16              of the user's clock, where users have zones of their own; may be null
 
 `Log.profiles` has one row per user, in the order of `user`: `user_id` and the profile columns. Those with a fixed
-meaning are `gender` and `residence` (String), `age` (Float64, years; the lower end of a range) and `income` (Float64,
+meaning are `gender` and `residence` (String), `age` (Float64, years; a band's first year, or 17) and `income` (Float64,
 or String for bands). The rest are String or Float64.
 """
 
@@ -33,13 +34,17 @@ DURATION_SECONDS = pl.col("duration_seconds").fill_null(NOMINAL_DURATION_SECONDS
 
 
 class InputFile(Record):
+    """One file that was read."""
+
     name: str
-    """The file's name without its folder, which may say more about the analyst than a filed report should."""
+    """Such as "file 2". A file's own name can be that of a participant."""
     size_bytes: int
     sha256: str
 
 
 class Join(Record):
+    """How many of the views a side table had a row for."""
+
     table: str
     views_joined: int
     views: int
@@ -58,6 +63,12 @@ class LogFacts(Record):
     joins: list[Join] = []
     timezone: str | None = None
     """The users' time zone, where it was given or comes with the data set."""
+    own_zones: bool = False
+    """Users have time zones of their own, from a column or from their timestamps' offsets."""
+    lost_share: float = 0.0
+    """The share of known users' rows that was dropped for a fault, and so is missing from their totals."""
+    anonymous_share: float = 0.0
+    """The share of rows that belong to no one user."""
     relative_clock: bool = False
     """Timestamps have an unknown zero, so dates and times of day mean nothing."""
     sampled_feed: bool = False
@@ -73,11 +84,14 @@ class LogFacts(Record):
 
     @property
     def views(self) -> int:
+        """The rows that were kept."""
         return self.rows_read - sum(self.dropped.values())
 
 
 @dataclass(frozen=True)
 class Log:
+    """All of a log or some of its users."""
+
     views: pl.DataFrame
     profiles: pl.DataFrame
     facts: LogFacts

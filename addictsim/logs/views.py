@@ -1,175 +1,225 @@
 """From the rows as they were written to the table of views, with an account of each row."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from addictsim.basics import InputError
-from addictsim.logs import measures
+from addictsim.basics import Array, InputError
+from addictsim.logs import ledger as reasons
+from addictsim.logs import measures, profiles
 from addictsim.logs.conditions import Condition, parse_condition
 from addictsim.logs.config import LABELS, ReadConfig
 from addictsim.logs.inputs import Inputs, holders
 from addictsim.logs.joins import Joined, Lookup
-from addictsim.logs.ledger import BLANK_CLICKS, Ledger
-from addictsim.logs.profiles import constant_columns, first_values, named_columns, typed_profiles
+from addictsim.logs.ledger import Ledger
+from addictsim.logs.merging import RowForm, infer_form, merge_rows
 from addictsim.logs.table import NOMINAL_DURATION_SECONDS
-from addictsim.logs.times import as_instants, date_order
+from addictsim.logs.timeline import Timeline, pause_cut_seconds
+from addictsim.logs.times import ZoneUse, date_order, read_times
 from addictsim.logs.values import Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
 
+PLACE = " place"
+"""A column of the rows as read: the number of the piece in the high 32 bits, and that of the row in the low ones.
+A row that did not fit its header has it negated, and nothing else."""
+PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
+"""What platforms write for a user who is not logged in."""
 _NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "click_score")
-_ORDER = ("timestamp", "watch_seconds", "duration_seconds", "click", "click_score", *LABELS, "randomised")
+_OPTIONAL = ("click", "click_score", *LABELS, "randomised")
+_WRITTEN = (*_NUMERIC[:3], *_OPTIONAL)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Conventions:
-    """What reading infers from the values. A large log's are settled once, so that no partition is read its own way."""
+    """What reading infers from the values. They are settled once, so that no partition is read its own way."""
 
-    mark: str
-    date_order: str | None
-    relative_clock: bool
-    has_click_score: bool
-    constant: list[str]
-    profile_types: dict[str, pl.DataType]
-
-
-def drop_anonymous(ledger: Ledger, rows: pl.DataFrame, user: pl.Series, source: str) -> None:
-    ledger.drop("blank row", rows.select(pl.all_horizontal(pl.all().is_null())).to_series())
-    ledger.drop("no user_id", user.is_null(), f"Check --column user_id={source}.")
+    mark: str = "point"
+    date_order: str | None = None
+    zones: ZoneUse = field(default_factory=ZoneUse)
+    relative_clock: bool | None = None
+    has_click_score: bool = False
+    pause_seconds: float = 0.0
+    """With watch times from gaps, a longer gap is a pause."""
+    form: RowForm = field(default_factory=RowForm)
+    overlap_share: float = 0.0
+    """The share of a typical user's views that play during the one before."""
+    constant: list[str] = field(default_factory=list)
+    changing: list[str] = field(default_factory=list)
+    """Columns that would describe users, if they did not change so often."""
+    profile_types: dict[str, pl.DataType] | None = None
 
 
 def id_column(rows: pl.DataFrame, inputs: Inputs, name: str) -> pl.Series:
+    """`user_id` or `video_id`, as written."""
     source = inputs.sources[name].column
     if source not in rows.columns:
         raise InputError(f"The log has no column {source}. Map yours with --column {name}=SOURCE.")
     return rows[source]
 
 
-@dataclass
 class Cleaning:
-    """The steps of reading whole users' rows. No row is removed until the end: the ledger marks them."""
+    """The steps of reading whole users' rows. No row is removed until the end: the ledger marks them.
 
-    rows: pl.DataFrame
-    inputs: Inputs
-    lookups: list[Lookup]
-    config: ReadConfig
-    ledger: Ledger
-    given: Conventions | None = None
-    """Without them, the conventions are inferred from these rows, and their units are checked."""
-    ids: dict[str, Ids] = field(default_factory=dict)
-    joined: list[Joined] = field(default_factory=list)
-    raw: dict[str, pl.Series] = field(default_factory=dict)
-    """Our columns as they were written."""
-    columns: dict[str, pl.Series] = field(default_factory=dict)
-    profiles: dict[str, pl.Series] = field(default_factory=dict)
-    mark: str = "point"
-    relative_clock: bool = False
-    constant: list[str] = field(default_factory=list)
+    Unless conventions are `given`, they are inferred from these rows, and the units are checked.
+    """
+
+    def __init__(
+        self, rows: pl.DataFrame, inputs: Inputs, lookups: list[Lookup], config: ReadConfig, given: Conventions | None
+    ) -> None:
+        self.rows, self.place = rows.drop(PLACE), rows[PLACE].to_numpy()
+        self.inputs, self.lookups, self.config, self.ledger = inputs, lookups, config, Ledger(len(rows))
+        self.conventions, self.infers = given or Conventions(), given is None
+        self.ids: dict[str, Ids] = {}
+        self.joined: list[Joined] = []
+        self.raw: dict[str, pl.Series] = {}
+        """Our columns as they were written."""
+        self.columns: dict[str, pl.Series] = {}
+        self.profiles: dict[str, pl.Series] = {}
 
     def run(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The views and the profiles, still with any optional column that has nothing in it."""
-        self.identify()
-        self.convert()
-        self.check_clock()
-        self.describe_users()
-        self.select([parse_condition(text) for text in self.config.where])
-        self.check_views()
-        return self.tables()
+        self._identify()
+        self._convert()
+        self._read_clock()
+        if self.config.watch_from_gaps:
+            self._watch_from_gaps()  # before any filter: the next event ends a view, whether or not it is selected
+        self._describe_users()
+        for text in self.config.where:
+            self._select(parse_condition(text))
+        self._check_values()
+        self._check_views()
+        return self._tables()
 
-    def conventions(self) -> Conventions:
-        order = self.config.date_order or date_order(self.raw["timestamp"])
-        types = {name: column.dtype for name, column in self.profiles.items()}
-        return Conventions(self.mark, order, self.relative_clock, "click_score" in self.columns, self.constant, types)
-
-    def identify(self) -> None:
+    def _identify(self) -> None:
         """Read the ids, and join the side tables on them."""
+        ledger = self.ledger
         user, video = (id_column(self.rows, self.inputs, name) for name in ("user_id", "video_id"))
-        self.ids = {"user_id": as_ids(user, user.name), "video_id": as_ids(video, video.name)}
-        drop_anonymous(self.ledger, self.rows, self.ids["user_id"].codes, user.name)
-        self.ledger.drop("no video_id", self.ids["video_id"].codes.is_null(), f"Check --column video_id={video.name}.")
+        self.ids = {"user_id": (users := as_ids(user, user.name)), "video_id": as_ids(video, video.name)}
+        ledger.drop(reasons.RAGGED, self.place < 0, "Quote the text and numbers that hold the separator.")
+        ledger.drop("blank row", self.rows.select(pl.all_horizontal(pl.all().is_null())).to_series())
+        ledger.drop(reasons.NO_USER, users.codes.is_null(), f"Check --column user_id={user.name}.")
+        ledger.drop(reasons.LOGGED_OUT, users.names.str.contains(PLACEHOLDER_ID).gather(users.codes))
+        ledger.drop("no video_id", self.ids["video_id"].codes.is_null(), f"Check --column video_id={video.name}.")
         for lookup in self.lookups:
             self.joined.append(lookup.join(self.ids[lookup.kind]))
-            if not self.ledger.partial and len(self.joined[-1].found):
-                lookup.require_match(int(self.joined[-1].found.sum()))
             for note in lookup.notes:
-                self.ledger.note(note)
-        self.ledger.account.synthetic = "synthetic" in self.rows.columns and as_flags(self.rows["synthetic"]).any()
+                ledger.note(note)
+        ledger.account.synthetic = "synthetic" in self.rows.columns and as_flags(self.rows["synthetic"]).any()
 
-    def convert(self) -> None:
-        sources = self.inputs.sources
-        self.raw = {n: c for n in _ORDER if n in sources and (c := self._written(sources[n].column)) is not None}
+    def _convert(self) -> None:
+        sources, conventions = self.inputs.sources, self.conventions
+        self.raw = {n: c for n in _WRITTEN if n in sources and (c := self._written(sources[n].column)) is not None}
         if "timestamp" not in self.raw:
             day, time = (as_text(self.rows[c]) for c in holders("timestamp", sources, self.rows.columns))
             self.raw["timestamp"] = day.str.replace(r"[ T]00:00:00[.0]*$", "") + " " + time
-        if self.config.watch_from_gaps:
+        if self.config.watch_from_gaps and not self.inputs.earlier:
             self.raw.pop("watch_seconds", None)
-        config = self.config
-        if self.given:
-            self.mark, config = self.given.mark, config.model_copy(update={"date_order": self.given.date_order})
-        else:
-            self.mark = config.decimal or decimal_mark(self.raw[name] for name in _NUMERIC if name in self.raw)
+        if self.infers:
+            conventions.mark = self.config.decimal or decimal_mark(self.raw[n] for n in _NUMERIC if n in self.raw)
         for name, raw in self.raw.items():
-            if name == "timestamp":
-                self.columns[name] = as_instants(raw, sources[name], config, self.mark)
-            elif name.endswith("_seconds"):
-                self.columns[name] = measures.seconds(raw, sources[name], self.mark)
+            if name.endswith("_seconds"):
+                self.columns[name] = measures.seconds(raw, sources[name], conventions.mark)
             elif name == "click_score":
-                self.columns[name] = as_numbers(raw, self.mark)
-            else:
+                self.columns[name] = as_numbers(raw, conventions.mark)
+            elif name != "timestamp":
                 self.columns[name] = as_labels(raw) if name in LABELS else as_flags(raw)
         filled = self.ledger.account.filled
-        for name in self.raw.keys() & _ORDER[3:]:
+        for name in self.raw.keys() & _OPTIONAL:
             filled[name] = self.columns[name].count() or as_labels(self.raw[name]).count()
-        if not (self.given.has_click_score if self.given else filled.get("click_score")):
+        if self.infers:
+            conventions.has_click_score = bool(filled.get("click_score"))
+        if not conventions.has_click_score:
             self.columns.pop("click_score", None)
 
-    def check_clock(self) -> None:
-        times, known = self.columns["timestamp"], self.given.relative_clock if self.given else None
-        self.relative_clock = measures.check_times(self.ledger, self.raw["timestamp"], times, known)
-        self.ledger.stop_if_unusable()
-        has_sessions = self.ledger.account.filled.get("session_id")
-        if not (self.given or self.relative_clock or self.inputs.dataset.name or has_sessions):
-            measures.check_time_of_day(self.ledger, times, self.config.timezone)
-        if self.config.watch_from_gaps:
-            # Before any filter: the next event ends a view, whether or not it is selected.
-            self._drop_repeats()
-            user = self.ids["user_id"].codes
-            gaps = measures.watch_from_gaps(self.ledger, user, self.columns["timestamp"], self.config)
-            self.ledger.stop_if_empty("Watch times from gaps need users with several events in a row.")
-            self.columns["watch_seconds"] = gaps
+    def _read_clock(self) -> None:
+        """Each row's instant and, where users have zones of their own, its offset from UTC."""
+        ledger, conventions, raw, given = self.ledger, self.conventions, self.raw["timestamp"], self.config.timezone
+        config = self.config.model_copy(update={"date_order": conventions.date_order or self.config.date_order})
+        times, zones = read_times(raw, self.inputs.sources["timestamp"], config, conventions.mark), self._zones()
+        if self.infers:
+            conventions.date_order = config.date_order or date_order(raw)
+            conventions.zones = ZoneUse.infer(times, zones, given)
+        instants, offsets = conventions.zones.apply(times, zones, given)
+        self.columns["timestamp"] = instants
+        conventions.relative_clock = measures.check_times(ledger, raw, instants, conventions.relative_clock)
+        if self.infers and not (conventions.relative_clock or self.inputs.dataset.name or "session_id" in self.columns):
+            measures.check_time_of_day(ledger, instants, given)
+        if note := conventions.zones.note:
+            ledger.note(note)
+        if offsets is not None and not conventions.relative_clock:
+            self.columns["utc_offset_minutes"] = offsets
 
-    def describe_users(self) -> None:
-        users = self.ids["user_id"]
-        rows, user = self.rows.filter(self.ledger.kept), users.codes.filter(self.ledger.kept)
-        named = named_columns(rows, self.inputs, self.config.profile)
-        self.constant = self.given.constant if self.given else constant_columns(rows.drop(named), user, self.inputs)
-        if self.constant:
-            self.ledger.note(f"Constant within each user, so taken as profile columns: {', '.join(self.constant)}.")
-        columns = first_values(rows.select(*named, *self.constant), user, len(users.names))
+    def _zones(self) -> pl.Series | None:
+        """The time zone column, if there is one that holds anything."""
+        if "timezone" not in self.inputs.sources:
+            return None
+        mapped = self.inputs.sources["timezone"].column
+        names = ("timezone", "time_zone", "tz", "utc_offset") if mapped == "timezone" else (mapped,)
+        found = (self._written(name, "user_id") for name in names)
+        return next((as_labels(column) for column in found if column is not None), None)
+
+    def _watch_from_gaps(self) -> None:
+        ledger, conventions, limit = self.ledger, self.conventions, self.config.longest_gap_minutes
+        if not self.inputs.earlier:
+            rows = self._merge(self._timeline(), RowForm())
+            gaps = np.full(len(self.rows), np.inf)
+            gaps[rows.row] = rows.gaps()[1]
+            self.columns["watch_seconds"] = pl.Series(gaps)
+        rows = self._timeline()
+        if self.infers:
+            conventions.pause_seconds = 60 * limit if limit else pause_cut_seconds(rows.watch)
+        # A gap that the video's own length explains is watching, however long it is.
+        longest = conventions.pause_seconds if limit else np.fmax(conventions.pause_seconds, rows.duration + 5)
+        ledger.drop("no next event in the session", rows.row[rows.watch > longest])
+        ledger.drop("same time as the next event", rows.row[rows.watch == 0])
+        ledger.alert(
+            "Watch time is the gap to the user's next event. A gap of over "
+            f"{conventions.pause_seconds:,.0f} s counts as a pause, and gives no view."
+        )
+
+    def _describe_users(self) -> None:
+        ledger, conventions, users = self.ledger, self.conventions, self.ids["user_id"]
+        named = profiles.named_columns(self.rows, self.inputs, self.config.profile)
+        kept = pl.Series(ledger.kept)
+        user, times = users.codes.filter(kept), self.columns["timestamp"].filter(kept)
+        if self.infers:
+            spare = self.rows.drop(named).filter(kept)
+            conventions.constant, conventions.changing = profiles.constant_columns(spare, user, self.inputs)
+        if conventions.constant:
+            ledger.note(f"Constant within users, so taken as profile columns: {', '.join(conventions.constant)}.")
+        for name in conventions.changing:
+            ledger.alert(f"{name} changes within many users, so forms no groups. To use it, give --profile {name}.")
+        columns = []
+        for name in (*named, *conventions.constant):
+            values, changing = profiles.usual_values(self.rows[name].filter(kept), user, times, len(users.names))
+            ledger.alert(f"{name} changes within {{}} users. Each has the value of most of their rows.", changing)
+            columns.append(values)
         columns += [column for joined in self.joined if joined.kind == "user_id" for column in joined.columns]
-        like = self.given.profile_types if self.given else None
-        self.profiles, lost = typed_profiles(columns, self.inputs, self.mark, like)
-        self.ledger.note("The age of {} users is not a number of years from 1 to 120, and counts as unknown.", lost)
+        self.profiles, lost = profiles.typed_profiles(columns, self.inputs, conventions.mark, conventions.profile_types)
+        if self.infers:
+            conventions.profile_types = {name: column.dtype for name, column in self.profiles.items()}
+        tell = ledger.alert if "age_group" in self.profiles else ledger.note
+        tell("The age of {} users is a code, a band that spans 18, or no number of years: it counts as unknown.", lost)
 
-    def select(self, conditions: list[Condition]) -> None:
-        for condition in conditions:
-            name = condition.column
-            if name in self.ids:
-                column = self.ids[name].names.gather(self.ids[name].codes)
-            elif name in self.columns:
-                column = self.columns[name]
-            elif name in self.profiles:
-                column = self.profiles[name].gather(self.ids["user_id"].codes)
-            elif (written := self._written(name)) is not None:
-                column = written
-            else:
-                names = dict.fromkeys([*self.columns, *self.profiles, *self.rows.columns])
-                raise InputError(f"--where: the log has no column {name}. It has {', '.join(list(names)[:30])}.")
-            self.ledger.drop("not selected by --where", ~condition.holds(column, self.config, self.mark))
-            if not self.ledger.partial and not self.ledger.kept.any():
-                raise InputError(f"No row is left after the --where condition on {name}. Check its value and case.")
+    def _select(self, condition: Condition) -> None:
+        name, user = condition.column, self.ids["user_id"].codes
+        if name in self.ids:
+            column = self.ids[name].names.gather(self.ids[name].codes)
+        elif name in self.columns:
+            column = self.columns[name]
+        elif name in self.profiles:
+            column = self.profiles[name].gather(user)
+        elif name == "age" and "age_group" in self.profiles:
+            raise InputError("--where: the log's ages are codes or labels, not years. Select them by age_group.")
+        elif (written := self._written(name)) is not None:
+            column = written
+        else:
+            names = dict.fromkeys([*self.columns, *self.profiles, *self.rows.columns])
+            raise InputError(f"--where: the log has no column {name}. It has {', '.join(list(names)[:30])}.")
+        self.ledger.account.holders.append(condition.holders(column, user, self.config, self.conventions.mark))
+        self.ledger.drop(reasons.NOT_SELECTED, ~condition.holds(column, self.config, self.conventions.mark))
 
-    def check_views(self) -> None:
+    def _check_values(self) -> None:
         ledger, raw, columns = self.ledger, self.raw, self.columns
         if "watch_seconds" in raw:
             measures.check_watch(ledger, raw["watch_seconds"], columns["watch_seconds"])
@@ -178,21 +228,73 @@ class Cleaning:
                 fix = f"Correct them, or leave the column out with --column {name}=none."
                 measures.drop_unreadable(ledger, what, raw[name], columns[name], fix)
         if "click_score" in columns:
-            measures.check_click_score(ledger, raw["click_score"], columns["click_score"], judge=not self.given)
-        if not (self.config.trust_units or self.given):
-            measures.check_units(ledger, {name: columns[name] for name in columns if name in raw}, self.inputs.sources)
+            measures.check_click_score(ledger, raw["click_score"], columns["click_score"], self.infers)
+
+    def _check_views(self) -> None:
+        """Merge the rows of each view, and drop or shorten what cannot be one person's watching."""
+        ledger, config, conventions, columns = self.ledger, self.config, self.conventions, self.columns
+        rows, logged = self._timeline(), {name: columns[name] for name in columns if name in self.raw}
+        if not config.trust_units:
+            if self.infers:
+                measures.check_units(ledger, logged, self.inputs.sources)
+            measures.count_units(ledger, logged, np.abs(self.place) >> 32, rows)
         too_long = columns["watch_seconds"] > measures.LONGEST_WATCH_SECONDS
         ledger.drop("a watch time over a day", too_long, "Give its unit, as in --column watch_seconds=SOURCE:ms.")
-        ledger.stop_if_unusable()
-        if not self.config.watch_from_gaps:
-            self._drop_repeats()
-        user = self.ids["user_id"].codes.fill_null(0).to_numpy()
-        counts = np.bincount(user[ledger.kept], minlength=max(len(self.ids["user_id"].names), 1))
-        ledger.drop(f"user has fewer than {self.config.min_views} views", (counts < self.config.min_views)[user])
-        ledger.stop_if_empty("Use a longer period, or lower --min-views.")
+        rows = self._still_kept(rows)
+        if self.infers:
+            # The public data sets are known to have one row for each view.
+            choice = config.repeated_rows or (self.inputs.dataset.name and "separate")
+            conventions.form = infer_form(rows, choice, config.watch_from_gaps)
+        no_watch = "no watch time", "Check --column watch_seconds=SOURCE, or select the views with --where."
+        if "start row" not in conventions.form.actions:
+            ledger.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
+        rows = self._merge(self._still_kept(rows), conventions.form)
+        ledger.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
 
-    def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        kept = pl.Series(self.ledger.kept)
+        views, overlapping = rows.overlaps()
+        if self.infers and views.any():
+            conventions.overlap_share = float(np.mean(overlapping[views > 0] / views[views > 0]))
+        is_shared = overlapping > 30 + views * (0.05 + 3 * conventions.overlap_share)
+        ledger.drop(reasons.SHARED_ID, rows.row[is_shared[rows.user] & (not config.trust_units)])
+        measures.shorten_unattended(ledger, columns, config.trust_units)
+        rows = self._still_kept(rows)
+        too_few = np.bincount(rows.user)[rows.user] < config.min_views
+        ledger.drop(f"user has fewer than {config.min_views} views", rows.row[too_few])
+
+    def _merge(self, rows: Timeline, form: RowForm) -> Timeline:
+        """Leave one row for each view: its earliest, with the whole watch time and a click if any row had one."""
+        ledger, merged = self.ledger, merge_rows(rows, form)
+        repeats, parts = rows.row[merged.repeats], rows.row[merged.parts]
+        if self.inputs.dataset.rows_share_a_view:
+            ledger.drop(reasons.SAME_VIEW, repeats)
+        ledger.drop(reasons.DUPLICATE, np.intersect1d(repeats, self._duplicates(rows, merged.repeats)))
+        ledger.drop(reasons.REPEAT, repeats)
+        ledger.drop(reasons.RESENT, rows.row[merged.resent])
+        ledger.drop(reasons.SAME_VIEW, np.delete(parts, merged.starts))
+        if len(parts):
+            first, view = parts[merged.starts], np.searchsorted(merged.starts, np.arange(len(parts)), "right")
+            table = pl.DataFrame({name: column.gather(parts) for name, column in self.columns.items()})
+            whole = table.group_by(pl.Series(" view", view), maintain_order=True).agg(
+                pl.col(pl.Boolean).max(), pl.exclude(pl.Boolean).drop_nulls().first()
+            )
+            source_row = np.arange(len(self.rows))
+            source_row[first] = len(self.rows) + np.arange(len(first))
+            for column in whole.drop(" view").with_columns(watch_seconds=merged.watch_seconds):
+                self.columns[column.name] = pl.concat([self.columns[column.name], column]).gather(source_row)
+            rows = replace(rows, watch=self.columns["watch_seconds"].to_numpy()[rows.row])
+        return self._still_kept(rows)
+
+    def _duplicates(self, rows: Timeline, repeats: Array) -> Array:
+        """Of the rows at the users and times of these repeats, those that equal an earlier one in every column."""
+        if not len(repeats):
+            return repeats
+        moment = np.cumsum((np.diff(rows.time_us, prepend=0) != 0) | (np.diff(rows.user, prepend=0) != 0))
+        suspects = rows.row[np.isin(moment, moment[repeats])]
+        written = self.rows.select(pl.exclude(pl.List, pl.Array))[suspects]
+        return suspects[~written.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()]
+
+    def _tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        ledger, kept = self.ledger, pl.Series(self.ledger.kept)
         codes = {name: ids.codes.filter(kept) for name, ids in self.ids.items()}
         counts = {name: np.bincount(codes[name].to_numpy(), minlength=len(ids.names)) for name, ids in self.ids.items()}
         ranks = {
@@ -202,30 +304,33 @@ class Cleaning:
         duration = columns.get("duration_seconds", pl.repeat(0.0, len(codes["user_id"]), eager=True))
         columns["duration_seconds"] = duration = duration.set((duration <= 0).fill_null(False), None)
         endless = f"{{}} views have no duration, and count as complete after {NOMINAL_DURATION_SECONDS:g} s."
-        self.ledger.note(endless, duration.null_count())
+        ledger.note(endless, duration.null_count())
         derived = measures.derived_click(columns["watch_seconds"], duration)
-        self.ledger.note(BLANK_CLICKS, columns["click"].null_count() if "click" in columns else 0)
+        ledger.note(reasons.BLANK_CLICKS, columns["click"].null_count() if "click" in columns else 0)
         columns["click"] = columns["click"].fill_null(derived) if "click" in columns else derived
         if "randomised" in columns:
             columns["randomised"] = columns["randomised"].fill_null(False)
+        if "utc_offset_minutes" in columns:
+            ledger.alert(
+                "{} views have no time zone, and are left out of night use.", columns["utc_offset_minutes"].null_count()
+            )
         names = {name: ids.names.gather(codes[name]) for name, ids in self.ids.items()}
-        views = pl.DataFrame(ranks | names | {name: columns[name] for name in _ORDER if name in columns})
-        profiles = pl.DataFrame({"user_id": self.ids["user_id"].names} | self.profiles).filter(counts["user_id"] > 0)
-        self.ledger.account.joined = [int(counts[side.kind][side.found.to_numpy()].sum()) for side in self.joined]
-        return views.rechunk(), profiles
+        ordered = {name: columns[name] for name in (*_WRITTEN, "utc_offset_minutes") if name in columns}
+        users = pl.DataFrame({"user_id": self.ids["user_id"].names} | self.profiles).filter(counts["user_id"] > 0)
+        ledger.account.joined = [int(counts[side.kind][side.found.to_numpy()].sum()) for side in self.joined]
+        return pl.DataFrame(ranks | names | ordered).rechunk(), users
 
-    def _written(self, name: str) -> pl.Series | None:
-        """A column of the log. A table of videos supplies it, or fills its blanks."""
+    def _timeline(self) -> Timeline:
+        return Timeline.of(self.ledger.kept, self.ids["user_id"].codes, self.ids["video_id"].codes, self.columns)
+
+    def _still_kept(self, rows: Timeline) -> Timeline:
+        return rows if len(rows) == np.count_nonzero(self.ledger.kept) else rows[self.ledger.kept[rows.row]]
+
+    def _written(self, name: str, kind: str = "video_id") -> pl.Series | None:
+        """A column of the log. A side table of this kind supplies it, or fills its blanks."""
         column = self.rows.get_column(name, default=None)
         for joined in self.joined:
-            if joined.kind == "video_id" and name in joined.columns and (column is None or column.has_nulls()):
-                extra = joined.columns[name].gather(self.ids["video_id"].codes)
+            if joined.kind == kind and name in joined.columns and (column is None or column.has_nulls()):
+                extra = joined.columns[name].gather(self.ids[kind].codes)
                 column = extra if column is None else as_text(column).fill_null(as_text(extra))
         return column
-
-    def _drop_repeats(self) -> None:
-        keys = pl.DataFrame({name: ids.codes for name, ids in self.ids.items()} | {"time": self.columns["timestamp"]})
-        reasons = ("exact duplicate", "repeats user, video and time")
-        if self.inputs.dataset.rows_share_a_view:
-            reasons = ("another row of the same view",) * 2
-        self.ledger.drop_repeats(keys, self.rows, reasons)

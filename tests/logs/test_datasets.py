@@ -45,7 +45,7 @@ def test_kuairand_merges_its_logs_and_finds_its_side_tables(tmp_path):
     ]
     assert log.profiles.to_dicts() == [{"user_id": "1", "user_active_degree": "low_active"}]
     assert log.facts.dropped == {"exact duplicate": 1} and not log.facts.sampled_feed
-    assert "log_standard_27k_part1.csv" in log.facts.notes[-1]
+    assert log.facts.notes[-1].endswith("no part of this log: 2.")
     assert read_log(tmp_path / "data" / "log_random_1k.csv", ANY).views["category"].to_list() == ["31"]
     given = ReadConfig(min_views=1, videos=tmp_path / "data" / "video_features_basic_1k.csv")
     assert_frame_equal(read_log(tmp_path, given).views, log.views)

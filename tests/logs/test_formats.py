@@ -84,7 +84,7 @@ def test_parts_in_any_format_are_read_in_their_numbered_order(tmp_path):
         log = read_log(source, ReadConfig())
         assert_frame_equal(log.views, VIEWS)
         assert log.facts.rows_read == 12
-    assert "about.json" in log.facts.notes[-1]
+    assert log.facts.notes[-1].endswith("no part of this log: 1.")
 
 
 def test_what_the_product_wrote_beside_a_log_is_passed_over(tmp_path, own_run):

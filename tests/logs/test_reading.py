@@ -105,7 +105,7 @@ def test_pandas_and_arrow_give_the_same_log():
 
 def test_age_bands_start_at_their_first_year():
     frame = ROWS.to_pandas().assign(age=pd.cut([15, 18, 40] * 6, [0, 17, 29, 99]))
-    assert read(frame).profiles["age"].to_list() == [18, 0, 30]
+    assert read(frame).profiles["age"].to_list() == [18, 17, 30]
 
 
 def test_columns_are_mapped_with_units():
@@ -240,7 +240,7 @@ def test_profiles_are_found_by_name_and_by_being_constant():
         "user_id": ["007", "7", "7123456789012345679"],
         "device": ["tablet", "phone", "phone"],
         "gender": ["M", "F", None],
-        "age": [25.0, 0.0, None],
+        "age": [25.0, 17.0, None],
         "region": ["EU", "NA", "NA"],
     }
 
@@ -254,7 +254,7 @@ def test_side_tables_are_joined_counted_and_hashed(tmp_path):
     log = read_log(tmp_path, config)
     assert log.views.select("duration_seconds", "category").rows()[:3] == [(7.001, "news"), (30, "food"), (None, None)]
     assert log.profiles.drop("user_id").rows() == [(1200, "free"), (900.5, "None"), (None, None)]
-    assert [(join.table, join.views_joined) for join in log.facts.joins] == [("users.csv", 12), ("videos.csv", 6)]
+    assert [(join.table, join.views_joined) for join in log.facts.joins] == [("--users", 12), ("--videos", 6)]
     assert ReadConfig.model_validate_json(config.model_dump_json()) == config
 
     before = fingerprint(tmp_path, config)
