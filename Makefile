@@ -5,7 +5,7 @@ WRAP ?=
 # An interpreter that has vLLM, pytest and this package's dependencies.
 VLLM_PYTHON ?= $(BIN)/python
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
-BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces reading rerankers 'fast_simulator --speed' \
+BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces rerankers 'fast_simulator --speed' \
 	whatif carryover against_trl training_step
 
 .PHONY: install model demo test lint bench check-vllm

@@ -9,9 +9,10 @@ import polars as pl
 
 from addictsim.addiction.carryover import measure_carryover
 from addictsim.addiction.regression import Sums, fit_pooled
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import World, generate_log
+from tests.support import score_partition
 
 PLAIN: dict[str, Any] = {
     "users": 750,

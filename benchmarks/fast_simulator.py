@@ -13,7 +13,7 @@ import lightgbm
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Array, Interval
 from addictsim.logs.sessions import SessionConfig, Split
 from addictsim.logs.synthetic import World, generate_log
@@ -27,6 +27,7 @@ from addictsim.studies.candidates import held_out, sample_rows
 from addictsim.studies.checks import MAX_VIEWS, check_views
 from addictsim.studies.policies import show
 from benchmarks.whatif import fit
+from tests.support import score_partition
 
 
 def tuned(logged: Logged, label: Array, objective: str, trials: int, seed: int) -> lightgbm.Booster:

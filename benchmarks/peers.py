@@ -153,8 +153,6 @@ def pandas_sklearn(path: Path, dense: bool, apply: bool = False) -> Fits:
 def ray_map_groups(path: Path, dense: bool) -> Fits:
     import ray
 
-    from addictsim.distributed.data import configure
-
     def user_sums(views: dict[str, Array]) -> dict[str, Any]:
         time = views["timestamp"].astype("datetime64[ms]", copy=False).view(np.int64)
         order = time.argsort()
@@ -162,9 +160,8 @@ def ray_map_groups(path: Path, dense: bool) -> Fits:
         moments = (x.T * weight) @ np.column_stack([x, y])
         return {"user_id": views["user_id"][:1], "sums": np.array([moments[np.triu_indices(3, m=4)].tobytes()], object)}
 
-    configure()
-    ray.data.DataContext.get_current().execution_options.preserve_order = False
     log = (ray.data.read_csv if path.suffix == ".csv" else ray.data.read_parquet)(str(path)).select_columns(COLUMNS)
+    quiet(log).context.execution_options.preserve_order = False
     groups = log.groupby("user_id", num_partitions=int(ray.cluster_resources()["CPU"]) * 2)
     users = groups.map_groups(user_sums, batch_format="numpy")
     table = pa.concat_tables(users.iter_batches(batch_size=None, batch_format="pyarrow"))

@@ -35,9 +35,9 @@ def write_marathon(path: Path, views: int) -> None:
     rows = rows[np.arange(views) % len(rows)]
     elapsed = pl.duration(milliseconds=(1000 * (pl.col.watch_seconds + 1).cum_sum()).cast(pl.Int64))
     profile = pl.col("gender", "age", "residence", "income").first()
-    rows.with_columns(profile, user_id=pl.lit(-1, pl.Int64), timestamp=pl.col.timestamp.min() + elapsed).write_parquet(
-        path
-    )
+    rows.with_columns(
+        profile, user_id=pl.lit(10**12, pl.Int64), timestamp=pl.col.timestamp.min() + elapsed
+    ).write_parquet(path)
 
 
 def measure(words: list[object], folder: Path) -> tuple[float, float, float, str]:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Array, Interval
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import read_log
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import World, generate_log, play_feeds
 from addictsim.simulators.basis import Basis, fit_basis
@@ -24,6 +23,7 @@ from addictsim.studies.config import Policy, StudyConfig
 from addictsim.studies.policies import Ranker
 from addictsim.studies.study import run_study
 from addictsim.studies.trial import deal
+from tests.support import read_log, score_partition
 
 WORLDS = {"reinforcing": (0.1, 0.6), "no effect": (0.0, 0.0), "opposite": (-0.1, -0.6)}
 """What a repeated category adds to C, and takes off the log odds of leaving."""

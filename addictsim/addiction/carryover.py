@@ -51,12 +51,15 @@ class Evidence(Additive):
 
     @classmethod
     def of(
-        cls, views: pl.DataFrame, feed: Feed, residuals: Residuals, groups: dict[str, Levels], user_keys: Array
+        cls, views: pl.DataFrame, feed: Feed, residuals: Residuals, groups: dict[str, Levels], user_keys: Array | None
     ) -> "Evidence":
-        ties, bundle = Ties.of(feed), (user_keys % np.uint64(BUNDLES)).astype(np.int64)
+        """Without `user_keys` the views are a whole log, and each user is a cluster."""
+        ties, bundle, group_bundles = Ties.of(feed), np.arange(feed.user[-1] + 1), feed.user[-1] + 1
+        if user_keys is not None:
+            bundle, group_bundles = (user_keys % np.uint64(BUNDLES)).astype(np.int64), GROUP_BUNDLES
         sums = _pairs(feed, residuals, ties, ~feed.is_last)
         own = {
-            group: sums.of_users(rows).bundled(bundle[sums.user[rows]] % GROUP_BUNDLES)
+            group: sums.of_users(rows).bundled(bundle[sums.user[rows]] % group_bundles)
             for group, rows in _members(sums, groups).items()
         }
         return cls(sums.bundled(bundle[sums.user]), own, _instrument(views, feed, residuals, ties, bundle))
@@ -70,14 +73,15 @@ def measure_carryover(
     Pass `sampled_feed` where the log is known to omit most views; a very sparse one is recognised anyway.
     """
     feed = Feed.of(views, levels_of(views, "surface"))
-    return weigh(views, feed, find_residuals(feed, Expectation.fit(feed)), groups, seed, sampled_feed)
+    residuals = find_residuals(feed, Expectation.fit(feed))
+    return weigh(views, feed, residuals, Evidence.of(views, feed, residuals, groups, None), seed, sampled_feed)
 
 
 def weigh(
     views: pl.DataFrame,
     feed: Feed,
     residuals: Residuals,
-    found: dict[str, Levels] | Evidence,
+    found: Evidence,
     seed: int,
     sampled_feed: bool,
 ) -> Carryover:
@@ -87,14 +91,9 @@ def weigh(
         return Carryover(reason=reason, long_memory=Finding(reason=reason))
     timing = read_timing(feed, seed)
     sums, shifts = _sum_known_videos(feed, residuals, timing)
-    if isinstance(found, Evidence):
-        sums, instrument = replace(found.overall, layout_2lk=sums.layout_2lk), found.instrument
-        names = [group for group, own in found.groups.items() if own.people.sum() >= MIN_USERS]
-        members = (replace(found.groups[group], layout_2lk=sums.layout_2lk) for group in names)
-    else:
-        instrument = _instrument(views, feed, residuals, timing, np.arange(feed.user[-1] + 1))
-        rows = {group: own for group, own in _members(sums, found).items() if len(own) >= MIN_USERS}
-        names, members = list(rows), (sums.of_users(own) for own in rows.values())
+    sums, instrument = replace(found.overall, layout_2lk=sums.layout_2lk), found.instrument
+    names = [group for group, own in found.groups.items() if own.people.sum() >= MIN_USERS]
+    members = (replace(found.groups[group], layout_2lk=sums.layout_2lk) for group in names)
     order_known = order_is_known(sums, timing)
     bar = _SAMPLED if sampled_feed or timing.logged_share < _MIN_LOGGED_SHARE else None
     weakness = _weakness(feed, residuals, timing, order_known)

@@ -9,9 +9,8 @@ from scipy.special import stdtr
 from addictsim.addiction.curve import Extent, Pooled, describe_fit
 from addictsim.addiction.estimates import Ratio, around, holm, wilson
 from addictsim.addiction.grouping import FREQUENCY
-from addictsim.addiction.pooling import Moments
 from addictsim.addiction.prevalence import Signs
-from addictsim.addiction.regression import PooledFit
+from addictsim.addiction.regression import PooledFit, PooledSums
 from addictsim.addiction.usage import Usage, usage_of
 from addictsim.basics import Additive, Interval, Record, add
 from addictsim.stats.small_groups import MIN_USERS
@@ -61,7 +60,7 @@ class Cohort(Record):
 class CohortSums(Additive):
     """All that the findings of a set of users are computed from."""
 
-    moments: Moments
+    moments: PooledSums
     stock: float
     signs: Signs
     usage: dict[str, Ratio]

@@ -160,10 +160,6 @@ def sum_bands(views: pl.DataFrame, fit: PooledFit) -> list[BandSums]:
     ]
 
 
-def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
-    return draw_curve(sum_bands(views, fit), fit, extent)
-
-
 def draw_curve(sums: list[BandSums], fit: PooledFit, extent: Extent) -> Curve:
     model = []
     for c in np.linspace(0, extent.longest_consumption, 40):

@@ -1,9 +1,6 @@
 """The audit: everything that is found in one log, as aggregates that name no user."""
 
-import numpy as np
-import polars as pl
-
-from addictsim.addiction.carryover import Carryover, measure_carryover
+from addictsim.addiction.carryover import Carryover
 from addictsim.addiction.cohorts import Cohort, compare_cohorts
 from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, draw_curve
 from addictsim.addiction.grouping import Minors
@@ -14,7 +11,7 @@ from addictsim.addiction.survey import Census, Sample, Survey, Surveyor
 from addictsim.addiction.usage import Usage, usage_limits, usage_of
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Interval, Record
-from addictsim.logs.table import Log, LogFacts
+from addictsim.logs.table import LogFacts
 
 
 class SampleSize(Record):
@@ -52,16 +49,6 @@ class Audit(Record):
     settings: UtilityConfig
     sample: SampleSize | None = None
     """What the models of a streamed log were fitted to. Null where that is the whole log."""
-
-
-def describe(log: Log, config: UtilityConfig, click_auc: Interval | None, seed: int) -> tuple[Audit, pl.DataFrame]:
-    """The audit of a log whose scored views are all in memory, and the table of each user's raw and shrunk fit."""
-    sample = Sample.of(log, config)
-    surveyor = Surveyor.of(sample, census := sample.canvass.census(log))
-    survey, users, groups = surveyor.survey(log)
-    carryover = measure_carryover(log.views, groups, seed, sampled_feed=log.facts.sampled_feed)
-    videos = VideoCounts.of(np.bincount(log.views["video"].to_numpy()))
-    return conclude(sample, surveyor, census, survey, videos, carryover, click_auc, seed), users
 
 
 def conclude(

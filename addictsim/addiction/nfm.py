@@ -39,9 +39,26 @@ class ClickModel:
     """Fold × hidden unit × (input weights, bias, output weight)."""
 
     def score(self, showing: Showing) -> Array:
+        """The chance of a click."""
         levels = field_levels(showing, self.sizes)
         folds = zip(self.tables, self.layers, strict=True)
         return np.mean([expit(run_pass(levels, table, layer)) for table, layer in folds], axis=0)
+
+    def score_new_users(self, showing: Showing, click: Array, user_keys: Array) -> Array:
+        """Whole users' views, in order of user, where the model was fitted to other users.
+
+        One fold's model scores each user. It learns their own factors on the way, in one pass over their views in
+        random order, and scores each view before it sees the label.
+        """
+        order = _shuffled_within_users(showing.user, user_keys)
+        levels = field_levels(showing, np.append(len(user_keys), self.sizes[1:]))
+        scores, fold = np.empty(len(click)), ((user_keys >> np.uint64(16)) % np.uint64(FOLDS))[showing.user]
+        for own, (table, layer) in enumerate(zip(self.tables, self.layers, strict=True)):
+            rows, blank = order[fold == own], np.zeros((len(user_keys), FACTORS + 1), np.float32)
+            training = click[rows].astype(np.float32), np.full_like(blank, FIRST_SQUARES), layer.copy()
+            widened = np.vstack([blank, table[self.sizes[0] :]])
+            scores[rows] = expit(run_pass(levels[rows], widened, layer.copy(), training, True))
+        return scores
 
 
 def fit_click_model(catalog: Catalog, showing: Showing, click: Array, seed: int) -> tuple[ClickModel, Array]:
@@ -59,42 +76,6 @@ def fit_click_model(catalog: Catalog, showing: Showing, click: Array, seed: int)
 
     tables, layers = zip(*in_threads(fit_fold, range(FOLDS)), strict=True)
     return ClickModel(sizes, np.stack(tables), np.stack(layers)), scores
-
-
-@dataclass(frozen=True)
-class StreamingClicks:
-    """The NFM of a log too large to train on: one for each half of a sample's users, less those users' own factors.
-
-    A user is scored by the half that they are not in. Their own factors are learned on the way, in one pass over their
-    views in random order, each view being scored before its label is seen.
-    """
-
-    halves: ClickModel
-
-    @classmethod
-    def fit(cls, catalog: Catalog, showing: Showing, click: Array, user_keys: Array, seed: int) -> "StreamingClicks":
-        sizes = _sizes(catalog)
-        levels, click, half = field_levels(showing, sizes), click.astype(np.float32), _half(user_keys)[showing.user]
-
-        def fit_half(own: int) -> tuple[Array, Array]:
-            rng = np.random.default_rng([seed, 1 + own])
-            rows = rng.permutation(np.flatnonzero(half == own))[:MAX_ROWS]
-            table, layer = _fit(levels[rows], click[rows], sizes.sum(), rng)
-            return table[sizes[0] :], layer
-
-        tables, layers = zip(*in_threads(fit_half, range(2)), strict=True)
-        return cls(ClickModel(sizes, np.stack(tables), np.stack(layers)))
-
-    def score(self, showing: Showing, click: Array, user_keys: Array) -> Array:
-        """Whole users' views, in order of user. Each user's scores depend on nobody else's views."""
-        model, order = self.halves, _shuffled_within_users(showing.user, user_keys)
-        levels = field_levels(showing, np.append(len(user_keys), model.sizes[1:]))
-        scores, half = np.empty(len(click)), _half(user_keys)[showing.user]
-        for own, (shared, layer) in enumerate(zip(model.tables, model.layers, strict=True)):
-            rows, blank = order[half != own], np.zeros((len(user_keys), FACTORS + 1), np.float32)
-            training = click[rows].astype(np.float32), np.full_like(blank, FIRST_SQUARES), layer.copy()
-            scores[rows] = expit(run_pass(levels[rows], np.vstack([blank, shared]), layer.copy(), training, True))
-        return scores
 
 
 def auc(click: Array, score: Array, user: Array) -> Interval | None:
@@ -122,16 +103,12 @@ def _sizes(catalog: Catalog) -> Array:
 
 
 def field_levels(showing: Showing, sizes: Array) -> Array:
-    # The last field has one level, whose linear weight is the intercept.
+    """Each view's rows in the table. The last field has one level, whose linear weight is the intercept."""
     fields = [showing.user, showing.video, showing.category, showing.surface, showing.duration_band, np.zeros(1, int)]
     levels = np.empty((len(showing), len(fields)), np.int32)
     for column, (codes, size, end) in enumerate(zip(fields, sizes.tolist(), sizes.cumsum().tolist(), strict=True)):
         levels[:, column] = np.where(codes == UNKNOWN, end - 1, codes + (end - size))
     return levels
-
-
-def _half(user_keys: Array) -> Array:
-    return (user_keys >> np.uint64(16) & np.uint64(1)).astype(np.int8)
 
 
 @numba.njit(cache=True, nogil=True)

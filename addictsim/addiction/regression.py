@@ -19,19 +19,19 @@ _PAIRS[np.triu_indices(9)] = _PAIRS.T[np.triu_indices(9)] = np.arange(45)
 _PRODUCT_CELLS = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
 """Where each cell of X'W(X, y) ⊗ X'W(X, y) is kept among its 45 distinct products."""
 
-LIGHT_SUMS = 13
+_LIGHT_SUMS = 13
 """The ten terms, then the views, the sessions and the squared weights."""
 
 
 @numba.njit(cache=True, nogil=True)
-def accumulate(
+def _accumulate(
     user: Array, consumption: Array, stock: Array, preference: Array, session_length: Array, products: bool
 ) -> tuple[Array, Array]:
     """The users, and a row of sums for each: moments, totals and, if asked for, products."""
     users = min(len(user), 1)
     for i in range(len(user) - 1):
         users += user[i + 1] != user[i]
-    codes, sums, block = np.empty(users, user.dtype), np.zeros((users, LIGHT_SUMS + 45 * products)), np.zeros(10)
+    codes, sums, block = np.empty(users, user.dtype), np.zeros((users, _LIGHT_SUMS + 45 * products)), np.zeros(10)
     end = 0
     for row in range(users):
         out, start, codes[row] = sums[row], end, user[end]
@@ -55,7 +55,7 @@ def accumulate(
             out[11] += (stop - start) * weight
             out[12] += (stop - start) * weight * weight
             if products:
-                cell = LIGHT_SUMS
+                cell = _LIGHT_SUMS
                 for first in range(9):
                     for second in range(first, 9):
                         out[cell] += block[first] * block[second]
@@ -78,16 +78,12 @@ class Sums(Rows):
     user has one session only. They tell how much of a user's fit is noise, whatever the errors' variance."""
 
     @classmethod
-    def of_rows(cls, user: Array, rows: Array) -> "Sums":
-        """From what `accumulate` gave."""
-        views, sessions, squared_weights = rows[:, 10:LIGHT_SUMS].T
-        return cls(user, rows.take(_TERMS, axis=1), views, sessions, squared_weights, rows[:, LIGHT_SUMS:])
-
-    @classmethod
-    def of(cls, views: pl.DataFrame) -> "Sums":
-        """Of scored views in session order."""
+    def of(cls, views: pl.DataFrame, products: bool = True) -> "Sums":
+        """Of scored views in session order. Only shrinkage needs the `products`."""
         names = ("user", "consumption", "stock", "preference", "session_length")
-        return cls.of_rows(*accumulate(*(views[name].to_numpy() for name in names), products=True))
+        user, rows = _accumulate(*(views[name].to_numpy() for name in names), products)
+        counts, sessions, squared_weights = rows[:, 10:_LIGHT_SUMS].T
+        return cls(user, rows.take(_TERMS, axis=1), counts, sessions, squared_weights, rows[:, _LIGHT_SUMS:])
 
     def light(self) -> "Sums":
         """Without the products that only shrinkage needs, so that selecting users copies a quarter as much."""
@@ -157,17 +153,53 @@ def _solve(xx: Array, xy: Array) -> Array:
     return out
 
 
+@dataclass(frozen=True)
+class PooledSums:
+    """What the pooled fit and its user-clustered errors need, in a size that does not grow with the number of users.
+
+    A user's score is linear in the coefficients, so products of its terms give the sum of squares at any of them.
+    """
+
+    reference: Array
+    """Coefficients near the answer, the same in all that are added. Scores taken at them lose no digits."""
+    users: int
+    views: float
+    terms_34: Array
+    """X'WX, with the score at `reference` as its last column."""
+    products_3434: Array
+
+    @classmethod
+    def of(cls, sums: Sums, near: Array) -> "PooledSums":
+        """`near` becomes the reference."""
+        reference = np.nan_to_num(near)
+        terms = np.concatenate([sums.xx, sums.scores(reference)[..., None]], axis=-1).reshape(-1, 12)
+        products = (terms.T @ terms).reshape(3, 4, 3, 4)
+        return cls(reference, len(sums), sums.views.sum(), terms.sum(0).reshape(3, 4), products)
+
+    def __add__(self, other: "PooledSums") -> "PooledSums":
+        sums = (getattr(self, name) + getattr(other, name) for name in list(vars(self))[1:])
+        return PooledSums(self.reference, *sums)
+
+    def fit(self) -> PooledFit:
+        """Eq. 9."""
+        xx, users = self.terms_34[:, :3], self.users
+        step, correction = solve(xx, self.terms_34[:, 3]), _small_sample_correction(users, self.views)
+        if np.isnan(step).any() or np.isnan(correction):
+            return PooledFit(self.reference + step, np.full((3, 3), np.nan), users)
+        at_fit, inverse = np.append(-step, 1.0), np.linalg.inv(xx)
+        values, vectors = np.linalg.eigh(np.einsum("ajbl,j,l->ab", self.products_3434, at_fit, at_fit))
+        root = inverse @ vectors * np.sqrt(values.clip(0))  # rounding must not leave a negative variance
+        return PooledFit(self.reference + step, root @ root.T * correction, users)
+
+
 def fit_pooled(sums: Sums) -> PooledFit:
-    """Eq. 9."""
-    total = np.einsum("uij->ij", sums.moments_u44)
-    coefficients = solve(total[:3, :3], total[:3, 3])
-    influence_3u = influence(sums, coefficients).T
-    return PooledFit(coefficients, np.einsum("iu,ju->ij", influence_3u, influence_3u), len(sums))
+    """Of users who are all at hand."""
+    return PooledSums.of(sums, solve(sums.xx.sum(0), sums.xy.sum(0))).fit()
 
 
 def influence(sums: Sums, pooled: Array) -> Array:
     """How far each user moves the pooled a, b and w, scaled so that the squares add up to the CR1 variance."""
-    correction = small_sample_correction(len(sums), sums.views.sum())
+    correction = _small_sample_correction(len(sums), sums.views.sum())
     if np.isnan(pooled).any() or np.isnan(correction):
         return np.full((max(len(sums), 1), 3), np.nan)
     # Not a matrix product: BLAS's threads would go on spinning, and slow whatever follows.
@@ -175,7 +207,7 @@ def influence(sums: Sums, pooled: Array) -> Array:
     return np.einsum("ij,ju->iu", inverse, sums.scores(pooled).T, order="C").T
 
 
-def small_sample_correction(users: int, views: float) -> float:
+def _small_sample_correction(users: int, views: float) -> float:
     """CR1's factor on the variance; NaN with too few of either."""
     return users / (users - 1) * (views - 1) / (views - 3) if users > 1 and views > 3 else np.nan
 

@@ -83,7 +83,7 @@ def check_robustness(views: pl.DataFrame, sums: Sums, config: UtilityConfig, ext
 
 def _restock(views: pl.DataFrame, config: UtilityConfig) -> Sums:
     stocks = stock(views["consumption"].to_numpy(), views["position"].to_numpy(), config)
-    return Sums.of(views.with_columns(stock=stocks))
+    return Sums.of(views.with_columns(stock=stocks), products=False)
 
 
 def _folds(views: pl.DataFrame, sums: Sums, rng: np.random.Generator) -> Folds | None:

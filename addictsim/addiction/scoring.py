@@ -1,4 +1,4 @@
-"""Views with their click scores, stock and preference, for a log in memory or a partition of a streamed one."""
+"""Views with their click scores, stock and preference."""
 
 from dataclasses import dataclass, replace
 
@@ -6,21 +6,13 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.catalog import Catalog
-from addictsim.addiction.nfm import StreamingClicks, auc, fit_click_model
-from addictsim.addiction.residuals import Expectation, Feed, levels_of
+from addictsim.addiction.nfm import ClickModel, auc, fit_click_model
+from addictsim.addiction.residuals import Expectation, Feed
 from addictsim.addiction.utility import UtilityConfig, with_utility_terms
 from addictsim.basics import Array, Interval
 from addictsim.logs.keys import keys_of, places
+from addictsim.logs.sessions import positions
 from addictsim.logs.table import Log
-
-
-def score_whole(log: Log, config: UtilityConfig, seed: int) -> Log:
-    """Of views in session order."""
-    views, scores = log.views, None
-    if "click_score" not in views.columns:
-        catalog = Catalog.of(views)
-        _, scores = fit_click_model(catalog, catalog.logged(views), views["click"].to_numpy(), seed)
-    return with_scores(log, scores, config)
 
 
 def with_scores(log: Log, scores: Array | None, config: UtilityConfig) -> Log:
@@ -54,29 +46,44 @@ class Models:
     """Each key's `video` code in the sample, and then -1."""
     labels: Catalog
     """With no users and no videos."""
-    clicks: StreamingClicks | None
+    clicks: ClickModel | None
+    """None where the log has its own click scores."""
+    scored_users: pl.DataFrame
+    """The sample's users in order of `key`, with the `first` of their rows in `scores` and their number of `views`."""
+    scores: Array
+    """Of the sample's views, each by the fold that never saw it."""
     expectation: Expectation
 
     @classmethod
     def fit(cls, sample: Log, config: UtilityConfig, seed: int) -> "Models":
-        views, keys, clicks = sample.views, video_keys(sample.views), None
-        labels = Catalog(pl.DataFrame(), pl.DataFrame(), levels_of(views, "category"), levels_of(views, "surface"))
+        views, keys, catalog = sample.views, video_keys(sample.views), Catalog.of(sample.views)
+        clicks, scores = None, np.zeros(0)
         if "click_score" not in views.columns:
-            catalog = replace(labels, users=sample.profiles, videos=pl.DataFrame({"key": keys}))
-            users = keys_of(sample.profiles["user_id"])
-            clicks = StreamingClicks.fit(catalog, labels.logged(views), views["click"].to_numpy(), users, seed)
-        feed = Feed.of(with_utility_terms(views.with_columns(click_score=0.0), config), labels.surfaces)
-        order = np.argsort(keys)
-        return cls(keys[order], np.append(order, -1), labels, clicks, Expectation.fit(feed))
+            clicks, scores = fit_click_model(catalog, catalog.logged(views), views["click"].to_numpy(), seed)
+        counts = np.bincount(views["user"].to_numpy())
+        users = pl.DataFrame(
+            {"key": keys_of(sample.profiles["user_id"]), "first": counts.cumsum() - counts, "views": counts}
+        )
+        labels, order = replace(catalog, users=pl.DataFrame(), videos=pl.DataFrame()), np.argsort(keys)
+        feed = Feed.of(with_utility_terms(views.with_columns(click_score=0.0), config), sorted(labels.surfaces))
+        return cls(keys[order], np.append(order, -1), labels, clicks, users.sort("key"), scores, Expectation.fit(feed))
 
     def click_scores(self, log: Log, videos: Array) -> Array | None:
-        """`videos` holds the log's video keys."""
+        """No view's score has seen its label. `videos` holds the log's video keys."""
         if self.clicks is None:
             return None
-        showing = self.labels.logged(log.views)
-        showing = replace(showing, video=self.codes[places(self.keys, videos)][showing.video])
-        return self.clicks.score(showing, log.views["click"].to_numpy(), keys_of(log.profiles["user_id"]))
+        keys, counts = keys_of(log.profiles["user_id"]), np.bincount(log.views["user"].to_numpy())
+        known_keys, first, known_counts = (column.to_numpy() for column in self.scored_users)
+        found = places(known_keys, keys)
+        is_scored = (found >= 0) & (known_counts[found] == counts)  # the sample has only some of a heavy user's views
+        rows, scores = np.repeat(is_scored, counts), np.empty(len(log.views))
+        scores[rows] = self.scores[np.repeat(first[found], counts)[rows] + positions(counts[is_scored])]
+        if not is_scored.all():
+            showing = self.labels.logged(log.views)
+            showing = replace(showing, video=self.codes[places(self.keys, videos)][showing.video])
+            scores[~rows] = self.clicks.score_new_users(showing[~rows], log.views["click"].to_numpy()[~rows], keys)
+        return scores
 
     def expect(self, log: Log, videos: Array) -> tuple[Feed, Expectation]:
         by_video = np.append(self.expectation.by_video, 0.0)[self.codes[places(self.keys, videos)]]
-        return Feed.of(log.views, self.labels.surfaces), replace(self.expectation, by_video=by_video)
+        return Feed.of(log.views, sorted(self.labels.surfaces)), replace(self.expectation, by_video=by_video)

@@ -12,10 +12,9 @@ from addictsim.addiction.cohorts import CohortSums
 from addictsim.addiction.curve import BandSums, sum_bands
 from addictsim.addiction.estimates import Ratio
 from addictsim.addiction.grouping import Grouping, Levels, Rule, count_levels, find_rules
-from addictsim.addiction.pooling import Moments
 from addictsim.addiction.prevalence import Scale, Signs, UserCounts
 from addictsim.addiction.quality import Coverage
-from addictsim.addiction.regression import COEFFICIENTS, Sums, fit_pooled, fit_users
+from addictsim.addiction.regression import COEFFICIENTS, PooledSums, Sums, fit_pooled, fit_users
 from addictsim.addiction.shrinkage import Prior
 from addictsim.addiction.usage import user_totals
 from addictsim.addiction.utility import UtilityConfig
@@ -25,7 +24,7 @@ from addictsim.logs.table import Log
 
 @dataclass(frozen=True)
 class Census(Additive):
-    moments: Moments
+    moments: PooledSums
     coverage: Coverage
     levels: dict[str, Array]
 
@@ -38,9 +37,9 @@ class Canvass:
     rules: dict[str, Rule]
 
     def census(self, log: Log) -> Census:
-        sums = Sums.of(log.views)
+        sums = Sums.of(log.views, products=False)
         levels = count_levels(self.rules, log.profiles, sums.views)
-        return Census(Moments.of(sums, self.near), Coverage.of(log.views), levels)
+        return Census(PooledSums.of(sums, self.near), Coverage.of(log.views), levels)
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Surveyor:
 
     def survey(self, log: Log) -> tuple[Survey, pl.DataFrame, dict[str, Levels]]:
         """The sums, the table of each user's fits, and each user's groups."""
-        views, sums, pooled = log.views, Sums.of(log.views).light(), self.prior.pooled
+        views, sums, pooled = log.views, Sums.of(log.views, products=False), self.prior.pooled
         raw, shrunk, usage = fit_users(sums), self.prior.apply(sums), user_totals(views, log.facts)
         stock = np.bincount(views["user"].to_numpy(), views["stock"].to_numpy())
 
@@ -91,7 +90,9 @@ class Surveyor:
                 (shrunk.coefficients[users, 2], shrunk.perturbed_w_22u[..., users]) if self.shrink else (raw[users, 2],)
             )
             ratios = {name: Ratio.of(totals[users], counts[users]) for name, (totals, counts) in usage.items()}
-            return CohortSums(Moments.of(sums[users], pooled.coefficients), stock[users].sum(), Signs.of(*own), ratios)
+            return CohortSums(
+                PooledSums.of(sums[users], pooled.coefficients), stock[users].sum(), Signs.of(*own), ratios
+            )
 
         groups = self.grouping.assign(log.profiles, sums.views)
         survey = Survey(

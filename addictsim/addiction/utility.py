@@ -8,7 +8,6 @@ import polars as pl
 from pydantic import Field
 
 from addictsim.basics import Array, Settings
-from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import DURATION_SECONDS
 
 LONG_MEMORY_SIGMA = 0.1
@@ -71,8 +70,3 @@ def with_utility_terms(views: pl.DataFrame, config: UtilityConfig) -> pl.DataFra
         stock=stock(consumption, views["position"].to_numpy(), config),
         preference=preference(config),
     )
-
-
-def score_partition(views: pl.DataFrame, sessions: SessionConfig, config: UtilityConfig) -> pl.DataFrame:
-    """Sessions, split, stock and preference for any set of whole users."""
-    return with_utility_terms(with_sessions(views, sessions), config)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.curve import Band, Extent, trace_curve
+from addictsim.addiction.curve import Band, Extent, draw_curve, sum_bands
 from addictsim.addiction.regression import Sums, fit_pooled
 from addictsim.addiction.utility import to_seconds, with_utility_terms
 from addictsim.basics import Array, Progress
@@ -63,7 +63,8 @@ class HeldOut:
         scores = self.basis.clicks.score(self.logged.context.showing[self.free_rows])
         views = self.views[self.free_rows].with_columns(watch_seconds=to_seconds(free_consumption), click_score=scores)
         views = with_utility_terms(views, self.basis.utility)
-        return trace_curve(views, fit_pooled(Sums.of(views)), Extent.of(views)).by_session_minutes
+        fit = fit_pooled(Sums.of(views))
+        return draw_curve(sum_bands(views, fit), fit, Extent.of(views)).by_session_minutes
 
     def _run_free(self, simulator: Simulator) -> Step:
         context = self.logged.context[self.free_rows]

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from addictsim.basics import InputError
 from addictsim.logs.config import column_name
-from addictsim.logs.files import HEAD_BYTES, File
+from addictsim.logs.files import HEAD_BYTES, Span
 
 _HIVE_SEPARATOR = "\x01"
 _HEADER_WITHIN_LINES = 100
@@ -31,6 +31,17 @@ class Layout:
     separator: str
     header: list[str]
     encoding: str
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether a byte shows where a line ends."""
+        return "\n".encode(self.encoding).removeprefix(codecs.BOM_UTF8) == b"\n"
+
+    def is_whole_row(self, line: bytes) -> bool:
+        """Whether a line has a cell for each column, and closes every quote that it opens."""
+        text = line.decode(self.encoding, "replace").rstrip("\r")
+        cells = re.sub(r'"[^"]*"', "", text)
+        return '"' not in cells and cells.count(self.separator) == len(self.header) - 1
 
 
 def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -> Layout:
@@ -57,9 +68,10 @@ def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -
 
 
 def read_chunks(
-    file: File, layout: Layout, stray_returns: bool, wanted: Collection[str] | None
+    layout: Layout, stray_returns: bool, span: Span, wanted: Collection[str] | None
 ) -> Iterator[tuple[pl.DataFrame, int]]:
     """Rows, each time with the number that were left out for not fitting the header."""
+    file = span.file
     name, ragged, last_ragged = file.path.name, list[str](), ""
 
     def set_aside(row: Any) -> str:
@@ -70,7 +82,7 @@ def read_chunks(
     # A quote that is never closed swallows the rows after it: into a ragged row, or unnoticed into the last cell.
     cell = f"[^{layout.separator}\n]*"
     whole_row = f"\n({cell}[{layout.separator}]){{{len(layout.header) - 1}}}{cell}"
-    for table in _tables(file, layout, stray_returns, wanted, set_aside):
+    for table in _tables(span, layout, stray_returns, wanted, set_aside):
         rows, left_out = pl.DataFrame(table), ragged[:]
         del ragged[: len(left_out)]  # Arrow reads ahead, and may be adding more
         suspects = pl.concat([pl.Series(left_out, dtype=pl.String), rows.to_series(rows.width - 1)])
@@ -88,18 +100,19 @@ def read_chunks(
 
 
 def _tables(
-    file: File, layout: Layout, stray_returns: bool, wanted: Collection[str] | None, on_ragged: Any
+    span: Span, layout: Layout, stray_returns: bool, wanted: Collection[str] | None, on_ragged: Any
 ) -> Iterator[pa.Table]:
     # The names are distinct, even where the header repeats itself.
     cells = {f"{cell}\0{index}": column_name(cell) for index, cell in enumerate(layout.header)}
     schema = pa.schema((name, pa.string()) for name, cell in cells.items() if not wanted or cell in wanted)
     batches: list[pa.RecordBatch] = []
-    with file.open() as stream:
+    file, skip = span.file, 0 if span.number else layout.skip
+    with span.open() as stream:
         try:
             reader = pyarrow.csv.open_csv(
                 pa.BufferReader(stream.read().replace(b"\r", b" ")) if stray_returns else stream,
                 pyarrow.csv.ReadOptions(
-                    skip_rows=layout.skip, column_names=list(cells), encoding=layout.encoding, block_size=_BLOCK_BYTES
+                    skip_rows=skip, column_names=list(cells), encoding=layout.encoding, block_size=_BLOCK_BYTES
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.separator,

@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -72,6 +72,40 @@ class File:
             return [file for file in _find(self.store, folder, pattern.replace("../", "")) if file.looks_tabular]
         except OSError:  # the right to read a file need not extend to listing the folders around it
             return []
+
+
+@dataclass(frozen=True)
+class Span:
+    """One of `count` stretches of a text file, each of whole rows."""
+
+    file: File
+    number: int
+    count: int
+    is_whole_row: Callable[[bytes], bool]
+    """Of a line. One that is not may be part of a quoted value."""
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        """The span's bytes."""
+        with self.file.open() if self.count == 1 else self.file.open_seekable() as stream:
+            if self.count == 1:
+                yield stream
+            else:
+                start, end = self._start(stream, self.number), self._start(stream, self.number + 1)
+                yield stream.get_stream(start, end - start)
+
+    def _start(self, stream: pa.NativeFile, number: int) -> int:
+        """Between two whole rows. Where there are none nearby, the span is empty and the one before it is longer."""
+        if number in (0, self.count):
+            return number and self.file.size_bytes
+        place = self.file.size_bytes * number // self.count
+        cut_short, *lines = stream.read_at(min(HEAD_BYTES, self.file.size_bytes // self.count), place).split(b"\n")
+        place += len(cut_short) + 1
+        for line, following in pairwise(lines[:-1]):
+            place += len(line) + 1
+            if self.is_whole_row(line) and self.is_whole_row(following):
+                return place
+        return self._start(stream, number + 1)
 
 
 @contextmanager

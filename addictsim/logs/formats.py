@@ -18,7 +18,7 @@ import pyarrow.parquet
 from addictsim.basics import InputError
 from addictsim.logs import delimited
 from addictsim.logs.config import column_name
-from addictsim.logs.files import HEAD_BYTES, File, readable
+from addictsim.logs.files import HEAD_BYTES, File, Span, readable
 from addictsim.logs.lakes import DeltaPart
 from addictsim.logs.values import as_text
 
@@ -46,9 +46,14 @@ class Table:
     """A file or DataFrame of which only the header has been read."""
 
     name: str
-    columns: list[str]
+    types: dict[str, pl.DataType]
     pieces: list[Piece]
     file: File | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """Their names, each in its one spelling."""
+        return list(self.types)
 
 
 def open_table(file: File, known: Collection[str], encoding: str, stray_returns: bool = False) -> Table:
@@ -63,26 +68,32 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
     lines = round(heads * max(head.count(b"\n"), head.count(b"\r"), 1))
     with readable(name):
         if head.startswith(b"PAR1"):
-            columns, pieces = _open_parquet(file)
+            types, pieces = _open_parquet(file)
         elif re.match(rb"(\[\s*)?\{", start) or (start and "json" in file.suffix):
             by_line = start.startswith(b"{")
-            first = _parse_json(head.rpartition(b"\n")[0]) if cut and by_line else next(_read_json(file, by_line))[0]
-            columns = _tidy(first, name).columns
-            pieces = [Piece(lines if by_line else len(first), partial(_read_json, file, by_line))]
+            first = _parse_json(head.rpartition(b"\n")[0]) if cut and by_line else next(_read_json(file))[0]
+            types, pieces = dict(_tidy(first, name).schema), [Piece(len(first), partial(_read_json, file, None))]
+            if by_line:
+                spans = _spans(file, lines, lambda line: line.lstrip().startswith(b"{"))
+                pieces = [Piece(lines // len(spans), partial(_read_json, file, span)) for span in spans]
         else:
             layout = delimited.find_header(name, head, known, encoding)
-            columns = [column_name(cell) for cell in layout.header if column_name(cell)]
-            pieces = [Piece(lines, partial(delimited.read_chunks, file, layout, stray_returns))]
+            types = {column_name(cell): pl.String() for cell in layout.header if column_name(cell)}
+            spans = _spans(file, lines if layout.can_be_cut and not stray_returns else 1, layout.is_whole_row)
+            read = partial(delimited.read_chunks, layout, stray_returns)
+            pieces = [Piece(lines // len(spans), partial(read, span)) for span in spans]
     # A Delta table's older files lack the columns that were added since.
     constants = {name: None for _, name in file.delta.columns} if file.delta else {}
     named = {column_name(key): value for key, value in (*constants.items(), *file.partitions)}
-    folders = {key: value for key, value in named.items() if key not in columns}
+    folders = {key: value for key, value in named.items() if key not in types}
     tidy = [Piece(piece.rows, partial(_tidy_chunks, piece.chunks, name, folders)) for piece in pieces]
-    return Table(name, [*columns, *folders], tidy, file)
+    return Table(name, types | dict.fromkeys(folders, pl.String()), tidy, file)
 
 
 def frame_table(frame: Any) -> Table:
     """A Polars, pandas or Arrow table."""
+    if isinstance(frame, Table):
+        return frame
     with readable("The DataFrame", "Give each column one type."):
         if type(frame).__module__.startswith("pandas") and hasattr(frame, "columns"):
             if frame.columns.has_duplicates:
@@ -95,7 +106,7 @@ def frame_table(frame: Any) -> Table:
             raise InputError(f"A log is a path or a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
         rows = _tidy(_from_arrow(frame) if isinstance(frame, pa.Table) else frame.lazy().collect(), "The DataFrame")
     slices = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
-    return Table("the DataFrame", rows.columns, [Piece(len(part), partial(_in_memory, part)) for part in slices])
+    return Table("the DataFrame", dict(rows.schema), [Piece(len(part), partial(_in_memory, part)) for part in slices])
 
 
 def load_together(tables: Sequence[Table], wanted: Collection[str] | None = None) -> tuple[pl.DataFrame, int]:
@@ -153,10 +164,10 @@ def _from_arrow(table: pa.Table) -> pl.DataFrame:
     return pl.DataFrame(table.cast(pa.schema(fields)))
 
 
-def _open_parquet(file: File) -> tuple[list[str], list[Piece]]:
+def _open_parquet(file: File) -> tuple[dict[str, pl.DataType], list[Piece]]:
     with file.open_seekable() as stream:
         parquet = pyarrow.parquet.ParquetFile(stream)
-        columns = _parquet_rows(file, parquet, parquet.schema_arrow.empty_table(), 0).columns
+        types = dict(_parquet_rows(file, parquet, parquet.schema_arrow.empty_table(), 0).schema)
         sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
     pieces, first, rows = [], 0, 0
     for end, size in enumerate(sizes, 1):
@@ -164,7 +175,7 @@ def _open_parquet(file: File) -> tuple[list[str], list[Piece]]:
         if rows >= CHUNK_ROWS // 2 and end < len(sizes):
             pieces.append(Piece(rows, partial(_read_parquet, file, range(first, end))))
             first, rows = end, 0
-    return columns, [*pieces, Piece(rows, partial(_read_parquet, file, range(first, len(sizes))))]
+    return types, [*pieces, Piece(rows, partial(_read_parquet, file, range(first, len(sizes))))]
 
 
 def _read_parquet(file: File, groups: range, wanted: Collection[str] | None) -> Iterator[tuple[pl.DataFrame, int]]:
@@ -210,14 +221,21 @@ def _current_rows(rows: pl.DataFrame, delta: DeltaPart, first: int) -> pl.DataFr
     return rows.filter(delta.kept(first, len(rows))) if delta.deleted else rows
 
 
-def _read_json(file: File, by_line: bool, wanted: Collection[str] | None = None) -> Iterator[tuple[pl.DataFrame, int]]:
-    name, rest = file.path.name, b""
-    with readable(name, "It must be whole, in UTF-8, with one JSON object a line."), file.open() as stream:
+def _spans(file: File, lines: int, is_whole_row: Callable[[bytes], bool]) -> list[Span]:
+    """About one for each chunk of rows. A compressed file can only be read from its start."""
+    count = 1 if file.compression else -(-lines // CHUNK_ROWS)
+    return [Span(file, number, count, is_whole_row) for number in range(count)]
+
+
+def _read_json(file: File, lines: Span | None = None, wanted: object = None) -> Iterator[tuple[pl.DataFrame, int]]:
+    """A span of a file that has an object in each line, or else all of the file at once."""
+    name, rest, by_line = file.path.name, b"", lines is not None
+    with readable(name, "It must be whole, in UTF-8, with one JSON object a line."), (lines or file).open() as stream:
         while block := stream.read(_JSON_CHUNK_BYTES):
             rest += block
             if by_line and len(block) == _JSON_CHUNK_BYTES and b"\n" in block:
-                lines, _, rest = rest.rpartition(b"\n")
-                yield _parse_json(lines), 0
+                whole, _, rest = rest.rpartition(b"\n")
+                yield _parse_json(whole), 0
             if len(rest) > _LONGEST_JSON_ARRAY_BYTES:
                 raise InputError(f"{name} is one JSON value of over 1 GiB. Save it with one object a line.")
         if rest.strip():

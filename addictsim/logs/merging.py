@@ -112,7 +112,7 @@ class _Pairs(Rows):
 
 def infer_form(rows: Timeline, choice: str | None, from_gaps: bool) -> RowForm:
     """`choice` is `ReadConfig.repeated_rows`. Watch times that come `from_gaps` between rows can only add up."""
-    if choice == "separate" or len(rows) < 2:
+    if choice == "separate" or not len(rows) or (not choice and rows.video.min() == rows.video.max()):
         return RowForm()
     form = RowForm(tolerance_seconds=0.25 if (rows.time_us % 1_000_000).any() else 1.0)
     form = replace(form, resend_seconds=None if from_gaps else _resend_seconds(rows))

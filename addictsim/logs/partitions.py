@@ -1,127 +1,216 @@
-"""A log too large for memory: shuffled by user once, then cleaned and cut into sessions a partition at a time."""
+"""The first pass over any log: shuffle its rows by user, then clean each partition and cut it into sessions.
+
+A small log is one partition, which never leaves memory.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
-from addictsim.basics import Array, InputError, Mapper
+from addictsim.basics import Array, InputError, Settings
+from addictsim.logs.engine import PART, PLACE, Engine, Reader, Result, Scratch, one_table
 from addictsim.logs.formats import Piece, stack
 from addictsim.logs.inputs import Inputs
 from addictsim.logs.keys import keys_of, part_of
 from addictsim.logs.ledger import Account
-from addictsim.logs.reading import Reading, prepared, unfilled
-from addictsim.logs.sampling import leading_users, recode, thin
+from addictsim.logs.reading import Reading, prepared
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import Log, LogFacts
-from addictsim.logs.values import spell_ids
-from addictsim.logs.views import PLACE, PLACEHOLDER_ID, Cleaning, id_column
-from addictsim.store.shelves import Shelf
-from addictsim.store.shuffle import gather, get, put, scatter
+from addictsim.logs.values import rank_ids, spell_ids
+from addictsim.logs.views import PLACEHOLDER_ID, Cleaning, id_column
 
 MAX_PARTITION_ROWS = 40_000_000
 SAMPLE_USERS = 500
 """A sample has at least this many users, however much each has watched."""
+MOST_VIEWS_A_USER = 20_000
+"""In a sample."""
 _CONVENTION_ROWS, _CONVENTION_USERS, _CONVENTION_ROWS_A_USER = 300_000, 100, 30_000
 
 
+class SampleConfig(Settings):
+    """Where a log counts as large."""
+
+    sample_views: int = Field(2_000_000, ge=1_000, le=50_000_000)
+    """The models of a larger log are fitted to a random set of users with this many views."""
+
+
 def partition_rows(rows: int) -> int:
-    """Small partitions need less memory, but the shuffle's reads grow with the square of their number."""
+    """Small partitions need less memory, but a shuffle's reads grow with the square of their number."""
     return min(max(100 * math.isqrt(rows), 1_000_000), 4_000_000)
+
+
+def partition_count(rows: int, small_rows: int) -> int:
+    """For a log of about this many rows. Up to `small_rows` it is one."""
+    return 1 if rows <= small_rows else math.ceil(rows / partition_rows(rows))
 
 
 @dataclass(frozen=True)
 class Partitions:
     """Whole users' views in session order. `user` and `video` are codes within one partition."""
 
-    shelf: Shelf
+    scratch: Scratch
     count: int
     occupied: list[int]
-    unfilled: list[str]
     facts: LogFacts
+    blank_columns: Sequence[str] = ()
+    """The optional columns that have nothing in them anywhere."""
 
-    def load(self, part: int) -> Log:
-        views = get(self.shelf, f"views-{part}").drop(self.unfilled, strict=False)
-        return Log(views, get(self.shelf, f"profiles-{part}"), self.facts)
+    @classmethod
+    def read(
+        cls, reading: Reading, sessions: SessionConfig, engine: Engine, scratch: Scratch, count: int, small_rows: int
+    ) -> "Partitions":
+        """Make the first pass, and keep what it gives."""
+        facts, account, occupied = first_pass(reading, sessions, engine, count, small_rows, partial(_keep, scratch))
+        # A blank click has been derived by then.
+        blank = [name for name, cells in account.filled.items() if not cells and name != "click"]
+        return cls(scratch, count, occupied, facts, blank)
+
+    @classmethod
+    def of(cls, log: Log) -> "Partitions":
+        """A log that is in memory, as one partition. Only a `LocalEngine` can reach it."""
+        scratch = Scratch()
+        return cls(scratch, 1, [_keep(scratch, 0, log.views, log.profiles)], log.facts)
+
+    def map(self, engine: Engine, function: Callable[[int, Log], Result]) -> Iterable[Result]:
+        """A pass over the views."""
+        tables = {part: partial(one_table, self.scratch.get, f"views-{part}") for part in self.occupied}
+        return engine.map(partial(self._call, function), dict[int, Reader](tables))
+
+    def regroup(self, engine: Engine, name: str, function: Callable[[int, pl.DataFrame], Result]) -> Iterable[Result]:
+        """Shuffle the tables that a pass stored as NAME-PART by their `key`, and call with each range of keys."""
+        readers = [partial(self._keyed_rows, name, part) for part in self.occupied]
+        return engine.shuffle(readers, self.count).map(lambda part, rows: function(part, rows.drop(PLACE)))
 
     def sample(self, views: int) -> Log:
         """All of the log if it has no more views than this, and otherwise a random set of users who have."""
-        logs: list[Log] = []
+        loaded = (self._log(part, self.scratch.get(f"views-{part}")) for part in self.occupied)
         if self.facts.views <= views:
-            return recode([self.load(part) for part in self.occupied])
+            return recode(list(loaded))
+        logs: list[Log] = []
 
         def users() -> Iterator[tuple[Array, Array]]:
-            for log in map(self.load, self.occupied):
+            for log in loaded:
                 logs.append(replace(log, views=thin(log.views)))
                 yield keys_of(log.profiles["user_id"]), np.bincount(logs[-1].views["user"].to_numpy())
 
-        last = leading_users(users(), views, SAMPLE_USERS)
+        last = _leading_users(users(), views, SAMPLE_USERS)
         chosen = keys_of(logs[-1].profiles["user_id"]) <= last
         edge = logs[-1].views.filter(chosen[logs[-1].views["user"].to_numpy()])
         return recode([*logs[:-1], Log(edge, logs[-1].profiles.filter(chosen), self.facts)])
 
+    def _log(self, part: int, views: pl.DataFrame) -> Log:
+        return Log(views.drop(self.blank_columns, strict=False), self.scratch.get(f"profiles-{part}"), self.facts)
 
-def partition_log(
-    reading: Reading, sessions: SessionConfig, shelf: Shelf, mapper: Mapper, count: int | None, small_rows: int
-) -> Partitions:
-    """A log of up to `small_rows` gives exactly what `Reading.whole` would."""
-    size = partition_rows(reading.rows)
-    count = count or max(math.ceil(reading.rows / size), 1)
+    def _call(self, function: Callable[[int, Log], Result], part: int, views: pl.DataFrame) -> Result:
+        return function(part, self._log(part, views))
+
+    def _keyed_rows(self, name: str, part: int) -> list[pl.DataFrame]:
+        rows = self.scratch.get(f"{name}-{part}")
+        place = np.arange(len(rows)) + (part << 32)
+        return [rows.with_columns(**{PART: part_of(rows["key"].to_numpy(), self.count), PLACE: place})]
+
+
+def first_pass(
+    reading: Reading,
+    sessions: SessionConfig,
+    engine: Engine,
+    count: int,
+    small_rows: int,
+    use: Callable[[int, pl.DataFrame, pl.DataFrame], Result],
+) -> tuple[LogFacts, Account, list[Result]]:
+    """Call `use` with the number, the views and the profiles of each partition that has any.
+
+    The result depends on neither the engine nor `count`. What reading infers is settled on all the rows of a log of up
+    to `small_rows`, and otherwise on those of random users.
+    """
     # Every task gets these, so they must not hold the rows of a DataFrame or the list of all files.
     inputs = replace(reading.inputs, parts=[replace(reading.inputs.parts[0], pieces=[])])
-    raw, names, sizes = shelf / "raw", list[str](), np.zeros(count, np.int64)
-    for own_names, own_sizes in mapper(partial(_deal, inputs, raw, count, size), _tasks(reading.pieces, size)):
-        names, sizes = names + own_names, sizes + own_sizes
-    reading.stop_if_blank(sizes.sum())
+    size = partition_rows(reading.rows)
+    readers = [partial(_rows_by_user, inputs, count, size, pieces) for pieces in _runs_of_pieces(reading.pieces, size)]
+    shuffled = engine.shuffle(readers, count)
+    sizes, parts = shuffled.sizes, np.flatnonzero(shuffled.sizes).tolist()
+    if not parts:
+        raise InputError(f"{inputs.parts[0].name} has a header but no rows. Check the export.")
     if sizes.max() > MAX_PARTITION_ROWS:
         raise InputError(
             f"One partition has {sizes.max():,} rows, over {MAX_PARTITION_ROWS:,}. If one user_id stands for everyone "
             "who is logged out, remove its rows; otherwise raise --partitions."
         )
-    dealt, lookups = np.flatnonzero(sizes).tolist(), reading.lookups()
-    frames = (stack(list(gather(raw, names, part))) for part in dealt)
-    rows = stack(list(frames)) if sizes.sum() <= small_rows else _convention_rows(frames, inputs)
-    judge = Cleaning(rows, inputs, lookups, reading.config, None)
-    judge.run()
-    cleaning = partial(Cleaning, inputs=inputs, lookups=lookups, config=reading.config, given=judge.conventions)
-    account, occupied = Account(), []
-    for part, own in zip(dealt, mapper(partial(_clean, cleaning, sessions, shelf, names), dealt), strict=True):
-        account += own
-        occupied += [part] * bool(own.views)
-    raw.clear()
-    return Partitions(shelf, count, occupied, unfilled(account), reading.facts(account, lookups, judge.conventions))
+    lookups, tables, is_small = reading.lookups(), map(shuffled.take, parts), sizes.sum() <= small_rows
+    cleaning = partial(Cleaning, inputs=inputs, lookups=lookups, config=reading.config)
+    settling = cleaning(stack(list(tables)) if is_small else _convention_rows(tables, inputs), given=None)
+    finish = partial(_finish, sessions, use)
+    if is_small and len(parts) == 1:
+        done = [finish(parts[0], settling)]
+    else:
+        settling.run()
+        conventions = settling.conventions
+        done = list(shuffled.map(lambda part, rows: finish(part, cleaning(rows, given=conventions))))
+    account = sum((own for own, _ in done), Account())
+    results = [result for _, results in done for result in results]
+    return reading.facts(account, lookups, settling.conventions), account, results
 
 
-def _tasks(pieces: list[Piece], rows: int) -> list[list[tuple[int, Piece]]]:
-    """Runs of consecutive pieces, numbered, of about this many rows."""
-    tasks: dict[int, list[tuple[int, Piece]]] = {}
+def thin(views: pl.DataFrame) -> pl.DataFrame:
+    """So that no user fills a sample: keep evenly spaced sessions of the heaviest, and the start of an endless one."""
+    user = views["user"].to_numpy()
+    stride = -(-np.bincount(user) // MOST_VIEWS_A_USER)
+    if stride.max() == 1:
+        return views
+    kept = (views["session"].to_numpy() % stride[user] == 0) & (views["position"].to_numpy() < MOST_VIEWS_A_USER)
+    return views.filter(kept).with_columns(pl.col.session_length.clip(upper_bound=MOST_VIEWS_A_USER))
+
+
+def recode(logs: Sequence[Log]) -> Log:
+    """Logs of separate users, in session order, as one with codes of its own and no blank profile column."""
+    views, profiles = pl.concat(log.views for log in logs), pl.concat(log.profiles for log in logs)
+    if len(logs) > 1 or len(views) < logs[0].facts.views:
+        codes = {name: rank_ids(views[f"{name}_id"]).codes for name in ("user", "video")}
+        views, profiles = views.with_columns(**codes).sort("user", maintain_order=True), profiles.sort("user_id")
+    return Log(views.rechunk(), profiles.select(column for column in profiles if column.count()), logs[0].facts)
+
+
+def _finish(
+    sessions: SessionConfig, use: Callable[[int, pl.DataFrame, pl.DataFrame], Result], part: int, cleaning: Cleaning
+) -> tuple[Account, list[Result]]:
+    views, profiles = cleaning.run()
+    return cleaning.ledger.account, [use(part, with_sessions(views, sessions), profiles)] if len(views) else []
+
+
+def _keep(scratch: Scratch, part: int, views: pl.DataFrame, profiles: pl.DataFrame) -> int:
+    scratch.put(f"views-{part}", views)
+    scratch.put(f"profiles-{part}", profiles)
+    return part
+
+
+def _runs_of_pieces(pieces: list[Piece], rows: int) -> list[list[tuple[int, Piece]]]:
+    """Consecutive pieces, numbered, in runs of about this many rows."""
+    runs: dict[int, list[tuple[int, Piece]]] = {}
     for number, end in enumerate(np.cumsum([piece.rows for piece in pieces]).tolist()):
-        tasks.setdefault((end - pieces[number].rows) // rows, []).append((number, pieces[number]))
-    return list(tasks.values())
+        runs.setdefault((end - pieces[number].rows) // rows, []).append((number, pieces[number]))
+    return list(runs.values())
 
 
-def _deal(
-    inputs: Inputs, shelf: Shelf, count: int, file_rows: int, task: list[tuple[int, Piece]]
-) -> tuple[list[str], Array]:
-    """Write rows as they were read, by their user's partition."""
-    names, sizes, held = list[str](), np.zeros(count, np.int64), list[pl.DataFrame]()
+def _rows_by_user(inputs: Inputs, count: int, size: int, pieces: list[tuple[int, Piece]]) -> Iterator[pl.DataFrame]:
+    """Rows as they were written, with their user's `PART`, in chunks of about `size` however small the files are."""
 
-    def write() -> None:
-        rows = stack(held)
-        names.append(f"{task[0][0]}-{len(names)}")
-        sizes[:] += scatter(shelf, names[-1], rows, part_of(_user_keys(rows, inputs).to_numpy(), count), count)
-        held.clear()
+    def with_parts(rows: pl.DataFrame) -> pl.DataFrame:
+        part = part_of(_user_keys(rows, inputs).to_numpy(), count) if count > 1 else np.zeros(len(rows))
+        return rows.with_columns(pl.Series(PART, part.astype(np.int16)))
 
-    for rows in (rows for piece in task for rows in prepared(inputs, *piece)):
+    held: list[pl.DataFrame] = []
+    for rows in (rows for piece in pieces for rows in prepared(inputs, *piece)):
         held.append(rows)
-        if sum(map(len, held)) >= file_rows:
-            write()
+        if sum(map(len, held)) >= size:
+            yield with_parts(stack(held))
+            held = []
     if held:
-        write()
-    return names, sizes
+        yield with_parts(stack(held))
 
 
 def _user_keys(rows: pl.DataFrame, inputs: Inputs) -> pl.Series:
@@ -132,12 +221,12 @@ def _user_keys(rows: pl.DataFrame, inputs: Inputs) -> pl.Series:
     return keys.fill_null(rows[PLACE].hash()) if keys.has_nulls() else keys
 
 
-def _convention_rows(frames: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataFrame:
+def _convention_rows(tables: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataFrame:
     """Rows of a random set of users, from the whole period, and the same for any number of partitions."""
     taken: list[tuple[pl.DataFrame, Array]] = []
 
     def users() -> Iterator[tuple[Array, Array]]:
-        for rows in frames:
+        for rows in tables:
             keys = _user_keys(rows, inputs).to_frame("key")
             # In stretches, since the rows of one view must stay together.
             spaced = (pl.int_range(pl.len()) // 1000 % (1 + pl.len() // _CONVENTION_ROWS_A_USER) == 0).over("key")
@@ -145,17 +234,20 @@ def _convention_rows(frames: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataF
             taken.append((rows.filter(kept), keys["key"].filter(kept).to_numpy()))
             yield np.unique(taken[-1][1], return_counts=True)
 
-    last = leading_users(users(), _CONVENTION_ROWS, _CONVENTION_USERS)
+    last = _leading_users(users(), _CONVENTION_ROWS, _CONVENTION_USERS)
     keys = np.concatenate([keys for _, keys in taken])
     return stack([rows for rows, _ in taken])[np.argsort(keys, kind="stable")[: np.count_nonzero(keys <= last)]]
 
 
-def _clean(cleaning: partial[Cleaning], sessions: SessionConfig, shelf: Shelf, names: list[str], part: int) -> Account:
-    rows = stack(list(gather(shelf / "raw", names, part)))
-    own = cleaning(rows)
-    views, profiles = own.run()
-    del rows
-    if len(views):
-        put(shelf, f"views-{part}", with_sessions(views, sessions))
-        put(shelf, f"profiles-{part}", profiles)
-    return own.ledger.account
+def _leading_users(partitions: Iterable[tuple[Array, Array]], views: int, users: int) -> np.uint64:
+    """The last key of the fewest users, in order of key, who reach both numbers. No later partition is asked for.
+
+    A partition gives its users' keys, and their numbers of views.
+    """
+    for keys, sizes in partitions:
+        order = np.argsort(keys)
+        last = max(int(np.searchsorted(sizes[order].cumsum(), views)), users - 1)
+        if last < len(keys):
+            return keys[order[last]]
+        views, users = views - int(sizes.sum()), users - len(keys)
+    return np.uint64(2**64 - 1)

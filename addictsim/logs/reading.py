@@ -1,4 +1,4 @@
-"""From a file, glob, folder or DataFrame to a `Log`."""
+"""A log before its rows are read, and the facts about it afterwards."""
 
 import hashlib
 from collections.abc import Iterator
@@ -14,21 +14,22 @@ from addictsim.basics import InputError, Mapper, add, in_threads
 from addictsim.logs.conditions import parse_condition
 from addictsim.logs.config import NAMES, ReadConfig
 from addictsim.logs.datasets import Dataset
+from addictsim.logs.engine import PLACE
 from addictsim.logs.files import file_record, readable
-from addictsim.logs.formats import CHUNK_ROWS, Piece, Table, frame_table, stack
+from addictsim.logs.formats import CHUNK_ROWS, Piece, Table, frame_table
 from addictsim.logs.inputs import Inputs, Side, find_inputs
 from addictsim.logs.joins import Lookup
 from addictsim.logs.ledger import LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, Account
 from addictsim.logs.measures import check_mixed_units
-from addictsim.logs.table import InputFile, Join, Log, LogFacts
-from addictsim.logs.views import PLACE, Cleaning, Conventions
+from addictsim.logs.table import InputFile, Join, LogFacts
+from addictsim.logs.views import Conventions
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
     from pyarrow import dataset as arrow
 
-LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table"
+LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table | Table"
 
 MAX_ROWS = 20_000_000_000
 
@@ -76,7 +77,10 @@ class Reading:
         config = ReadConfig(**kept, timezone=facts.timezone, watch_from_gaps=facts.watch_from_gaps)
         inputs = find_inputs(pl.DataFrame(views.head(1, columns=names)), config)
         dataset = Dataset(facts.dataset, sampled_unless=() if facts.sampled_feed else ("",))
-        parts, side = [Table("the run", names, pieces)], Side("user_id", [frame_table(profiles)], "user_id")
+        parts, side = (
+            [Table("the run", dict.fromkeys(names, pl.String()), pieces)],
+            Side("user_id", [frame_table(profiles)], "user_id"),
+        )
         return cls(replace(inputs, dataset=dataset, parts=parts, sides=[side], earlier=facts), config, facts.inputs)
 
     def hashed(self, mapper: Mapper = in_threads) -> "Reading":
@@ -85,11 +89,10 @@ class Reading:
             return self
         records = list(mapper(file_record, self.inputs.files))
         if not self.inputs.parts[0].file:
-            frames = [rows for piece in self.pieces for rows, _ in piece.chunks(None)]
-            digest = hashlib.sha256(str(frames[0].schema).encode())
-            for rows in frames:
-                digest.update(rows.hash_rows().to_numpy().tobytes())
-            size = sum(int(rows.estimated_size()) for rows in frames)
+            digest, size = hashlib.sha256(str(pl.Schema(self.inputs.parts[0].types)).encode()), 0
+            for hashes, own_size in mapper(_row_hashes, self.pieces):
+                digest.update(hashes)
+                size += own_size
             records.insert(0, InputFile(name="DataFrame", size_bytes=size, sha256=digest.hexdigest()))
         return replace(self, records=records)
 
@@ -101,6 +104,7 @@ class Reading:
 
     @property
     def pieces(self) -> list[Piece]:
+        """Of all the log's files, in order."""
         return [piece for part in self.inputs.parts for piece in part.pieces]
 
     @property
@@ -109,26 +113,8 @@ class Reading:
         return sum(piece.rows for piece in self.pieces)
 
     def lookups(self) -> list[Lookup]:
+        """Read the side tables."""
         return [Lookup.read(side) for side in self.inputs.sides]
-
-    def whole(self, most_rows: float = float("inf")) -> Log | None:
-        """Read the views into memory, in file order. None if the log turns out to have more rows."""
-        frames, count = [], 0
-        for rows in (rows for piece in enumerate(self.pieces) for rows in prepared(self.inputs, *piece)):
-            frames.append(rows)
-            if (count := count + len(rows)) > most_rows:
-                return None
-        self.stop_if_blank(count)
-        lookups = self.lookups()
-        cleaning = Cleaning(stack(frames), self.inputs, lookups, self.config, None)
-        views, profiles = cleaning.run()
-        facts = self.facts(cleaning.ledger.account, lookups, cleaning.conventions)
-        return Log(views.drop(unfilled(cleaning.ledger.account), strict=False), without_blank_columns(profiles), facts)
-
-    def stop_if_blank(self, rows: int) -> None:
-        """`rows` is how many were read."""
-        if not rows:
-            raise InputError(f"{self.inputs.parts[0].name} has a header but no rows. Check the export.")
 
     def facts(self, account: Account, lookups: list[Lookup], conventions: Conventions) -> LogFacts:
         """From the account of all rows. Stops where that shows the log to be unusable."""
@@ -171,6 +157,13 @@ class Reading:
         return _continued(inputs.earlier, facts) if inputs.earlier else facts
 
 
+def _row_hashes(piece: Piece) -> tuple[bytes, int]:
+    """With the size of the rows."""
+    frames = [rows for rows, _ in piece.chunks(None)]
+    hashes = b"".join(rows.hash_rows().to_numpy().tobytes() for rows in frames)
+    return hashes, sum(int(rows.estimated_size()) for rows in frames)
+
+
 def _continued(earlier: LogFacts, again: LogFacts) -> LogFacts:
     """The facts of a run's views that were cleaned again, as an account of the log that they came from."""
     faults = [reason for reason in earlier.dropped if reason.startswith(("a ", "an ", "no ", "wrong"))]
@@ -201,15 +194,12 @@ def _stored_rows(
         yield rows, 0
 
 
-def read_log(source: LogSource, config: ReadConfig) -> Log:
-    """Read a log that fits in memory, accounting for every row. A mistake in the input raises `InputError`."""
-    log = Reading.of(source, config).hashed().whole()
-    assert log
-    return log
-
-
 def prepared(inputs: Inputs, number: int, piece: Piece) -> Iterator[pl.DataFrame]:
-    """Chunks of a piece's rows with their `PLACE`, and with a public data set's peculiarities undone."""
+    """Chunks of a piece's rows, with a public data set's peculiarities undone.
+
+    Their `PLACE` has the piece's number in its high 32 bits. A row that did not fit its header is blank, and has its
+    place negated.
+    """
     dataset, first = inputs.dataset, (number << 32) + 1
     for rows, ragged in piece.chunks(None):
         if dataset.prepare and len(rows):
@@ -218,15 +208,6 @@ def prepared(inputs: Inputs, number: int, piece: Piece) -> Iterator[pl.DataFrame
         place = pl.int_range(first, first + len(rows) + ragged, eager=True).alias(PLACE)
         if ragged:
             rows, place = pl.concat([rows, rows.clear(ragged)]), pl.concat([place[: len(rows)], -place[len(rows) :]])
-        first += len(rows)
+        first += len(place)
         if len(rows):
             yield rows.with_columns(place)
-
-
-def unfilled(account: Account) -> list[str]:
-    """The optional columns that have nothing in them. A blank click has been derived by then."""
-    return [name for name, cells in account.filled.items() if not cells and name != "click"]
-
-
-def without_blank_columns(profiles: pl.DataFrame) -> pl.DataFrame:
-    return profiles.select(column for column in profiles if column.count())

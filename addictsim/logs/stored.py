@@ -18,9 +18,11 @@ def part_name(table: str, part: int, parts: int) -> str:
     return f"{table}/part-{part:05d}-of-{parts:05d}.parquet"
 
 
-def write_part(shelf: Shelf, table: str, part: int, parts: int, rows: pl.DataFrame) -> None:
+def write_part(shelf: Shelf, parts: int, table: str, part: int, rows: pl.DataFrame) -> None:
+    """One of a table's `parts`, without the codes that hold only within it."""
+    rows = rows.drop("user", "video", strict=False)
     rows.write_parquet(buffer := io.BytesIO(), compression="lz4", row_group_size=_ROW_GROUP)
-    with shelf.create(part_name(table, part, parts)) as stream:
+    with shelf.create(part_name(f"{table}.parquet", part, parts)) as stream:
         stream.write(buffer.getbuffer())
 
 

@@ -10,6 +10,7 @@ from addictsim.logs import ledger as reasons
 from addictsim.logs import measures, profiles
 from addictsim.logs.conditions import Condition, parse_condition
 from addictsim.logs.config import LABELS, ReadConfig
+from addictsim.logs.engine import PLACE
 from addictsim.logs.inputs import Inputs, holders
 from addictsim.logs.joins import Joined, Lookup
 from addictsim.logs.ledger import Ledger
@@ -19,9 +20,6 @@ from addictsim.logs.timeline import Timeline, pause_cut_seconds
 from addictsim.logs.times import ZoneUse, date_order, read_times
 from addictsim.logs.values import Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
 
-PLACE = " place"
-"""A column of the rows as read: the number of the piece in the high 32 bits, and that of the row in the low ones.
-A row that did not fit its header has it negated, and nothing else."""
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
 _NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "click_score")

@@ -1,29 +1,27 @@
 """addictsim audit."""
 
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from addictsim.addiction.findings import Audit, describe
-from addictsim.addiction.scoring import click_auc, score_whole
 from addictsim.addiction.streaming import audit_partitions
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Mapper, Progress, Settings, in_threads
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.partitions import partition_log
+from addictsim.logs.engine import LocalEngine
+from addictsim.logs.partitions import Partitions, SampleConfig, partition_count, recode, thin
 from addictsim.logs.reading import LogSource, Reading
-from addictsim.logs.sampling import SampleConfig, recode, thin
-from addictsim.logs.sessions import SessionConfig, with_sessions
+from addictsim.logs.sessions import SessionConfig
+from addictsim.logs.stored import write_part
 from addictsim.logs.table import Log
 from addictsim.pipeline.options import Execution, General, Options
 from addictsim.pipeline.runs import SAMPLE_FILES, Run
 from addictsim.pipeline.stages import Work, stored_config, working
 
 _HASH_HERE_BYTES = 8 << 30
-_PASSES = 5
 _CONFIGS: dict[str, type[Settings]] = {
     "general": General,
     "reading": ReadConfig,
@@ -44,9 +42,18 @@ def audit(log: LogSource, out: str | Path, **settings: Any) -> Run:
 def audit_stage(work: Work, source: LogSource, options: Options) -> None:
     """Audit a log, unless the run has its audit from the same settings and method."""
     config = options.get(ReadConfig)
+    mapper: Mapper = in_threads
+    if is_dataset := type(source).__module__.startswith("ray.data"):
+        from addictsim.distributed.data import dataset_table
+
+        source = dataset_table(source)  # type: ignore[arg-type]
     reading = Reading.of(source, config)
-    large = sum(f.size_bytes for f in reading.inputs.files) > _HASH_HERE_BYTES
-    reading = reading.hashed(work.mapper(reading.rows) if large else in_threads)
+    if work.on_ray(reading.rows) and (is_dataset or sum(f.size_bytes for f in reading.inputs.files) > _HASH_HERE_BYTES):
+        from addictsim.distributed.data import map_on_ray
+
+        work.connect()
+        mapper = map_on_ray
+    reading = reading.hashed(mapper)
     # A side table counts by its content, which the fingerprint covers. Its folder is nobody's business.
     by_name = {side: Path(path).name for side in ("users", "videos") if (path := getattr(config, side))}
     settings: dict[str, Any] = {key: options.get(own) for key, own in _CONFIGS.items()}
@@ -63,7 +70,7 @@ def audit_stored_views(work: Work, options: Options) -> None:
         return
     run = work.run
     stored = run.stage("audit").settings
-    settings = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
+    settings: dict[str, Any] = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
     reading = Reading.of_run(
         run.dataset("views"), pl.DataFrame(run.dataset("profiles").to_table()), run.audit.source, settings["reading"]
     )
@@ -75,51 +82,32 @@ def _stage(
     work: Work, title: str, reading: Reading, settings: dict[str, Any], count: int | None, same_log: bool
 ) -> None:
     general, sessions, utility = settings["general"], settings["sessions"], settings["utility"]
-    limit, mapper = settings["sampling"].sample_views, work.mapper(reading.rows)
+    limit = settings["sampling"].sample_views
+    count = count or partition_count(reading.rows, max(limit, SampleConfig().sample_views))
 
     def write(out: Path, progress: Progress) -> None:
-        # For text the number of rows is a guess, so a log that seems only a little too large is given a try.
-        if not (count or work.on_ray(reading.rows)) and reading.rows <= 1.5 * limit and (log := reading.whole(limit)):
-            findings = _audit_whole(replace(log, views=with_sessions(log.views, sessions)), utility, general.seed, out)
-        else:
-            watched = _reporting(mapper, progress)
-            with work.folder.spill() as shelf:
-                partitions = partition_log(reading, sessions, shelf, watched, count, limit)
-                log = partitions.sample(limit)
-                if partitions.facts.views <= limit:
-                    findings = _audit_whole(log, utility, general.seed, out)
-                else:
-                    findings, log = audit_partitions(partitions, log, utility, general.seed, watched, work.folder.parts)
-                    _write_sample(log, out)
+        with work.engine(reading.rows, count) as (engine, scratch):
+            partitions = Partitions.read(reading, sessions, engine, scratch, count, limit)
+            drawn, tables = partitions.sample(limit), partial(write_part, work.folder.parts, count)
+            if partitions.facts.views <= limit:  # then the sample is the log, and it is here already
+                partitions, engine, tables = Partitions.of(drawn), LocalEngine(), partial(_write_whole, out)
+            findings, sample = audit_partitions(partitions, drawn, utility, general.seed, engine, tables, progress)
+        if partitions.facts.views > limit:
+            _write_sample(sample, out)
+        elif len(thinned := thin(sample.views)) < len(sample.views):
+            _write_sample(recode([replace(sample, views=thinned)]), out)
         (out / "audit.json").write_text(findings.model_dump_json(indent=1), encoding="utf-8")
 
     ignore = ["from_stored_views", "fingerprint"] if same_log else ["from_stored_views"]
     work.stage("audit", title, write, settings, ignore=ignore)
 
 
-def _audit_whole(log: Log, utility: UtilityConfig, seed: int, out: Path) -> Audit:
-    log = score_whole(log, utility, seed)
-    findings, users = describe(log, utility, click_auc(log.views), seed)
-    for name, table in (("users", users), ("views", log.views), ("profiles", log.profiles)):
-        table.write_parquet(out / f"{name}.parquet", compression="lz4")
-    if len(thinned := thin(log.views)) < len(log.views):
-        _write_sample(recode([replace(log, views=thinned)]), out)
-    return findings
+def _write_whole(out: Path, table: str, _part: int, rows: pl.DataFrame) -> None:
+    """A small log's tables are single files. Its videos are looked up in its views."""
+    if table != "videos":
+        rows.write_parquet(out / f"{table}.parquet", compression="lz4")
 
 
 def _write_sample(log: Log, out: Path) -> None:
     for name, table in zip(SAMPLE_FILES, (log.views, log.profiles), strict=True):
         table.write_parquet(out / name, compression="lz4", mkdir=True)
-
-
-def _reporting(mapper: Mapper, progress: Progress) -> Mapper:
-    """Each call counts as one of the audit's passes."""
-    passes = iter(range(_PASSES))
-
-    def watched(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        before = next(passes)
-        for done, result in enumerate(mapper(function, items), 1):
-            progress(1000 * before + 1000 * done // len(items), 1000 * _PASSES)
-            yield result
-
-    return watched

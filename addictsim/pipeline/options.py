@@ -11,7 +11,7 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Settings
 from addictsim.evaluation.config import EvaluationConfig
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.sampling import SampleConfig
+from addictsim.logs.partitions import SampleConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.world import World
 from addictsim.pipeline.recipes import load_recipe

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 import psutil
 
-from addictsim.basics import InputError, Mapper, Progress, Settings, cores, in_threads
+from addictsim.basics import InputError, Progress, Settings, cores
+from addictsim.logs.engine import Engine, LocalEngine, Scratch
 from addictsim.logs.partitions import partition_rows
 from addictsim.pipeline.display import Display
 from addictsim.pipeline.options import Config, Execution, Options, Replacing, fields_of, flag
@@ -152,7 +153,7 @@ class Work:
     def ray(self, by_default: bool = False) -> Iterator[bool]:
         """Whether the block is to run on Ray, which is then ready."""
         if self.on_ray():
-            self._connect()
+            self.connect()
             yield True
         elif by_default and self._execution.engine == "auto":
             from addictsim.distributed.cluster import connected
@@ -170,25 +171,26 @@ class Work:
             return False
         return ("ray" in sys.modules and sys.modules["ray"].is_initialized()) or rows * _BYTES_A_ROW > _memory_bytes()
 
-    def mapper(self, rows: int) -> Mapper:
-        """For the partitions of a log of this many rows. Ray is reached only when there is work for it."""
+    @contextmanager
+    def engine(self, rows: int, partitions: int) -> Iterator[tuple[Engine, Scratch]]:
+        """Where the passes over a log of this many rows run, and where they keep their tables."""
+        if partitions == 1 and not self.on_ray(rows):
+            yield LocalEngine(), Scratch()
+            return
+        with self.folder.spill() as folder:
+            if self.on_ray(rows):
+                from addictsim.distributed.data import RayEngine
 
-        def here(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
-            if (threads := min(cores(), len(items))) > _ALWAYS_FITTING:
+                self.connect()
+                yield RayEngine(), Scratch(folder)
+                return
+            if (threads := min(cores(), partitions)) > _ALWAYS_FITTING:
                 free = min(psutil.virtual_memory().available, _memory_bytes())
                 threads = max(min(threads, free // (partition_rows(rows) * _BYTES_A_WORKING_ROW)), 1)
-            return in_threads(function, items, threads)
+            yield LocalEngine(Scratch(folder), threads), Scratch(folder)
 
-        def on_ray(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
-            from addictsim.distributed.data import map_on_ray
-
-            self._connect()
-            return map_on_ray(function, items)
-
-        return on_ray if self.on_ray(rows) else here
-
-    def _connect(self) -> None:
-        """For the rest of the command."""
+    def connect(self) -> None:
+        """Reach Ray, for the rest of the command."""
         from addictsim.distributed.cluster import connected
 
         self._exits.enter_context(connected(self._execution.address))

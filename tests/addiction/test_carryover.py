@@ -6,11 +6,11 @@ import pytest
 
 from addictsim.addiction.carryover import Carryover, measure_carryover
 from addictsim.addiction.grouping import Levels
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import read_log
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import World, generate_log
+from tests.support import read_log, score_partition
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

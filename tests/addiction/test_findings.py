@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 
 from addictsim.addiction import robustness
-from addictsim.addiction.findings import Audit, describe
+from addictsim.addiction.findings import Audit
 from addictsim.addiction.regression import Sums, fit_pooled
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import read_log
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import World, generate_log
+from tests.support import audit_in_memory, read_log, score_partition
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 DAILY = {"minutes_per_day", "sessions_per_day"}
@@ -30,7 +30,7 @@ def scored(log, config=None):
 
 def audited(log, config=None, views=None):
     views = scored(log, config) if views is None else views
-    audit, users = describe(replace(log, views=views), config or UtilityConfig(), None, seed=0)
+    audit, users = audit_in_memory(replace(log, views=views), config or UtilityConfig())
     assert Audit.model_validate_json(audit.model_dump_json()) == audit
     assert not users.select(pl.selectors.float().is_nan().any()).to_numpy().any()
     return audit, users

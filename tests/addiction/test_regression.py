@@ -6,8 +6,9 @@ import pytest
 import statsmodels.api as sm
 
 from addictsim.addiction.regression import MIN_EIGENVALUE, Sums, fit_pooled, fit_users, solve
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.sessions import SessionConfig
+from tests.support import score_partition
 
 
 @pytest.fixture(scope="module")

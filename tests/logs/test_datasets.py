@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 
 from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import read_log
+from tests.support import read_log
 
 ANY = ReadConfig(min_views=1)
 

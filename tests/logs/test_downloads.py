@@ -13,7 +13,7 @@ import pytest
 from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.downloads import DOWNLOADS, Download, fetch_dataset
-from addictsim.logs.reading import read_log
+from tests.support import read_log
 
 LOG = b"user_id,video_id,time_ms,play_time_ms,duration_ms,is_rand,tab\n1,2,1650000000000,4000,9000,0,1\n"
 

@@ -14,10 +14,12 @@ from polars.testing import assert_frame_equal
 
 import addictsim
 from addictsim.basics import InputError
+from addictsim.logs import formats
 from addictsim.logs.config import ReadConfig, Source
-from addictsim.logs.reading import read_log
+from addictsim.logs.reading import Reading
 from addictsim.logs.times import as_instants
 from addictsim.logs.values import as_ids, as_numbers, as_seconds, decimal_mark
+from tests.support import read_log
 
 ROWS = pl.DataFrame(
     {
@@ -270,3 +272,30 @@ def test_ids_are_the_same_in_every_type():
     for values in ([10, None, 9], [10.0, float("nan"), 9.0], ["10.0", "", " 9"], ['="10"', "NULL", "9"]):
         ids = as_ids(pl.Series(values), "id")
         assert (ids.names.to_list(), ids.codes.to_list()) == (["10", "9"], [0, None, 1])
+
+
+@pytest.mark.parametrize(
+    "style", [{}, {"line_terminator": "\r\n", "quote_style": "always", "include_bom": True}, {"separator": ";"}, None]
+)
+@pytest.mark.parametrize("chunk_rows", [3, 40])
+def test_a_text_file_is_read_in_stretches_that_lose_no_row(tmp_path, monkeypatch, style, chunk_rows):
+    titles = ["plain", 'say "hi", twice', "two\nlines", "a,b,c,d,e,f\n\nmore"]
+    rows = pl.DataFrame(
+        {
+            "title": titles * 100,
+            "user_id": [k % 7 for k in range(400)],
+            "video_id": range(400),
+            "timestamp": [1_709_280_000 + 30 * k for k in range(400)],
+            "watch_seconds": 5.5,
+            "duration_seconds": 20,
+        }
+    )
+    rows = pl.concat([rows, rows.with_columns(title=pl.lit("plain"), video_id=pl.col.video_id + 400)]).sample(
+        800, shuffle=True, seed=1
+    )
+    path = tmp_path / ("log.jsonl" if style is None else "log.csv")
+    path.write_bytes((rows.write_ndjson() if style is None else rows.write_csv(**style)).rstrip().encode())
+    expected = read_log(rows, ReadConfig()).views
+    monkeypatch.setattr(formats, "CHUNK_ROWS", chunk_rows)
+    assert len(Reading.of(path, ReadConfig()).pieces) >= 800 // chunk_rows
+    assert read_log(path, ReadConfig()).views.equals(expected)

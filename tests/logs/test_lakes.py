@@ -14,7 +14,8 @@ from polars.testing import assert_frame_equal
 
 from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import Reading, read_log
+from addictsim.logs.reading import Reading
+from tests.support import read_log
 
 ROWS = pl.DataFrame(
     {

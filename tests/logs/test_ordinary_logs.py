@@ -8,10 +8,15 @@ import polars as pl
 import pytest
 
 import addictsim
+from addictsim.addiction.catalog import Catalog
 from addictsim.basics import InputError
 from addictsim.logs.config import ReadConfig, Source
-from addictsim.logs.reading import read_log
+from addictsim.logs.engine import LocalEngine, Scratch
+from addictsim.logs.partitions import Partitions
+from addictsim.logs.reading import Reading
+from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.times import as_instants
+from tests.support import read_log
 
 ZONES = ["America/Los_Angeles", "America/Sao_Paulo", "Europe/London", "Asia/Kolkata", "Asia/Tokyo"]
 TEXT = "%Y-%m-%d %H:%M:%S%.3f"
@@ -225,8 +230,6 @@ def test_a_profile_value_that_changes_is_kept_and_said(log):
 
 
 def test_the_commonest_surfaces_have_features(log):
-    from addictsim.addiction.catalog import Catalog
-
     surface = pl.when(chosen(log, 0.1)).then(pl.col.video_id % 20).otherwise(99)
     assert Catalog.of(read(log.with_columns(surface=surface)).views).surfaces[0] == "99"
 
@@ -241,9 +244,8 @@ def test_a_filter_is_described_without_anyones_value(log):
 
 
 def test_a_runs_views_can_be_cleaned_again(log, audit):
-    from addictsim.logs.reading import Reading
-
     run = audit(abroad(log, lambda time, zone: time.dt.to_string(f"{TEXT}%:z")).drop("zone"))
-    again = Reading.of_run(run.dataset("views"), run.sample_profiles, run.audit.source).hashed().whole()
+    reading = Reading.of_run(run.dataset("views"), run.sample_profiles, run.audit.source)
+    again = Partitions.read(reading, SessionConfig(), LocalEngine(), Scratch(), 1, 10**6).sample(10**6)
     assert again.views.equals(run.views.select(again.views.columns)) and again.profiles.equals(run.sample_profiles)
     assert again.facts.model_dump(exclude={"notes"}) == run.audit.source.model_dump(exclude={"notes"})

@@ -172,7 +172,7 @@ def test_mistakes_are_judged_on_the_whole_log(log, tmp_path):
     broken = log.with_columns(pl.when(pl.col.user_id % 3 == 0).then(pl.col.watch_seconds).alias("watch_seconds"))
     with pytest.raises(addictsim.InputError, match=f"of its {len(log):,} rows have no watch time"):
         addictsim.audit(broken, tmp_path / "a", partitions=4, **SMALL)
-    with pytest.raises(addictsim.InputError, match="none of its"):
+    with pytest.raises(addictsim.InputError, match="No row is left after the --where"):
         addictsim.audit(log, tmp_path / "b", where="category=none", partitions=4, **SMALL)
     few = addictsim.audit(log, tmp_path / "c", where="user_id in 1,2,3", partitions=40, **SMALL).audit
     assert (few.users, few.sample) == (3, None)
@@ -200,10 +200,10 @@ def test_odd_logs_stream_too(log, tmp_path, change):
 
 def test_a_marathon_session_counts_in_full_and_is_cut_short_in_the_sample(log, tmp_path):
     steps = pl.duration(seconds=pl.int_range(pl.len()))
-    marathon = log.drop_nulls().head(30_000).with_columns(user_id=-1, timestamp=pl.col.timestamp.min() + steps)
+    marathon = log.drop_nulls().head(30_000).with_columns(user_id=-7, timestamp=pl.col.timestamp.min() + steps)
     run = addictsim.audit(pl.concat([log.head(20_000), marathon], how="vertical_relaxed"), tmp_path, quiet=True)
-    assert run.history(["-1"])["session_length"].to_list() == [30_000] * 30_000
-    assert run.sample.filter(user_id="-1")["session_length"].to_list() == [20_000] * 20_000
+    assert run.history(["-7"])["session_length"].to_list() == [30_000] * 30_000
+    assert run.sample.filter(user_id="-7")["session_length"].to_list() == [20_000] * 20_000
     assert (run.whole, run.audit.sample) == (False, None)
 
 

@@ -4,15 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from addictsim.addiction.findings import describe
-from addictsim.addiction.utility import UtilityConfig, score_partition
+from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Interval
 from addictsim.evaluation.results import ERRORS, Difference, Errors, Evaluation, Scores, SimulatorScores
 from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import read_log
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import World, generate_log
 from addictsim.training.history import StepLog, TrainingLog
+from tests.support import audit_in_memory, read_log, score_partition
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +33,8 @@ def audit_of():
     def audit_of(rows, config=None, **reading):
         log, config = read_log(rows, ReadConfig(**reading)), config or UtilityConfig()
         views = score_partition(log.views, SessionConfig(), config)
-        return describe(replace(log, views=views), config, Interval(mean=0.71, low=0.7, high=0.72), seed=0)[0]
+        audit = audit_in_memory(replace(log, views=views), config)[0]
+        return audit.model_copy(update={"click_auc": Interval(mean=0.71, low=0.7, high=0.72)})
 
     return audit_of
 

@@ -19,11 +19,11 @@ import addictsim
 from addictsim.basics import InputError, in_threads
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.files import locate
-from addictsim.logs.reading import read_log
 from addictsim.store import lease
 from addictsim.store.folder import RunFolder
 from addictsim.store.s3 import store
 from addictsim.store.shelves import Shelf
+from tests.support import read_log
 
 QUICK = {"simulator": "fast", "fast_epochs": 2, "fast_members": 2, "policies": ["nfm"], "samples": 1, "sessions": 40}
 WRITER = """

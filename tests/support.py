@@ -1,0 +1,35 @@
+"""Single steps of the audit, for tests and benchmarks that need no run folder."""
+
+from unittest.mock import patch
+
+from addictsim.addiction.streaming import audit_partitions
+from addictsim.addiction.utility import with_utility_terms
+from addictsim.logs import partitions
+from addictsim.logs.engine import LocalEngine, Scratch
+from addictsim.logs.partitions import Partitions
+from addictsim.logs.reading import Reading
+from addictsim.logs.sessions import SessionConfig, with_sessions
+
+ANY_SIZE = 10**12
+
+
+def read_log(source, config):
+    """The first pass as one partition, stopped before the views leave the order of the files."""
+    reading = Reading.of(source, config).hashed()
+    with patch.object(partitions, "with_sessions", lambda views, sessions: views):
+        return Partitions.read(reading, SessionConfig(), LocalEngine(), Scratch(), 1, ANY_SIZE).sample(ANY_SIZE)
+
+
+def score_partition(views, sessions, config):
+    """Sessions, split, stock and preference, for views that have click scores."""
+    return with_utility_terms(with_sessions(views, sessions), config)
+
+
+def audit_in_memory(log, config, seed=0):
+    """The findings and the table of users, for views in session order."""
+    tables = {}
+
+    def write(table, part, rows):
+        tables[table] = rows
+
+    return audit_partitions(Partitions.of(log), log, config, seed, LocalEngine(), write)[0], tables["users"]
