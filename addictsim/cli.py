@@ -201,7 +201,7 @@ def job(
     spec: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Be the entry point of a Ray job: check the cluster, then run a command on it."""
-    from addictsim.pipeline.jobs import Job, absolute_only, carry_out
+    from addictsim.pipeline.job import Job, absolute_only, carry_out
 
     print(carry_out(Job.model_validate_json(spec) if spec else Job.of(*_inner(words), recipe, dry_run, absolute_only)))
 

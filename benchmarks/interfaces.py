@@ -22,9 +22,9 @@ import polars as pl
 
 import addictsim
 from addictsim.distributed.local import local_cluster
-from addictsim.pipeline.jobs import ARGUMENTS
+from addictsim.pipeline.hosting import ServedRun
+from addictsim.pipeline.job import ARGUMENTS
 from addictsim.pipeline.options import flag
-from addictsim.pipeline.served import ServedRun
 from addictsim.service.messages import Comparing, Feed, SimulateRequest
 from addictsim.service.tables import sessions_of
 

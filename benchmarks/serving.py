@@ -28,7 +28,7 @@ import polars as pl
 import psutil
 
 import addictsim
-from addictsim.pipeline.served import ServedRun
+from addictsim.pipeline.hosting import ServedRun
 from addictsim.service.messages import SimulateRequest
 
 PORT, FEED_VIDEOS, CLIENTS = 8766, 30, 32

@@ -19,12 +19,12 @@ from addictsim.logs.keys import keys_of, part_of, places
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.stored import video_table, write_part
 from addictsim.logs.table import Log
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 from addictsim.store.shuffle import gather, get, put, scatter
 
 
 def audit_partitions(
-    partitions: Partitions, drawn: Log, config: UtilityConfig, seed: int, mapper: Mapper, out: Shelf
+    partitions: Partitions, drawn: Log, config: UtilityConfig, seed: int, mapper: Mapper, out: StoragePath
 ) -> tuple[Audit, Log]:
     """Write the run's tables to `out` as parts. Also returns the sample that was `drawn`, scored."""
     models, parts = Models.fit(drawn, config, seed), partitions.occupied
@@ -62,7 +62,7 @@ class _Tasks:
     partitions: Partitions
     models: Models
     config: UtilityConfig
-    out: Shelf
+    out: StoragePath
 
     def score(self, canvass: Canvass, part: int) -> Census:
         log, shelf, count = self.partitions.load(part), self.partitions.shelf, self.partitions.count

@@ -19,7 +19,7 @@ from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import Log, LogFacts
 from addictsim.logs.values import spell_ids
 from addictsim.logs.views import PLACE, PLACEHOLDER_ID, Cleaning, id_column
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 from addictsim.store.shuffle import gather, get, put, scatter
 
 MAX_PARTITION_ROWS = 40_000_000
@@ -37,7 +37,7 @@ def partition_rows(rows: int) -> int:
 class Partitions:
     """Whole users' views in session order. `user` and `video` are codes within one partition."""
 
-    shelf: Shelf
+    shelf: StoragePath
     count: int
     occupied: list[int]
     unfilled: list[str]
@@ -65,7 +65,7 @@ class Partitions:
 
 
 def partition_log(
-    reading: Reading, sessions: SessionConfig, shelf: Shelf, mapper: Mapper, count: int | None, small_rows: int
+    reading: Reading, sessions: SessionConfig, shelf: StoragePath, mapper: Mapper, count: int | None, small_rows: int
 ) -> Partitions:
     """A log of up to `small_rows` gives exactly what `Reading.whole` would."""
     size = partition_rows(reading.rows)
@@ -104,7 +104,7 @@ def _tasks(pieces: list[Piece], rows: int) -> list[list[tuple[int, Piece]]]:
 
 
 def _deal(
-    inputs: Inputs, shelf: Shelf, count: int, file_rows: int, task: list[tuple[int, Piece]]
+    inputs: Inputs, shelf: StoragePath, count: int, file_rows: int, task: list[tuple[int, Piece]]
 ) -> tuple[list[str], Array]:
     """Write rows as they were read, by their user's partition."""
     names, sizes, held = list[str](), np.zeros(count, np.int64), list[pl.DataFrame]()
@@ -150,7 +150,9 @@ def _convention_rows(frames: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataF
     return stack([rows for rows, _ in taken])[np.argsort(keys, kind="stable")[: np.count_nonzero(keys <= last)]]
 
 
-def _clean(cleaning: partial[Cleaning], sessions: SessionConfig, shelf: Shelf, names: list[str], part: int) -> Account:
+def _clean(
+    cleaning: partial[Cleaning], sessions: SessionConfig, shelf: StoragePath, names: list[str], part: int
+) -> Account:
     rows = stack(list(gather(shelf / "raw", names, part)))
     own = cleaning(rows)
     views, profiles = own.run()

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.compute as pc
 
 from addictsim.logs.keys import keys_of, part_of
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 
 _ROW_GROUP = 1 << 16
 """Rows are in order of id, so a look-up reads one group of this size."""
@@ -18,13 +18,15 @@ def part_name(table: str, part: int, parts: int) -> str:
     return f"{table}/part-{part:05d}-of-{parts:05d}.parquet"
 
 
-def write_part(shelf: Shelf, table: str, part: int, parts: int, rows: pl.DataFrame) -> None:
+def write_part(shelf: StoragePath, table: str, part: int, parts: int, rows: pl.DataFrame) -> None:
     rows.write_parquet(buffer := io.BytesIO(), compression="lz4", row_group_size=_ROW_GROUP)
     with shelf.create(part_name(table, part, parts)) as stream:
         stream.write(buffer.getbuffer())
 
 
-def look_up(shelf: Shelf, table: str, stored_parts: Sequence[str], column: str, ids: Sequence[str]) -> pl.DataFrame:
+def look_up(
+    shelf: StoragePath, table: str, stored_parts: Sequence[str], column: str, ids: Sequence[str]
+) -> pl.DataFrame:
     """The rows with these ids, from the parts that could hold them. `stored_parts` is empty for a single file."""
     wanted, names = pl.Series(list(ids), dtype=pl.String), [table]
     if stored_parts:

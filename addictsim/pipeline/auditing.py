@@ -18,9 +18,9 @@ from addictsim.logs.reading import LogSource, Reading
 from addictsim.logs.sampling import SampleConfig, recode, thin
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import Log
-from addictsim.pipeline.options import Execution, General, Options
-from addictsim.pipeline.runs import SAMPLE_FILES, Run
-from addictsim.pipeline.stages import Work, stored_config, working
+from addictsim.pipeline.options import Execution, General, Options, stored_config
+from addictsim.pipeline.results import SAMPLE_FILES, Run
+from addictsim.pipeline.stages import Work, working
 
 _HASH_HERE_BYTES = 8 << 30
 _PASSES = 5
@@ -83,8 +83,8 @@ def _stage(
             findings = _audit_whole(replace(log, views=with_sessions(log.views, sessions)), utility, general.seed, out)
         else:
             watched = _reporting(mapper, progress)
-            with work.folder.spill() as shelf:
-                partitions = partition_log(reading, sessions, shelf, watched, count, limit)
+            with work.folder.spill() as storage:
+                partitions = partition_log(reading, sessions, storage, watched, count, limit)
                 log = partitions.sample(limit)
                 if partitions.facts.views <= limit:
                     findings = _audit_whole(log, utility, general.seed, out)

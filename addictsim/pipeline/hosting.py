@@ -1,36 +1,30 @@
-"""addictsim serve, and the same service for a Ray Serve config."""
+"""A run as Ray Serve's replicas and study jobs open it. Users' Serve configs name this module's `application`."""
 
-import threading
-from contextlib import suppress
-from pathlib import Path
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from addictsim.basics import InputError
+from addictsim.basics import InputError, Progress
 from addictsim.distributed import serving
-from addictsim.distributed.serving import ray_for_serving
-from addictsim.pipeline.display import Display
-from addictsim.pipeline.options import Options
-from addictsim.pipeline.runs import Run
-from addictsim.pipeline.served import ServedRun
+from addictsim.pipeline.lookups import with_known
+from addictsim.pipeline.options import Inference, Options
+from addictsim.pipeline.results import Run
+from addictsim.pipeline.update import update
+from addictsim.service.admission import describe_policies, describe_profile
+from addictsim.service.answers import Answerer, study_config
 from addictsim.service.config import ServeConfig
-
-
-def serve(run: str | Path | Run, port: int = 8000, **settings: Any) -> None:
-    """Answer what-if requests over HTTP until interrupted."""
-    options = Options("serve", settings)
-    served, config = ServedRun.checked(Run(run), options), options.get(ServeConfig)
-    serving.check_address(config.host, port)
-    if served.llm:
-        from addictsim.simulators.llm.backends import check_backend, load_tokenizer
-
-        # Found here, a mistake is one line. Found in a replica, it would be retried and then a traceback.
-        check_backend(served.backend)
-        load_tokenizer(Run(run).llm_config(served.llm))
-    with suppress(KeyboardInterrupt), ray_for_serving(config.host):
-        serving.deploy(served, config, port)
-        host = f"[{config.host}]" if ":" in config.host else config.host
-        Display(quiet=False).say(f"Serving {served.location} at http://{host}:{port}. Press Ctrl-C to stop.")
-        threading.Event().wait()
+from addictsim.service.messages import StudyRequest
+from addictsim.service.replies import RunDescription, WhatifAnswer
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.interface import Simulator
+from addictsim.simulators.llm.config import Backend
+from addictsim.studies.candidates import horizon_of
+from addictsim.studies.config import StudyConfig
+from addictsim.studies.study import run_study
+from addictsim.studies.summary import warnings_of
 
 
 def application(args: dict[str, Any]) -> Any:
@@ -42,3 +36,87 @@ def application(args: dict[str, Any]) -> Any:
         raise InputError("Serve itself chooses the address: move host and port from args to http_options.")
     run, options = Run(settings.pop("run")), Options("serve", settings)
     return serving.bind(ServedRun.checked(run, options), options.get(ServeConfig))
+
+
+@dataclass(frozen=True)
+class ServedRun:
+    """All that a process needs to open the run: its place, and the LLM to serve."""
+
+    location: str
+    llm: str | None = None
+    backend: Backend = "transformers"
+
+    @classmethod
+    def checked(cls, run: Run, options: Options) -> "ServedRun":
+        """The run as it is to be served, after redoing what is outdated."""
+        run.stage("fast")
+        update(run)
+        llm = run.main_llm if options.get(ServeConfig).llm_replicas else None
+        return cls(run.location, llm, options.get(Inference).backend)
+
+    def open(self, simulator: str, threads: int) -> Answerer:
+        """Load one simulator to answer requests with."""
+        run = Run(self.location)
+        basis = run.basis()
+        own = run.simulator(simulator, basis, self.backend)
+        simulator_for = (lambda _: own) if simulator == "fast" else _prompting(own, basis, threads)
+        return Answerer(
+            self._version(run), basis, simulator_for, partial(with_known, run), run.audit.quality.sampled_feed
+        )
+
+    def describe(self, fast: Answerer) -> RunDescription:
+        """What the service tells clients about the run."""
+        audit, basis = Run(self.location).audit, fast.basis
+        return RunDescription(
+            run=fast.run,
+            simulators=list(filter(None, ["fast", self.llm])),
+            users=audit.users,
+            videos=audit.quality.videos,
+            categories=len(basis.catalog.categories),
+            synthetic=audit.source.synthetic,
+            members=fast.simulator_for(basis).members,
+            horizon=horizon_of(basis, StudyConfig()) or 0,
+            policies=describe_policies(basis, audit.quality.sampled_feed),
+            profile=describe_profile(basis),
+        )
+
+    def study(self, run: str, request: str, threads: int, progress: Progress) -> str:
+        """Carry out a study request against this version of the run. Request and answer are JSON."""
+        asked, opened = StudyRequest.model_validate_json(request), Run(self.location)
+        if self._version(opened) != run:
+            raise InputError("The run has been changed since the service opened it: deploy it again.")
+        answerer = self.open(asked.simulator, threads)
+        if asked.sessions:
+            return answerer.compare(asked, asked.sessions, progress).model_dump_json()
+        simulator, audit = answerer.simulator_for(answerer.basis), opened.audit
+        study = run_study(
+            answerer.basis,
+            opened.sample,
+            {asked.simulator: simulator},
+            study_config(asked, asked.samples, simulator.members, sessions=asked.held_out),
+            asked.seed,
+            progress=progress,
+            facts=audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed}),
+        )
+        found, warnings = dict(study.simulators[asked.simulator]), warnings_of(study) + study.notes
+        return WhatifAnswer(**found, run=run, simulator=asked.simulator, warnings=warnings).model_dump_json()
+
+    def _version(self, run: Run) -> str:
+        stages = [run.stage(name) for name in ("fast", self.llm) if name]
+        hashes = json.dumps([stage.needs | stage.files for stage in stages], sort_keys=True)
+        return hashlib.sha256(hashes.encode()).hexdigest()[:12]
+
+
+def _prompting(llm: Any, fitted: Basis, threads: int) -> Callable[[Basis], Simulator]:
+    import torch
+
+    from addictsim.simulators.llm.backends import load_tokenizer
+    from addictsim.simulators.llm.prompts import Prompter
+
+    torch.set_num_threads(threads)
+    tokenizer = load_tokenizer(llm.config)
+
+    def simulator_for(basis: Basis) -> Simulator:
+        return llm if basis is fitted else replace(llm, prompter=Prompter(tokenizer, basis, llm.config))
+
+    return simulator_for

@@ -7,7 +7,7 @@ import polars as pl
 
 from addictsim.addiction.catalog import UNKNOWN
 from addictsim.basics import Array
-from addictsim.pipeline.runs import Run
+from addictsim.pipeline.results import Run
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.newcomers import welcome
 from addictsim.simulators.sample import Sample

@@ -1,10 +1,12 @@
-"""Keyword arguments and command-line options: which config each belongs to, and the presets behind them."""
+"""Keyword arguments and command-line options: their configs, presets and recipes, and how a run records them."""
 
+from collections.abc import Collection
 from difflib import get_close_matches
-from pathlib import PurePath
-from typing import Any, Literal, TypeVar, get_origin
+from pathlib import Path, PurePath
+from typing import Any, Literal, Self, TypeVar, get_origin
 
-from pydantic import Field, ValidationError
+import yaml
+from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
 from addictsim.addiction.utility import UtilityConfig
@@ -14,7 +16,6 @@ from addictsim.logs.config import ReadConfig
 from addictsim.logs.sampling import SampleConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.world import World
-from addictsim.pipeline.recipes import load_recipe
 from addictsim.service.config import ServeConfig
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.llm.config import Backend
@@ -22,9 +23,78 @@ from addictsim.studies.config import StudyConfig
 from addictsim.training.config import Resources, TrainConfig
 
 Config = TypeVar("Config", bound=Settings)
+_BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
+_LARGEST_BYTES = 1 << 16
+_UNQUOTED = ("users", "videos", "group")
+"""Settings whose text could identify someone, as that of any list could."""
+_INPUTS = {
+    "fingerprint": "the log differs",
+    "feeds": "the feeds differ",
+    "own_policies": "a policy is a Python function",
+    "own_reward": "the reward is a Python function",
+}
+_FORMER_DEFAULTS = [("longest_gap_minutes", 60.0)]
+"""A default that has changed is part of the method, and no setting that the user left out."""
+
+
+class Recipe(Settings):
+    """The hardware that a job trains on, and the settings that suit it."""
+
+    base: Literal["cpu", "gpu"] = "cpu"
+    """Whose model and step budget to start from."""
+    trainer_gpus: int = Field(ge=0)
+    """One data-parallel trainer on each. With 0, training is on CPUs."""
+    vllm_gpus: int = Field(ge=0)
+    """One rollout actor on each: none, or one for each trainer."""
+    adapters: Literal["in-process", "object-store"]
+    """How each step's adapter reaches what plays the rollouts. Neither way needs a shared disk."""
+    models: str | None = Field(pattern="^/")
+    """The folder that holds each model under its hub name. With null, each node's Hugging Face cache does."""
+    settings: dict[str, Any] = {}
+    """Any other options, by their Python names. They count as if they had been typed."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.vllm_gpus not in (0, self.trainer_gpus):
+            raise ValueError("vllm_gpus must be 0 or equal trainer_gpus, as each trainer has one rollout actor")
+        decided = {"gpu", "recipe", *(("workers", "rollout_backend") if self.trainer_gpus else ())}
+        if clash := decided & self.settings.keys():
+            raise ValueError(f"settings cannot hold {min(clash)}, which follows from base and the numbers of GPUs")
+        inline = self.options.get("rollout_backend", "inline") == "inline"
+        if inline != (self.adapters == "in-process"):
+            raise ValueError("adapters must be object-store with rollout actors, and in-process without")
+        return self
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """As keywords of the verbs."""
+        actors = {"rollout_backend": "vllm"} if self.vllm_gpus else {}
+        hardware = {"gpu": True, "workers": self.trainer_gpus, **actors} if self.trainer_gpus else {"gpu": False}
+        return hardware | self.settings
+
+    def find(self, model: str) -> str:
+        """Where the nodes load a model from."""
+        return str(Path(self.models, model)) if self.models else model
+
+
+def load_recipe(name: str | Path) -> Recipe:
+    """One of ours by its name, or a YAML file."""
+    file = _BUILT_IN.get(str(name), Path(name).expanduser())
+    if not file.is_file() or file.stat().st_size > _LARGEST_BYTES:
+        raise InputError(f"--recipe {name} is neither {', '.join(_BUILT_IN)} nor a YAML file of up to 64 KiB.")
+    try:
+        return Recipe.model_validate(yaml.safe_load(file.read_bytes()))
+    except yaml.YAMLError as error:
+        raise InputError(f"The recipe {name} is not YAML: {' '.join(str(error).split())}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = "".join(f"{part}: " for part in first["loc"])
+        raise InputError(f"The recipe {name}: {where}{first['msg'].removeprefix('Value error, ')}.") from None
 
 
 class General(Settings):
+    """Settings that every stage follows."""
+
     method: Literal["default", "paper"] = "default"
     """paper takes every equation as printed. Later stages follow the audit's choice."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -32,6 +102,8 @@ class General(Settings):
 
 
 class Execution(Settings):
+    """Where the work is done. These do not change a result."""
+
     engine: Literal["auto", "local", "ray"] = "auto"
     """auto takes Ray to train the LLM, for a log larger than memory, and for everything if there is an address."""
     address: str | None = None
@@ -43,16 +115,22 @@ class Execution(Settings):
 
 
 class Replacing(Settings):
+    """Consent to lose results."""
+
     overwrite: bool = False
     """Go ahead where changed settings or a changed log discard trained simulators, an evaluation or a study."""
 
 
 class Naming(Settings):
+    """What a study is kept as."""
+
     name: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
     """Keep the study under this name. By default it is named after its policies."""
 
 
 class Simulators(Settings):
+    """Which simulators are trained."""
+
     simulator: Literal["fast", "llm"] = "llm"
     """fast leaves out the LLM, which is built on top of it."""
     recipe: Literal["auto", "cpu", "gpu"] = "auto"
@@ -62,11 +140,15 @@ class Simulators(Settings):
 
 
 class Inference(Settings):
+    """How a trained LLM is run."""
+
     backend: Backend = "transformers"
     """What runs a trained LLM."""
 
 
 class Grid(Settings):
+    """The cells that `reproduce` trains."""
+
     strategies: tuple[Literal["base", "sft", "ppo", "grpo", "m2a"], ...] = ("base", "sft", "ppo", "grpo", "m2a")
     ablations: bool = True
     """Also train M2A without each stage, and with the sparse reward."""
@@ -116,12 +198,14 @@ def fields_of(config: type[Settings]) -> dict[str, FieldInfo]:
 
 
 def keywords(verb: str) -> dict[str, FieldInfo]:
+    """Every setting of a verb, by keyword."""
     found = {name: field for config in CONFIGS[verb] for name, field in fields_of(config).items()}
     chosen_by_grid = ("simulator", "name", "strategy", "ablation") if verb == "reproduce" else ()
     return {name: field for name, field in found.items() if name not in chosen_by_grid}
 
 
 def flag(keyword: str) -> str:
+    """The command-line option for a keyword."""
     return "--" + _FLAGS.get(keyword, keyword).replace("_", "-")
 
 
@@ -150,6 +234,7 @@ class Options:
             raise InputError(f"{where}{first['msg'].removeprefix('Value error, ')}.") from None
 
     def for_verb(self, verb: str) -> dict[str, Any]:
+        """Those of the given settings that another verb takes."""
         return {name: value for name, value in self.given.items() if name in keywords(verb)}
 
 
@@ -157,3 +242,40 @@ def _plain(value: Any, field: FieldInfo) -> Any:
     """Take a path for its text, and one text for a list of one."""
     value = str(value) if isinstance(value, PurePath) else value
     return (value,) if isinstance(value, str) and get_origin(field.annotation) is tuple else value
+
+
+def changes(stored: dict[str, Any], settings: dict[str, Any], ignore: Collection[str] = ()) -> list[str]:
+    """A phrase for each setting that differs. One that is newer than the stored ones counts as its default there."""
+    phrases = []
+    for key in dict.fromkeys([*settings, *stored]).keys() - set(ignore):
+        value = settings.get(key)
+        if isinstance(value, Settings):
+            config, now = type(value), value.model_dump(mode="json")
+            then = stored_config(config, stored.get(key, {})).model_dump(mode="json")
+            for field, keyword in zip(config.model_fields, fields_of(config), strict=True):
+                by_default = (field, then[field]) in _FORMER_DEFAULTS and field not in value.model_fields_set
+                if then[field] != now[field] and not by_default:
+                    phrases.append(_change(keyword, then[field], now[field]))
+        elif value != stored.get(key):
+            phrases.append(_INPUTS.get(key) or _change(key, stored.get(key), value))
+    return sorted(phrases)
+
+
+def _change(keyword: str, then: Any, now: Any) -> str:
+    if keyword in _UNQUOTED or isinstance(then, list | dict) or isinstance(now, list | dict):
+        return f"{flag(keyword)} {'differs' if now else 'was given, and is now left out'}"
+    then, now = ("not set" if v is None else f"{v:.10g}" if isinstance(v, float) else v for v in (then, now))
+    return f"{flag(keyword)} was {then} and is now {now}"
+
+
+def stored_config(config: type[Config], values: dict[str, Any]) -> Config:
+    """A config as a stage recorded it, perhaps when it had other fields."""
+    return config(**{name: value for name, value in values.items() if name in config.model_fields})
+
+
+def plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings as the manifest holds them."""
+    return {
+        name: value.model_dump(mode="json") if isinstance(value, Settings) else value
+        for name, value in settings.items()
+    }

@@ -1,7 +1,8 @@
-"""What every verb does around its stages: hold the run, skip what is current, reach Ray, and rewrite the report."""
+"""What every verb does around its stages: hold the run, skip what is done, keep what is costly, and report."""
 
 import hashlib
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -9,25 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from rich import progress as bars
+from rich.console import Console
 
-from addictsim.basics import InputError, Mapper, Progress, Settings, cores, in_threads
+from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
 from addictsim.logs.partitions import partition_rows
-from addictsim.pipeline.display import Display
-from addictsim.pipeline.options import Config, Execution, Options, Replacing, fields_of, flag
-from addictsim.pipeline.runs import STUDY, Run, label_of, unused
+from addictsim.pipeline.options import Execution, Options, Replacing, changes, plain
+from addictsim.pipeline.results import STUDY, Run, label_of, unused
 from addictsim.store.folder import RunFolder, Stages
 from addictsim.store.manifest import Stage, carry_over, dependents
 
-_UNQUOTED = ("users", "videos", "group")
-"""Settings whose text could identify someone, as that of any list could."""
-_INPUTS = {
-    "fingerprint": "the log differs",
-    "feeds": "the feeds differ",
-    "own_policies": "a policy is a Python function",
-    "own_reward": "the reward is a Python function",
-}
-_FORMER_DEFAULTS = [("longest_gap_minutes", 60.0)]
-"""A default that has changed is part of the method, and no setting that the user left out."""
 _BYTES_A_ROW, _BYTES_A_WORKING_ROW = 100, 1_500
 """Of a log laid out in memory, and of a partition with all that a task makes from it."""
 _WORTH_A_CLUSTER_ROWS = 20_000_000
@@ -232,35 +224,6 @@ def working(path: str | Path, options: Options, remakes: Collection[str] = ()) -
                 work.display.say(f"Moved a changed file to {file}")
 
 
-def changes(stored: dict[str, Any], settings: dict[str, Any], ignore: Collection[str] = ()) -> list[str]:
-    """A phrase for each setting that differs. One that is newer than the stored ones counts as its default there."""
-    phrases = []
-    for key in dict.fromkeys([*settings, *stored]).keys() - set(ignore):
-        value = settings.get(key)
-        if isinstance(value, Settings):
-            config, now = type(value), value.model_dump(mode="json")
-            then = stored_config(config, stored.get(key, {})).model_dump(mode="json")
-            for field, keyword in zip(config.model_fields, fields_of(config), strict=True):
-                by_default = (field, then[field]) in _FORMER_DEFAULTS and field not in value.model_fields_set
-                if then[field] != now[field] and not by_default:
-                    phrases.append(_change(keyword, then[field], now[field]))
-        elif value != stored.get(key):
-            phrases.append(_INPUTS.get(key) or _change(key, stored.get(key), value))
-    return sorted(phrases)
-
-
-def _change(keyword: str, then: Any, now: Any) -> str:
-    if keyword in _UNQUOTED or isinstance(then, list | dict) or isinstance(now, list | dict):
-        return f"{flag(keyword)} {'differs' if now else 'was given, and is now left out'}"
-    then, now = ("not set" if v is None else f"{v:.10g}" if isinstance(v, float) else v for v in (then, now))
-    return f"{flag(keyword)} was {then} and is now {now}"
-
-
-def stored_config(config: type[Config], values: dict[str, Any]) -> Config:
-    """A config as a stage recorded it, perhaps when it had other fields."""
-    return config(**{name: value for name, value in values.items() if name in config.model_fields})
-
-
 def _is_valued(name: str, stage: Stage) -> bool:
     """Whether a user would miss the stage. An LLM counts if it has been trained."""
     if name.startswith("llm-"):
@@ -275,9 +238,34 @@ def _memory_bytes() -> int:
     return own_memory_bytes()
 
 
-def plain(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings as the manifest holds them."""
-    return {
-        name: value.model_dump(mode="json") if isinstance(value, Settings) else value
-        for name, value in settings.items()
-    }
+class Display:
+    """Progress on standard error: a bar on a terminal, and a line for each stage anywhere."""
+
+    def __init__(self, quiet: bool) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+
+    def say(self, text: str) -> None:
+        """Print a line, unless quiet."""
+        self._console.print(text)
+
+    @contextmanager
+    def task(self, title: str) -> Iterator[Callable[[int, int | None], None]]:
+        """Yield a function to report the work done and the total to."""
+        started, fifths = time.perf_counter(), 0
+        columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TaskProgressColumn()
+        live = self._console.is_interactive or self._console.is_jupyter
+        with bars.Progress(
+            *columns, bars.TimeElapsedColumn(), console=self._console, transient=True, disable=not live
+        ) as bar:
+            task = bar.add_task(title, total=None)
+
+            def advance(done: int, total: int | None) -> None:
+                nonlocal fifths
+                bar.update(task, completed=done, total=total)
+                slow = time.perf_counter() - started > 10
+                if not live and slow and total and fifths < 5 * done // total < 5:
+                    fifths = 5 * done // total
+                    self.say(f"{title}: {done / total:.0%}")
+
+            yield advance
+        self.say(f"{title}: done in {time.perf_counter() - started:.1f} s")

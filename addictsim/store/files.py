@@ -1,4 +1,4 @@
-"""Local files: hashed, written whole or not at all, and replaced only if they are our own."""
+"""Local files: hashed, written whole or not at all, and replaced only if they are our own. A full disk is one line."""
 
 import hashlib
 import os
@@ -11,9 +11,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from addictsim.basics import InputError
-from addictsim.store.space import needing_room
 
 EXPORT_RECEIPT = "addictsim-export.txt"
+_SAYS_FULL = re.compile(r"No space left on device|Dis[kc] quota exceeded|os error (28|122)\b|The disk at .+ is full")
+_LAST_BYTES = 1 << 20
 
 
 def local_path(path: str | Path) -> Path:
@@ -102,3 +103,42 @@ def matches(path: Path, digest: str) -> bool:
 def _cached_sha256(path: Path, *_identity: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def needing_room(folder: Path, name: object = None) -> Iterator[None]:
+    """Around writes to `folder`, and inside whatever removes the partial files, which would hide the cause."""
+    try:
+        yield
+    except Exception as error:
+        chain = list(_chain(error))
+        said = any(_SAYS_FULL.search(str(link)) for link in chain)
+        # PyTorch and NumPy report a short write without its reason, so the disk itself is asked as well.
+        if not said and (isinstance(error, InputError) or not _is_full(folder)):
+            raise
+        # The first to notice knew best, and may have been a worker.
+        named = [found[1] for link in chain if (found := re.search(r"The disk at (.+?) is full", str(link)))]
+        files = [Path(link.filename) for link in chain if isinstance(link, OSError) and isinstance(link.filename, str)]
+        full = next((path for path in (folder, Path(tempfile.gettempdir())) if _is_full(path)), folder)
+        disk = named[-1] if named else _mount(files[-1] if files else full)
+        raise InputError(
+            f"The disk at {disk} is full, so {name or folder} could not be written: free some space and try again."
+        ) from error
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _mount(path: Path) -> Path:
+    path = path.resolve()
+    return next(folder for folder in (path, *path.parents) if os.path.ismount(folder))
+
+
+def _is_full(path: Path) -> bool:
+    usage = shutil.disk_usage(_mount(path))
+    return usage.free < min(_LAST_BYTES, usage.total / 100)

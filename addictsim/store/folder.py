@@ -16,12 +16,10 @@ from typing import Any
 from addictsim.basics import InputError
 from addictsim.store import s3
 from addictsim.store.bucket import bucket_at
-from addictsim.store.disk import Disk
-from addictsim.store.files import matches, sha256
+from addictsim.store.disk import COMMIT, STAGING, WORK, Disk, publish
+from addictsim.store.files import matches, needing_room, sha256
+from addictsim.store.filesystem import StoragePath
 from addictsim.store.manifest import MANIFEST, METHODS, Manifest, Stage, method_of, outdated
-from addictsim.store.publishing import COMMIT, STAGING, WORK, publish
-from addictsim.store.shelves import Shelf
-from addictsim.store.space import needing_room
 
 EDITED = "edited"
 """Where a file goes that a stage would replace or remove, but that somebody else wrote or changed."""
@@ -37,16 +35,16 @@ class RunFolder:
         self._home = (
             bucket_at(s3.checked(uri), s3.endpoint()) if "://" in uri else Disk(Path(path).expanduser().absolute())
         )
-        self.shelf = self._home.shelf
+        self.storage = self._home.storage
         """The published run, for reading."""
-        self.location = self.shelf.location
+        self.location = self.storage.location
         """The path or URI to show, and to reopen the run with."""
         self.path = self._home.path
         """Where the ordinary files can be read. For S3 that is a private copy, which ends with the process."""
         self.set_aside: list[str] = []
         """Where this object has moved changed files to."""
         self._writer: int | None = None
-        self._parts: Shelf | None = None
+        self._parts: StoragePath | None = None
         self._areas = 0
         if not self._home.manifest():
             self._home.require_unused()
@@ -55,7 +53,7 @@ class RunFolder:
         return self.path / name
 
     @property
-    def parts(self) -> Shelf:
+    def parts(self) -> StoragePath:
         """Where workers write bulk parts, as in views.parquet/part-00003.parquet. They enter the run with the stage."""
         if self._parts is None:
             raise RuntimeError("Parts can be written only inside `writing`.")
@@ -120,11 +118,11 @@ class RunFolder:
                         self._home.sweep(MANIFEST)
 
     @contextmanager
-    def spill(self) -> Iterator[Shelf]:
+    def spill(self) -> Iterator[StoragePath]:
         """A working area that all workers see. It is removed afterwards, or after a crash by the next writer."""
         with self.locked(), self._area() as name, needing_room(self.path, self.location):
             self._home.make_private()
-            yield self.shelf / WORK / name
+            yield self.storage / WORK / name
 
     @contextmanager
     def writing(
@@ -146,7 +144,7 @@ class RunFolder:
                 shutil.rmtree(staging, ignore_errors=True)
                 staging.mkdir()
                 self._home.make_private()
-                self._parts = waiting = self.shelf / WORK / commit
+                self._parts = waiting = self.storage / WORK / commit
                 try:
                     yield staging
                 finally:
@@ -196,8 +194,8 @@ class RunFolder:
         folder = f"{EDITED}/{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         for file in sorted(stage.files.keys() | (own.keys() - manifest.files().keys())):
             known = filter(None, [own.get(file), stage.files.get(file)])
-            if not any(matches(self / file, digest) for digest in known) and self.shelf.info(file).is_file:
-                self.shelf.move(file, self.shelf / folder)
+            if not any(matches(self / file, digest) for digest in known) and self.storage.info(file).is_file:
+                self.storage.move(file, self.storage / folder)
                 self.set_aside.append(f"{folder}/{file}")
 
     @contextmanager
@@ -211,16 +209,16 @@ class RunFolder:
             self._areas -= 1
             # A failure to tidy up must not hide the first error, and the next writer sweeps in any case.
             with suppress(InputError, OSError):
-                pending = self.shelf.info(COMMIT).is_file
+                pending = self.storage.info(COMMIT).is_file
                 if not others or not pending:
                     self._home.sweep(f"{WORK}/{name}", *others)
                 if not self._areas and not pending:
                     self._home.sweep(WORK)
 
     def _publish(self) -> None:
-        if (text := self.shelf.read(COMMIT)) is not None:
+        if (text := self.storage.read(COMMIT)) is not None:
             new = Manifest.parse(text, self.location, self._home.has_results)
-            publish(self.shelf, self._home.manifest() or Manifest.of({}), new)
+            publish(self.storage, self._home.manifest() or Manifest.of({}), new)
             self._home.make_private()
             self._home.published()
 

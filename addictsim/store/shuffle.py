@@ -11,10 +11,10 @@ import polars as pl
 import pyarrow as pa
 
 from addictsim.basics import Array
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 
 
-def scatter(shelf: Shelf, name: str, rows: pl.DataFrame, bucket: Array, buckets: int) -> Array:
+def scatter(shelf: StoragePath, name: str, rows: pl.DataFrame, bucket: Array, buckets: int) -> Array:
     """Write the rows by bucket, in their order within each. Returns each bucket's number of rows."""
     counts = np.bincount(bucket, minlength=buckets)
     # NumPy sorts 16-bit keys by counting.
@@ -23,22 +23,22 @@ def scatter(shelf: Shelf, name: str, rows: pl.DataFrame, bucket: Array, buckets:
     return counts
 
 
-def gather(shelf: Shelf, names: Sequence[str], bucket: int) -> Iterator[pl.DataFrame]:
+def gather(shelf: StoragePath, names: Sequence[str], bucket: int) -> Iterator[pl.DataFrame]:
     """One bucket's rows in the order of the files: a table for each run of files whose columns are alike."""
     batches = (_read(shelf, name, bucket) for name in names)
     for _, alike in groupby(batches, lambda batch: batch.schema):
         yield pl.DataFrame(pa.Table.from_batches(list(alike))).rechunk()
 
 
-def put(shelf: Shelf, name: str, rows: pl.DataFrame) -> None:
+def put(shelf: StoragePath, name: str, rows: pl.DataFrame) -> None:
     _write(shelf, name, rows, np.array([0, len(rows)]))
 
 
-def get(shelf: Shelf, name: str) -> pl.DataFrame:
+def get(shelf: StoragePath, name: str) -> pl.DataFrame:
     return pl.DataFrame(_read(shelf, name, 0))
 
 
-def _write(shelf: Shelf, name: str, rows: pl.DataFrame, bounds: Array) -> None:
+def _write(shelf: StoragePath, name: str, rows: pl.DataFrame, bounds: Array) -> None:
     # A slice of Polars' own strings would carry the whole column's text with it.
     strings = pl.CompatLevel.oldest() if len(bounds) > 2 else pl.CompatLevel.newest()
     table = rows.rechunk().to_arrow(compat_level=strings)
@@ -49,6 +49,6 @@ def _write(shelf: Shelf, name: str, rows: pl.DataFrame, bounds: Array) -> None:
             writer.write_batch(whole.slice(start, end - start))
 
 
-def _read(shelf: Shelf, name: str, index: int) -> pa.RecordBatch:
+def _read(shelf: StoragePath, name: str, index: int) -> pa.RecordBatch:
     with shelf.open(name) as stream:
         return pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(index)

@@ -91,7 +91,7 @@ def test_ray_job_submit_takes_an_entry_point_and_uploads_no_data(two_nodes, log,
 
 
 def test_every_stage_has_an_entry_point():
-    from addictsim.pipeline.jobs import ARGUMENTS
+    from addictsim.pipeline.job import ARGUMENTS
 
     for verb in ARGUMENTS:
         assert f'main("job", "{verb}")' in (ROOT / "jobs" / f"{verb}.py").read_text()

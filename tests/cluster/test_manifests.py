@@ -15,9 +15,8 @@ from ray.autoscaler._private.util import prepare_config, validate_config, with_e
 from ray.serve.schema import ServeDeploySchema
 
 from addictsim.cli import _parse
-from addictsim.pipeline.jobs import Job, absolute_only
-from addictsim.pipeline.options import Options
-from addictsim.pipeline.recipes import load_recipe
+from addictsim.pipeline.job import Job, absolute_only
+from addictsim.pipeline.options import Options, load_recipe
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
 KUBERNETES = "1.34"

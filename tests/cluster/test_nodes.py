@@ -13,8 +13,7 @@ from addictsim.basics import no_progress
 from addictsim.distributed.cluster import connected, node_resources, require
 from addictsim.distributed.local import local_cluster
 from addictsim.distributed.trainers import train_on_ray
-from addictsim.pipeline.jobs import Job, absolute_only, perform
-from addictsim.pipeline.preflight import preflight
+from addictsim.pipeline.job import Job, absolute_only, perform, preflight
 from addictsim.training.config import Resources
 from addictsim.training.loop import Trainer, run_lessons
 

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 import addictsim
-from addictsim.pipeline.fitting import llm_settings
-from addictsim.pipeline.jobs import Job, absolute_only
+from addictsim.pipeline.job import Job, absolute_only
 from addictsim.pipeline.options import Options
-from addictsim.pipeline.submitting import copy_code
+from addictsim.pipeline.submit import copy_code
+from addictsim.pipeline.train import llm_settings
 
 ROOT = Path(__file__).parents[2]
 STATED = "trainer_gpus: 0\nvllm_gpus: 0\nadapters: in-process\nmodels: null\n"
@@ -101,6 +101,6 @@ def test_the_shipped_code_is_the_whole_package_and_nothing_else(tmp_path):
     for stray in ("watch.csv", "addictsim/.env", "addictsim/keys.yaml", "addictsim/logs/run/users.parquet"):
         (first / stray).parent.mkdir(exist_ok=True)
         (first / stray).write_text("private")
-    ship = "import sys, addictsim.pipeline.submitting as s; s.copy_code(s.Path(sys.argv[1])); print(s.__file__)"
+    ship = "import sys, addictsim.pipeline.submit as s; s.copy_code(s.Path(sys.argv[1])); print(s.__file__)"
     source = subprocess.check_output([sys.executable, "-c", ship, tmp_path / "second"], cwd=first, text=True)
     assert source.startswith(str(first)) and files(tmp_path / "second") == shipped

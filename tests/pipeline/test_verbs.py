@@ -10,7 +10,7 @@ import pytest
 
 import addictsim
 from addictsim.pipeline.options import CONFIGS, fields_of
-from addictsim.pipeline.tables import load_feeds
+from addictsim.pipeline.whatif import load_feeds
 
 QUICK = {"simulator": "fast", "fast_epochs": 2, "fast_members": 2, "policies": ["nfm", "cpfair"], "samples": 1}
 

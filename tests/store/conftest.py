@@ -77,5 +77,5 @@ def s3(s3_server, monkeypatch, tmp_path):
 
 @pytest.fixture(params=["disk", "s3"])
 def place(request, tmp_path):
-    """Where a run or a shelf can go, on each kind of storage in turn."""
+    """Where a run or a storage can go, on each kind of storage in turn."""
     return f"{tmp_path if request.param == 'disk' else request.getfixturevalue('s3')}/my run ü"

@@ -4,8 +4,8 @@ import stat
 import pytest
 
 from addictsim.basics import InputError
+from addictsim.store.filesystem import StoragePath
 from addictsim.store.folder import RunFolder
-from addictsim.store.shelves import Shelf
 
 
 def write(folder, name, text, needs=(), costly=False):
@@ -50,7 +50,7 @@ def test_a_failed_stage_leaves_the_earlier_one_whole(tmp_path):
 def test_a_commit_cut_short_is_finished_by_the_next_writer(tmp_path, monkeypatch):
     folder = RunFolder(tmp_path)
     write(folder, "first", "one")
-    move = Shelf.move
+    move = StoragePath.move
 
     def crash_on_one_file(source, name, target):
         if name == "first.more":
@@ -58,7 +58,7 @@ def test_a_commit_cut_short_is_finished_by_the_next_writer(tmp_path, monkeypatch
         return move(source, name, target)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Shelf, "move", crash_on_one_file)
+        patch.setattr(StoragePath, "move", crash_on_one_file)
         write(folder, "first", "two")
     with RunFolder(tmp_path).locked():
         assert folder.is_current("first", {"text": "two"})

@@ -7,12 +7,12 @@ from itertools import count
 import pytest
 
 from addictsim.basics import InputError
+from addictsim.store.filesystem import StoragePath
 from addictsim.store.folder import RunFolder
-from addictsim.store.shelves import Shelf
 
 
-def put(shelf, name, text):
-    with shelf.create(name) as stream:
+def put(storage, name, text):
+    with storage.create(name) as stream:
         stream.write(text.encode())
 
 
@@ -29,7 +29,7 @@ def write(folder, text, parts):
 def tree(place):
     """Every file and folder, hidden ones too."""
     start = len(place.removeprefix("s3://")) + 1
-    return {entry.path[start:] for entry in Shelf(place).entries(recursive=True)} - {".lock"}
+    return {entry.path[start:] for entry in StoragePath(place).entries(recursive=True)} - {".lock"}
 
 
 def expected(parts):
@@ -37,7 +37,7 @@ def expected(parts):
 
 
 def contents(folder):
-    return {folder.shelf.read(name).decode() for name in folder.shelf.sizes() if name.startswith("views")}
+    return {folder.storage.read(name).decode() for name in folder.storage.sizes() if name.startswith("views")}
 
 
 def test_a_table_turns_from_file_to_parts_and_back_leaving_nothing_stale(place):
@@ -46,7 +46,7 @@ def test_a_table_turns_from_file_to_parts_and_back_leaving_nothing_stale(place):
         write(folder, str(step), parts)
         assert RunFolder(folder.location).is_current("audit", {"text": str(step)})
         assert tree(place) == expected(parts) and contents(folder) == {str(step)}
-        assert (folder.path / "views.parquet").exists() == (not parts or not folder.shelf.remote)
+        assert (folder.path / "views.parquet").exists() == (not parts or not folder.storage.remote)
 
 
 def test_an_outdated_stage_takes_its_parts_and_folders_with_it(place):
@@ -66,7 +66,7 @@ def test_an_outdated_stage_takes_its_parts_and_folders_with_it(place):
 def test_a_cut_extra_or_missing_part_is_noticed_and_mended(place, damage):
     folder = RunFolder(place)
     write(folder, "one", 2)
-    table = folder.shelf / "views.parquet"
+    table = folder.storage / "views.parquet"
     put(table, damage, "o") if damage else table.remove("part-1.parquet")
     assert not folder.finished("audit")
     write(folder, "one", 2)
@@ -103,7 +103,7 @@ def test_what_a_crash_or_a_late_task_leaves_is_swept_and_never_published(place):
 def test_a_commit_cut_at_any_move_shows_no_mixture_and_is_finished_by_the_next_writer(
     place, monkeypatch, before, after
 ):
-    folder, move = RunFolder(place), Shelf.move
+    folder, move = RunFolder(place), StoragePath.move
     for allowed in range(2 + max(after, 1)):
         write(folder, "one", before)
         moves = count()
@@ -114,7 +114,7 @@ def test_a_commit_cut_at_any_move_shows_no_mixture_and_is_finished_by_the_next_w
             move(*arguments)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Shelf, "move", cut)
+            patch.setattr(StoragePath, "move", cut)
             write(folder, "two", after)
         assert not folder.finished("audit") or len(contents(folder)) == 1
         with RunFolder(place).locked():
@@ -128,7 +128,7 @@ def test_a_second_writer_is_refused_and_other_things_are_left_alone(place):
         with pytest.raises(InputError, match="Another command"):
             write(RunFolder(place), "two", 1)
         write(folder, "one", 1)
-    put(folder.shelf, "mine/thesis", "text")
+    put(folder.storage, "mine/thesis", "text")
     for other in ("mine", "mine/thesis"):
         with pytest.raises(InputError, match="not an AddictSim run"):
             RunFolder(f"{place}/{other}")
@@ -143,20 +143,20 @@ def version_1(text, name="audit.json"):
 
 
 def test_a_version_1_run_opens_unchanged_and_its_cut_commit_is_finished(place):
-    shelf = Shelf(place)
-    put(shelf, "audit.json", "one")
-    put(shelf, "run.json", version_1("one"))
+    storage = StoragePath(place)
+    put(storage, "audit.json", "one")
+    put(storage, "run.json", version_1("one"))
     with (folder := RunFolder(place)).locked():
         assert folder.is_current("audit", {"text": "one"}) and (folder / "audit.json").read_text() == "one"
-    assert shelf.read("run.json").decode() == version_1("one")
-    put(shelf, ".staging/audit.json", "two")
-    put(shelf, ".staging/run.json", version_1("two"))
+    assert storage.read("run.json").decode() == version_1("one")
+    put(storage, ".staging/audit.json", "two")
+    put(storage, ".staging/run.json", version_1("two"))
     with folder.writing("later", {}, ["audit.json"]):
         assert folder.is_current("audit", {"text": "two"})
-    assert json.loads(shelf.read("run.json"))["format_version"] == 3 and folder.finished("later")
+    assert json.loads(storage.read("run.json"))["format_version"] == 3 and folder.finished("later")
 
 
 def test_a_manifest_cannot_name_a_file_outside_the_run(place):
-    put(Shelf(place), "run.json", version_1("one", "../outside"))
+    put(StoragePath(place), "run.json", version_1("one", "../outside"))
     with pytest.raises(InputError, match="not an AddictSim run"):
         RunFolder(place)

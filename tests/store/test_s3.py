@@ -20,10 +20,10 @@ from addictsim.basics import InputError, in_threads
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.files import locate
 from addictsim.logs.reading import read_log
-from addictsim.store import lease
+from addictsim.store import bucket as lease
+from addictsim.store.filesystem import StoragePath
 from addictsim.store.folder import RunFolder
 from addictsim.store.s3 import store
-from addictsim.store.shelves import Shelf
 
 QUICK = {"simulator": "fast", "fast_epochs": 2, "fast_members": 2, "policies": ["nfm"], "samples": 1, "sessions": 40}
 WRITER = """
@@ -77,12 +77,12 @@ def test_damage_is_mended_in_the_mirror_and_noticed_in_the_bucket(s3):
     write(folder, "one")
     (folder / "audit.json").write_text("damaged")
     assert folder.finished("audit") and (folder / "audit.json").read_text() == "one"
-    for damage in (lambda: put(folder.shelf, "audit.json", b"damaged"), lambda: folder.shelf.remove("audit.json")):
+    for damage in (lambda: put(folder.storage, "audit.json", b"damaged"), lambda: folder.storage.remove("audit.json")):
         damage()
         with folder.locked():
             assert not folder.finished("audit") and not (folder / "audit.json").exists()
             write(folder, "one")
-        assert folder.finished("audit") and folder.shelf.read("audit.json") == b"one"
+        assert folder.finished("audit") and folder.storage.read("audit.json") == b"one"
 
 
 def test_after_a_kill_the_mirror_goes_the_lease_expires_and_checkpoints_stay(s3, monkeypatch):
@@ -102,7 +102,7 @@ def test_after_a_kill_the_mirror_goes_the_lease_expires_and_checkpoints_stay(s3,
         assert checkpoint.read_text() == "step 7" and stat.S_IMODE(checkpoint.parents[2].stat().st_mode) == 0o700
         write(folder, "two")
     assert not checkpoint.parents[2].exists()
-    assert {entry.base_name for entry in folder.shelf.entries(recursive=True)} == {"audit.json", "run.json"}
+    assert {entry.base_name for entry in folder.storage.entries(recursive=True)} == {"audit.json", "run.json"}
 
 
 def test_a_writer_that_lost_its_lease_commits_nothing(s3, monkeypatch):
@@ -115,11 +115,11 @@ def test_a_writer_that_lost_its_lease_commits_nothing(s3, monkeypatch):
         process.communicate("stale")
         (out / "audit.json").write_text("two")
     assert process.returncode != 0
-    assert folder.finished("audit").parts and folder.shelf.read("audit.json") == b"two"
+    assert folder.finished("audit").parts and folder.storage.read("audit.json") == b"two"
 
 
 def test_the_heartbeat_keeps_a_lease_past_its_expiry(s3, monkeypatch):
-    shelf = Shelf(s3)
+    shelf = StoragePath(s3)
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.1)
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
 
@@ -140,7 +140,7 @@ def test_of_racing_writers_at_most_one_is_in_at_a_time(s3):
     def attempt(k):
         time.sleep(k % 6 * 0.03)
         try:
-            with lease.Lease(Shelf(s3)):
+            with lease.Lease(StoragePath(s3)):
                 inside.append(k)
                 time.sleep(0.05)
                 crowds.append(len(inside))
@@ -235,7 +235,7 @@ def test_an_address_never_becomes_a_local_folder(s3, tmp_path, monkeypatch):
 
 def test_log_and_run_on_s3_give_the_results_of_a_disk(s3, sample_log, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for shelf in (Shelf(s3), Shelf(str(tmp_path / "logs"))):
+    for shelf in (StoragePath(s3), StoragePath(str(tmp_path / "logs"))):
         for k, rows in enumerate(sample_log.iter_slices(len(sample_log) // 2 + 1)):
             with shelf.create(f"day-{k}.parquet") as stream:
                 rows.write_parquet(stream)
@@ -243,8 +243,8 @@ def test_log_and_run_on_s3_give_the_results_of_a_disk(s3, sample_log, tmp_path, 
     remote = addictsim.run(s3, f"{s3}/on-s3", quiet=True, **QUICK)
     assert (remote.audit, remote.evaluation, remote.study) == (local.audit, local.evaluation, local.study)
     assert remote.users.equals(local.users) and remote.views.equals(local.views)
-    shelf, manifest = remote.folder.shelf, remote.folder.shelf.read("run.json")
-    assert shelf.sizes().keys() == local.folder.shelf.sizes().keys()
+    shelf, manifest = remote.folder.storage, remote.folder.storage.read("run.json")
+    assert shelf.sizes().keys() == local.folder.storage.sizes().keys()
     assert not any(os.environ["AWS_ACCESS_KEY_ID"].encode() in shelf.read(name) for name in shelf.sizes())
 
     # The run now lies inside the log's folder, and another process has an empty mirror.
@@ -265,5 +265,5 @@ def test_ray_workers_spill_and_write_their_parts_to_s3(s3, sample_log, tmp_path)
     local = addictsim.audit(log, tmp_path / "run", engine="local", **large)
     remote = addictsim.audit(log, s3, engine="ray", **large)
     assert remote.audit == local.audit and remote.users.equals(local.users) and remote.views.equals(local.views)
-    assert len((remote.folder.shelf / "views.parquet").names()) == 3 and not (remote.path / "views.parquet").exists()
-    assert (remote.folder.shelf / ".work").is_bare()
+    assert len((remote.folder.storage / "views.parquet").names()) == 3 and not (remote.path / "views.parquet").exists()
+    assert (remote.folder.storage / ".work").is_bare()

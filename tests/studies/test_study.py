@@ -13,7 +13,7 @@ from addictsim.basics import InputError
 from addictsim.logs.sessions import Split
 from addictsim.logs.synthetic import play_feeds
 from addictsim.logs.table import Log, LogFacts
-from addictsim.pipeline.served import ServedRun
+from addictsim.pipeline.hosting import ServedRun
 from addictsim.report.page import render_report
 from addictsim.service.admission import admit
 from addictsim.service.messages import SimulateRequest

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from prometheus_client.parser import text_string_to_metric_families
 
 from addictsim import InputError
-from addictsim.pipeline.served import ServedRun
+from addictsim.pipeline.hosting import ServedRun
 from addictsim.service import messages
 from addictsim.service.client import Client
 

@@ -10,7 +10,7 @@ import polars as pl
 import psutil
 import pytest
 
-from addictsim.pipeline.served import ServedRun
+from addictsim.pipeline.hosting import ServedRun
 from addictsim.service.messages import SimulateRequest
 
 VIDEOS = list(range(30))

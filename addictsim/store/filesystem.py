@@ -12,24 +12,25 @@ from pyarrow import fs
 
 from addictsim.basics import InputError
 from addictsim.store import s3
-from addictsim.store.space import needing_room
+from addictsim.store.files import needing_room
 
 if TYPE_CHECKING:
     from pyarrow.dataset import Dataset
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """It need not exist yet. A name may have slashes, and one that starts with a dot is hidden from listings."""
+class StoragePath:
+    """A folder, which need not exist yet. A name may have slashes; one that starts with a dot is not listed."""
 
     location: str
     """An absolute path, or s3://BUCKET/PREFIX."""
 
-    def __truediv__(self, name: str) -> "Shelf":
-        return Shelf(f"{self.location}/{name}")
+    def __truediv__(self, name: str) -> "StoragePath":
+        return StoragePath(f"{self.location}/{name}")
 
     @property
     def remote(self) -> bool:
+        """Whether it is on S3."""
         return self.location.startswith(s3.SCHEME)
 
     @contextmanager
@@ -50,6 +51,7 @@ class Shelf:
             raise
 
     def open(self, name: str) -> pa.NativeFile:
+        """A file, for reading at any position."""
         with self._store() as store:
             return store.open_input_file(self._path(name))
 
@@ -88,12 +90,12 @@ class Shelf:
         return not any(info.is_file for info in inside) and all((self / info.base_name).is_bare() for info in inside)
 
     def info(self, *name: str) -> fs.FileInfo:
-        """Of a name, or of the shelf itself."""
+        """Of a name, or of the folder itself."""
         with self._store() as store:
             return store.get_file_info(self._path(*name))
 
-    def move(self, name: str, to: "Shelf") -> None:
-        """To another shelf of the same disk or bucket. No bytes pass through this process."""
+    def move(self, name: str, to: "StoragePath") -> None:
+        """To another folder of the same disk or bucket. No bytes pass through this process."""
         to._make_parent(name)
         with self._store() as store:
             store.move(self._path(name), to._path(name))
@@ -108,6 +110,7 @@ class Shelf:
                 (store.delete_dir if kind == fs.FileType.Directory else store.delete_file)(self._path(name))
 
     def clear(self) -> None:
+        """Remove all that the folder holds."""
         with self._store() as store:
             store.delete_dir_contents(self._path(), missing_dir_ok=True)
 

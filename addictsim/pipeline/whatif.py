@@ -10,16 +10,21 @@ from typing import Any
 import polars as pl
 
 from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
-from addictsim.pipeline.evaluating import require_test_views
-from addictsim.pipeline.fitting import redo_outdated
+from addictsim.logs.files import locate
+from addictsim.logs.formats import frame_table, load_together, open_table
+from addictsim.logs.values import BLANK, as_ids, as_labels
+from addictsim.pipeline.evaluate import require_test_views
+from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
-from addictsim.pipeline.options import General, Inference, Naming, Options
-from addictsim.pipeline.runs import STUDY, Run, default_study_name, unused
-from addictsim.pipeline.stages import Work, changes, plain, working
-from addictsim.pipeline.tables import load_feeds, write_table
+from addictsim.pipeline.options import General, Inference, Naming, Options, changes, plain
+from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
+from addictsim.pipeline.stages import Work, working
+from addictsim.pipeline.update import redo_outdated
+from addictsim.report.cells import as_text
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import feeds as own_feeds
 from addictsim.studies.config import StudyConfig
+from addictsim.studies.feeds import COLUMNS, validated
 from addictsim.studies.study import run_study
 
 MAX_THREADS = 4
@@ -114,3 +119,21 @@ def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: 
             "Give another --name, or --overwrite (overwrite=True) to replace it."
         )
     return name
+
+
+def load_feeds(source: Any) -> pl.DataFrame:
+    """Read and check a user's own rankings, from files or a DataFrame."""
+    from_files = isinstance(source, str | Path)
+    tables = [open_table(file, COLUMNS, "utf-8") for file in locate(source)] if from_files else [frame_table(source)]
+    if lacking := [name for name in COLUMNS for table in tables if name not in table.columns]:
+        raise InputError(f"The feeds lack {lacking[0]}: they need the columns {', '.join(COLUMNS)}.")
+    rows, ragged = load_together(tables, COLUMNS)
+    if ragged:
+        raise InputError(f"The feeds have rows that do not fit the header ({ragged:,}): mend or drop them.")
+    if from_files:
+        rows = rows.with_columns(as_text(pl.col(pl.String), undo=True))
+    # Ids are read exactly as the log's were, or they would not be found in it.
+    ids = {name: as_ids(rows[name], name) for name in ("user_id", "video_id")}
+    columns = {name: own.names.gather(own.codes) for name, own in ids.items()}
+    columns |= {name: as_labels(rows[name], BLANK) for name in ("policy", "session_id")}
+    return validated(pl.DataFrame(columns).filter(~pl.all_horizontal(pl.all().is_null())))

@@ -1,4 +1,4 @@
-"""addictsim generate and addictsim download."""
+"""addictsim generate."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,17 +6,17 @@ from typing import Any
 
 import polars as pl
 
-from addictsim.logs.downloads import fetch_dataset
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World
-from addictsim.pipeline.display import Display
+from addictsim.pipeline.export import write_table
 from addictsim.pipeline.options import Options
-from addictsim.pipeline.tables import write_table
 from addictsim.store.files import local_path, replacing_own, require_own
 
 
 @dataclass(frozen=True, repr=False)
 class Generated:
+    """A synthetic log, the world that it came from, and its file if it has one."""
+
     log: pl.DataFrame
     truth: World
     path: Path | None
@@ -34,15 +34,10 @@ def generate(out: str | Path | None = None, **settings: Any) -> Generated:
     log = generate_log(world)
     if path:
         truth = path.with_name(Path(path.name.removesuffix(".gz")).stem + ".truth.json")
-        with replacing_own(truth, "truth") as new_truth, replacing_own(path, "synthetic log") as new_log:
-            new_truth.write_text(world.model_dump_json(indent=1), encoding="utf-8")
-            # The log is replaced first, and must not be if its truth cannot.
-            require_own(truth, "truth", new_truth)
+        with replacing_own(path, "synthetic log") as new_log:
             write_table(log, new_log)
+            # The truth is replaced first, and must not be if its log cannot.
+            require_own(path, "synthetic log", new_log)
+            with replacing_own(truth, "truth") as new_truth:
+                new_truth.write_text(world.model_dump_json(indent=1), encoding="utf-8")
     return Generated(log, world, path)
-
-
-def download(name: str, out: str | Path = "data", url: str | None = None, quiet: bool = False) -> Path:
-    """Fetch an openly licensed data set into a folder of its name below `out`, ready to audit."""
-    with Display(quiet).task(f"Download {name}") as progress:
-        return fetch_dataset(name, local_path(out), url, progress)

@@ -16,11 +16,11 @@ from addictsim.evaluation.held_out import HeldOut
 from addictsim.evaluation.scoring import prediction_table, score_all
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log
-from addictsim.pipeline.fitting import redo_outdated
 from addictsim.pipeline.lookups import beyond_sample, sample_of
 from addictsim.pipeline.options import Inference, Options
-from addictsim.pipeline.runs import Run
+from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
+from addictsim.pipeline.update import redo_outdated
 from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles, user_quantiles
 from addictsim.simulators.interface import Context, Logged
 

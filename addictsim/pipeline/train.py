@@ -9,9 +9,9 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
 from addictsim.pipeline.auditing import audit_stored_views
-from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators
-from addictsim.pipeline.runs import FAST_WEIGHTS, Run
-from addictsim.pipeline.stages import Work, plain, stored_config, working
+from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators, plain, stored_config
+from addictsim.pipeline.results import FAST_WEIGHTS, Run
+from addictsim.pipeline.stages import Work, working
 from addictsim.report.simulators import UNTRAINED
 from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
@@ -35,29 +35,14 @@ def train(run: str | Path | Run, reward: "str | Reward | None" = None, **setting
         if not llm or "fast" not in work.folder.stages() or any(name.startswith("fast_") for name in options.given):
             fast_stages(work, options.get(FastConfig), options.get(General).seed)
         elif not work.folder.finished("fast") or "fast" in work.folder.outdated():
-            _refit(work)
+            refit(work)
         if llm:
             llm_stages(work, options, custom)
     return run
 
 
-def update(run: str | Path | Run, **settings: Any) -> Run:
-    """Redo an outdated audit and fast simulator from what the run holds, with the settings that they had."""
-    run, options = Run(run), Options("update", settings)
-    if {"audit", "fast"} & run.folder.outdated():
-        with working(run.location, options) as work:
-            redo_outdated(work, options)
-    return run
-
-
-def redo_outdated(work: Work, options: Options) -> None:
-    """What `update` does, for a command that holds the run."""
-    audit_stored_views(work, options)
-    if "fast" in work.folder.outdated():
-        _refit(work)
-
-
-def _refit(work: Work) -> None:
+def refit(work: Work) -> None:
+    """Train the fast simulator again, with the settings that it had."""
     stored = work.folder.stages()["fast"].settings
     fast_stages(work, stored_config(FastConfig, stored["fast"]), stored["seed"])
 

@@ -1,4 +1,4 @@
-"""A run as it stands on disk. Every verb returns one."""
+"""A run as it stands on disk. Every verb that works on a run returns one."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -216,7 +216,7 @@ class Run:
 
     def dataset(self, table: Literal["views", "users", "profiles"]) -> "Dataset":
         """A table as an Arrow dataset, to be filtered or read in batches."""
-        return self.folder.shelf.dataset(f"{table}.parquet")
+        return self.folder.storage.dataset(f"{table}.parquet")
 
     @property
     def sample(self) -> pl.DataFrame:
@@ -225,10 +225,12 @@ class Run:
 
     @property
     def sample_profiles(self) -> pl.DataFrame:
+        """The profiles of the users in `sample`."""
         return pl.read_parquet(self.path / self.sample_files[1], glob=False)
 
     @property
     def sample_files(self) -> list[str]:
+        """The files of `sample` and `sample_profiles`."""
         return ["views.parquet", "profiles.parquet"] if self.whole else list(SAMPLE_FILES)
 
     @property
@@ -251,6 +253,7 @@ class Run:
 
     @property
     def predictions(self) -> pl.DataFrame | None:
+        """Each simulator's prediction for each held-out view. This is sensitive."""
         finished = self.folder.finished("evaluation")
         return pl.read_parquet(self.path / "predictions.parquet", glob=False) if finished else None
 
@@ -304,6 +307,7 @@ class Run:
         return LlmSimulator.open(config, basis, self.fast(name), adapter, backend)
 
     def llm_config(self, name: str) -> LlmConfig:
+        """The model and prompt of an LLM simulator."""
         self.stage(name)
         return LlmConfig.model_validate_json((self.path / "simulators" / name / "simulator.json").read_bytes())
 
@@ -325,10 +329,10 @@ class Run:
         return sorted(name for name in self.folder.stages()["audit"].parts if name.startswith(f"{table}/"))
 
     def _table(self, table: str) -> pl.DataFrame:
-        return pl.DataFrame(self.folder.shelf.dataset(table).to_table())
+        return pl.DataFrame(self.folder.storage.dataset(table).to_table())
 
     def _look_up(self, table: str, column: str, ids: Sequence[str]) -> pl.DataFrame:
-        return look_up(self.folder.shelf, table, self._parts(table), column, ids)
+        return look_up(self.folder.storage, table, self._parts(table), column, ids)
 
     def _public(self, names: Collection[str]) -> list[str]:
         """Studies' names, with a number in place of one that could identify someone."""
@@ -359,11 +363,6 @@ class Run:
             return None
         file = next(file for file in stage.files if file.endswith(".json"))
         return record.model_validate_json((self.path / file).read_bytes())
-
-
-def show(run: str | Path | Run, study: str | None = None) -> str:
-    """A run's summary and the names of its kept studies. It describes the study of this name, or else the latest."""
-    return Run(run).summary(study, every_name=True)
 
 
 def label_of(stage: str) -> str:

@@ -9,12 +9,12 @@ from addictsim.basics import InputError, Progress
 from addictsim.evaluation.grid import GridCell, compare_over_seeds
 from addictsim.logs.reading import LogSource
 from addictsim.pipeline.auditing import audit_stage
-from addictsim.pipeline.evaluating import evaluation_stages, require_test_views
-from addictsim.pipeline.fitting import fast_stages, llm_settings, llm_stage
+from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
 from addictsim.pipeline.options import General, Grid, Options
-from addictsim.pipeline.runs import Run
+from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
-from addictsim.pipeline.studying import study_stage
+from addictsim.pipeline.train import fast_stages, llm_settings, llm_stage
+from addictsim.pipeline.whatif import study_stage
 from addictsim.simulators.config import FastConfig
 from addictsim.training.config import TrainConfig
 

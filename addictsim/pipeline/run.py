@@ -5,12 +5,12 @@ from typing import Any
 
 from addictsim.logs.reading import LogSource
 from addictsim.pipeline.auditing import audit_stage
-from addictsim.pipeline.evaluating import evaluation_stages, require_test_views
-from addictsim.pipeline.fitting import fast_stages, llm_stages, planned_llms
+from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
 from addictsim.pipeline.options import General, Options, Simulators
-from addictsim.pipeline.runs import Run
+from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
-from addictsim.pipeline.studying import study_stage
+from addictsim.pipeline.train import fast_stages, llm_stages, planned_llms
+from addictsim.pipeline.whatif import study_stage
 from addictsim.simulators.config import FastConfig
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from addictsim.basics import InputError, Record
 from addictsim.distributed.jobs import Jobs
-from addictsim.pipeline.display import Display
-from addictsim.pipeline.jobs import Job
+from addictsim.pipeline.job import Job
+from addictsim.pipeline.stages import Display
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = ("**/*.py", "py.typed", "recipes/*.yaml", "report/templates/*.*", "service/page/*.*")
@@ -20,6 +20,8 @@ _SHIPPED = ("**/*.py", "py.typed", "recipes/*.yaml", "report/templates/*.*", "se
 
 
 class Submission(Record):
+    """A job that was sent to a cluster, and how it ended."""
+
     id: str
     status: str
     """succeeded, failed or stopped; or submitted, if the end was not waited for."""

@@ -1,0 +1,60 @@
+"""addictsim export, and what the other verbs share that write outside a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from addictsim.basics import InputError
+from addictsim.pipeline.results import Run
+from addictsim.report.cells import as_text
+from addictsim.report.tables import aggregate_tables
+from addictsim.store.files import local_path, replacing_own
+
+
+@dataclass(frozen=True, repr=False)
+class Written:
+    """A file or folder that a verb wrote. It prints as its summary."""
+
+    path: Path
+    summary: str
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+def export(run: str | Path | Run, out: str | Path | None = None, study: str | None = None) -> Written:
+    """Write the report, with its tables as CSV, to a folder that can be shared.
+
+    By default that is RUN-export: beside the run, or in the current folder for a run on S3.
+    It holds the study of this name, or else the latest.
+    """
+    run = Run(run)
+    beside, stage = Path(f"{run.location}-export"), run.study_stage(study)
+    folder = local_path(out) if out else Path(beside.name) if run.folder.storage.remote else beside
+    outdated = bool(run.shown(stage).keys() & run.outdated)
+    tables = aggregate_tables(run.audit, run.evaluation, run.read_study(stage), outdated=outdated)
+    with replacing_own(folder.absolute(), "export") as partial:
+        partial.mkdir()
+        (partial / run.report.name).write_text(run.page(study), encoding="utf-8")
+        for name, text in tables.items():
+            (partial / name).write_text(text, encoding="utf-8-sig", newline="")
+    where = str(folder)
+    if run.has_few_users:
+        where = "the folder that you gave" if out else "a folder with the run's name and -export"
+    wrote = f"Wrote the report and {len(tables)} tables to {where}. They name no user."
+    return Written(folder if out else folder.absolute(), "\n".join([*run.notices(stage), wrote]))
+
+
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    """In the format that the name says."""
+    name = path.name.lower()
+    if name.endswith(".parquet"):
+        table.write_parquet(path)
+    elif name.endswith(".jsonl"):
+        table.write_ndjson(path)
+    elif name.endswith((".csv", ".csv.gz")):
+        safe = table.with_columns(as_text(pl.col(pl.String)))
+        safe.write_csv(path, compression="gzip" if name.endswith(".gz") else "uncompressed")
+    else:
+        raise InputError(f"{path.name} must end in .csv, .csv.gz, .jsonl or .parquet.")

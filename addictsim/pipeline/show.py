@@ -1,0 +1,10 @@
+"""addictsim show."""
+
+from pathlib import Path
+
+from addictsim.pipeline.results import Run
+
+
+def show(run: str | Path | Run, study: str | None = None) -> str:
+    """A run's summary and the names of its kept studies. It describes the study of this name, or else the latest."""
+    return Run(run).summary(study, every_name=True)
