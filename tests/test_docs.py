@@ -83,7 +83,7 @@ def test_the_commands_run(page, desk):
         verb, arguments, settings = _parse(words[1:])
         if not NOT_HERE.search(line):
             assert getattr(addictsim, verb)(*arguments, **settings), line
-        elif verb in CONFIGS:
+        elif verb in CONFIGS and verb != "submit":
             Options(verb, settings)
 
 

@@ -18,7 +18,7 @@ from addictsim.logs.reading import LogSource, Reading
 from addictsim.logs.sampling import SampleConfig, recode, thin
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import Log
-from addictsim.pipeline.options import Execution, General, Options, stored_config
+from addictsim.pipeline.options import Execution, General, Options, stored_config, with_settings
 from addictsim.pipeline.results import SAMPLE_FILES, Run
 from addictsim.pipeline.stages import Work, working
 
@@ -33,6 +33,7 @@ _CONFIGS: dict[str, type[Settings]] = {
 }
 
 
+@with_settings
 def audit(log: LogSource, out: str | Path, **settings: Any) -> Run:
     """Test a log for carry-over, fit the addiction model, and write the report."""
     options = Options("audit", settings)
@@ -63,7 +64,7 @@ def audit_stored_views(work: Work, options: Options) -> None:
         return
     run = work.run
     stored = run.stage("audit").settings
-    settings = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
+    settings: dict[str, Any] = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
     reading = Reading.of_run(
         run.dataset("views"), pl.DataFrame(run.dataset("profiles").to_table()), run.audit.source, settings["reading"]
     )

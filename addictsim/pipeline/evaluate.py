@@ -17,7 +17,7 @@ from addictsim.evaluation.scoring import prediction_table, score_all
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log
 from addictsim.pipeline.lookups import beyond_sample, sample_of
-from addictsim.pipeline.options import Inference, Options
+from addictsim.pipeline.options import Inference, Options, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
@@ -25,6 +25,7 @@ from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles,
 from addictsim.simulators.interface import Context, Logged
 
 
+@with_settings
 def evaluate(run: str | Path | Run, **settings: Any) -> Run:
     """Score every trained simulator, and the baselines, on each user's last sessions."""
     run, options = Run(run), Options("evaluate", settings)

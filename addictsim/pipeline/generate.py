@@ -9,7 +9,7 @@ import polars as pl
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World
 from addictsim.pipeline.export import write_table
-from addictsim.pipeline.options import Options
+from addictsim.pipeline.options import Options, with_settings
 from addictsim.store.files import local_path, replacing_own, require_own
 
 
@@ -27,6 +27,7 @@ class Generated:
         return f"A synthetic log of {size}{where}. The planted carry-over is {self.truth.carryover:+g}."
 
 
+@with_settings
 def generate(out: str | Path | None = None, **settings: Any) -> Generated:
     """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
     world = Options("generate", settings).get(World)

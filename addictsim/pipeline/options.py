@@ -1,9 +1,11 @@
 """Keyword arguments and command-line options: their configs, presets and recipes, and how a run records them."""
 
-from collections.abc import Collection
+import inspect
+import textwrap
+from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path, PurePath
-from typing import Any, Literal, Self, TypeVar, get_origin
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import Field, ValidationError, model_validator
@@ -22,6 +24,7 @@ from addictsim.simulators.llm.config import Backend
 from addictsim.studies.config import StudyConfig
 from addictsim.training.config import Resources, TrainConfig
 
+Verb = TypeVar("Verb", bound=Callable[..., Any])
 Config = TypeVar("Config", bound=Settings)
 _BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 _LARGEST_BYTES = 1 << 16
@@ -169,6 +172,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "whatif": [General, Execution, Replacing, Naming, Inference, StudyConfig],
     "run": [General, Execution, Replacing, Inference, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "reproduce": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
+    "submit": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "update": [Execution],
     "serve": [Inference, ServeConfig],
     "generate": [World],
@@ -202,6 +206,31 @@ def keywords(verb: str) -> dict[str, FieldInfo]:
     found = {name: field for config in CONFIGS[verb] for name, field in fields_of(config).items()}
     chosen_by_grid = ("simulator", "name", "strategy", "ablation") if verb == "reproduce" else ()
     return {name: field for name, field in found.items() if name not in chosen_by_grid}
+
+
+def with_settings(verb: Verb) -> Verb:
+    """Show `help()` each keyword that a verb's `**settings` stands for. __init__.pyi tells editors the same."""
+    signature = inspect.signature(verb)
+    own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
+    fields = {name: field for name, field in keywords(verb.__name__).items() if name not in signature.parameters}
+    lines = [inspect.getdoc(verb) or "", "", "Settings:"]
+    for name, field in fields.items():
+        default = field.get_default(call_default_factory=True)
+        parameter = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+        own.append(parameter.replace(annotation=_accepted(name, field.annotation)))
+        lines.append(f"    {own[-1]}")
+        lines += textwrap.wrap(field.description or "", 112, initial_indent=" " * 8, subsequent_indent=" " * 8)
+    vars(verb)["__signature__"] = signature.replace(parameters=own)
+    verb.__doc__ = "\n".join(lines)
+    return verb
+
+
+def _accepted(name: str, annotation: Any) -> Any:
+    """A field's type, widened by what `_plain` and pydantic convert."""
+    if get_origin(annotation) is tuple:
+        item = get_args(annotation)[0]
+        return item | Sequence[item]  # type: ignore[valid-type]
+    return annotation | Path if name in ("users", "videos", "model") and annotation is not int else annotation
 
 
 def flag(keyword: str) -> str:

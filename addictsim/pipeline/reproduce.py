@@ -10,7 +10,7 @@ from addictsim.evaluation.grid import GridCell, compare_over_seeds
 from addictsim.logs.reading import LogSource
 from addictsim.pipeline.auditing import audit_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
-from addictsim.pipeline.options import General, Grid, Options
+from addictsim.pipeline.options import General, Grid, Options, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.train import fast_stages, llm_settings, llm_stage
@@ -21,6 +21,7 @@ from addictsim.training.config import TrainConfig
 _ABLATIONS = {"no-stage-1": "without stage 1", "no-stage-2": "without stage 2", "sparse-reward": "sparse reward"}
 
 
+@with_settings
 def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings: Any) -> Run:
     """Train the paper's grid on a log, and report it beside the published values.
 

@@ -6,7 +6,7 @@ from typing import Any
 from addictsim.logs.reading import LogSource
 from addictsim.pipeline.auditing import audit_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
-from addictsim.pipeline.options import General, Options, Simulators
+from addictsim.pipeline.options import General, Options, Simulators, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.train import fast_stages, llm_stages, planned_llms
@@ -14,6 +14,7 @@ from addictsim.pipeline.whatif import study_stage
 from addictsim.simulators.config import FastConfig
 
 
+@with_settings
 def run(log: LogSource, out: str | Path, **settings: Any) -> Run:
     """Audit a log, train and evaluate the simulators, simulate feed policies, and write the report."""
     options = Options("run", settings)

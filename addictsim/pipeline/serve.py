@@ -8,12 +8,13 @@ from typing import Any
 from addictsim.distributed import serving
 from addictsim.distributed.serving import ray_for_serving
 from addictsim.pipeline.hosting import ServedRun
-from addictsim.pipeline.options import Options
+from addictsim.pipeline.options import Options, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Display
 from addictsim.service.config import ServeConfig
 
 
+@with_settings
 def serve(run: str | Path | Run, port: int = 8000, **settings: Any) -> None:
     """Answer what-if requests over HTTP until interrupted."""
     options = Options("serve", settings)

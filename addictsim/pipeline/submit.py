@@ -12,6 +12,8 @@ from typing import Any
 from addictsim.basics import InputError, Record
 from addictsim.distributed.jobs import Jobs
 from addictsim.pipeline.job import Job
+from addictsim.pipeline.options import with_settings
+from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Display
 
 _PACKAGE = Path(__file__).parents[1]
@@ -31,6 +33,7 @@ class Submission(Record):
         return f"Job {self.id}: {self.status}."
 
 
+@with_settings
 def submit(
     verb: str,
     *paths: Any,
@@ -38,12 +41,19 @@ def submit(
     recipe: str | Path = "cpu",
     dry_run: bool = False,
     wait: bool = True,
+    log: str | Path | None = None,
+    out: str | Path | None = None,
+    run: str | Path | Run | None = None,
+    feeds: str | Path | None = None,
+    export_feeds: str | Path | None = None,
     **settings: Any,
 ) -> Submission:
     """Run a verb as a Ray job with this copy of AddictSim, and print its output until it ends.
 
     The paths and settings are the verb's own. `address` is that of Ray's dashboard. Ctrl-C leaves the job running.
     """
+    named = {"log": log, "out": out, "run": run, "feeds": feeds, "export_feeds": export_feeds}
+    settings |= {name: path for name, path in named.items() if path is not None}
     if "model" in settings:
         settings["model"] = _anchored_if_folder(settings["model"])
     job = Job.of(verb, paths, settings, recipe, dry_run, _anchored)

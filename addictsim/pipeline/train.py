@@ -9,7 +9,7 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
 from addictsim.pipeline.auditing import audit_stored_views
-from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators, plain, stored_config
+from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators, plain, stored_config, with_settings
 from addictsim.pipeline.results import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.report.simulators import UNTRAINED
@@ -24,6 +24,7 @@ from addictsim.training.rewards import Reward
 MIN_TRAINING_VIEWS = 50
 
 
+@with_settings
 def train(run: str | Path | Run, reward: "str | Reward | None" = None, **settings: Any) -> Run:
     """Train the fast simulator and, unless simulator="fast", the LLM. `reward` may be a function of your own."""
     run, custom = Run(run), reward if callable(reward) else None

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from addictsim.pipeline.auditing import audit_stored_views
-from addictsim.pipeline.options import Options
+from addictsim.pipeline.options import Options, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.train import refit
 
 
+@with_settings
 def update(run: str | Path | Run, **settings: Any) -> Run:
     """Redo an outdated audit and fast simulator from what the run holds, with the settings that they had."""
     run, options = Run(run), Options("update", settings)

@@ -16,7 +16,7 @@ from addictsim.logs.values import BLANK, as_ids, as_labels
 from addictsim.pipeline.evaluate import require_test_views
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
-from addictsim.pipeline.options import General, Inference, Naming, Options, changes, plain
+from addictsim.pipeline.options import General, Inference, Naming, Options, changes, plain, with_settings
 from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
@@ -31,6 +31,7 @@ MAX_THREADS = 4
 """Each holds a chunk's plays in memory, and part of its work needs the interpreter's lock."""
 
 
+@with_settings
 def whatif(
     run: str | Path | Run,
     feeds: Any = None,

@@ -1,0 +1,223 @@
+# Generated from the verbs and their configs by `python tests/pipeline/test_signatures.py`.
+# fmt: off
+# ruff: noqa: E501, RUF036
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from addictsim.basics import InputError as InputError
+from addictsim.logs.reading import LogSource
+from addictsim.pipeline.export import Written
+from addictsim.pipeline.generate import Generated
+from addictsim.pipeline.results import Run as Run
+from addictsim.pipeline.submit import Submission
+from addictsim.service.client import Client as Client
+from addictsim.studies.feeds import CustomPolicy
+from addictsim.training.rewards import Reward
+
+def audit(
+    log: LogSource, out: str | Path, *, method: Literal["default", "paper"] = "default", seed: int = 0,
+    engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None, partitions: int | None = None,
+    quiet: bool = False, overwrite: bool = False, columns: dict[str, str] = {}, profile: str | Sequence[str] = (),
+    users: str | None | Path = None, videos: str | None | Path = None, timezone: str | None = None,
+    where: str | Sequence[str] = (), watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
+    repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
+    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
+    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
+    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
+) -> Run:
+    """Test a log for carry-over, fit the addiction model, and write the report."""
+
+def compare(
+    runs: Sequence[str | Path | Run], out: str | Path = "comparison.html",
+) -> Written:
+    """Set audited platforms, content types or periods side by side (Fig. 4)."""
+
+def download(
+    name: str, out: str | Path = "data", url: str | None = None, quiet: bool = False,
+) -> Path:
+    """Fetch an openly licensed data set into a folder of its name below `out`, ready to audit."""
+
+def evaluate(
+    run: str | Path | Run, *, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
+    partitions: int | None = None, quiet: bool = False, backend: Literal["transformers", "vllm"] = "transformers",
+    test_views: int | None = None, free_views: int = 1500,
+) -> Run:
+    """Score every trained simulator, and the baselines, on each user's last sessions."""
+
+def export(
+    run: str | Path | Run, out: str | Path | None = None, study: str | None = None,
+) -> Written:
+    """Write the report, with its tables as CSV, to a folder that can be shared."""
+
+def generate(
+    out: str | Path | None = None, *, users: int = 300, videos: int = 600, categories: int = 8,
+    sessions_per_user: float = 7.0, session_views: float = 14.0, carryover: float = 0.1,
+    minor_carryover: float | None = None, user_spread: float = 0.12, video_spread: float = 0.12,
+    taste_spread: float = 0.06, mood_spread: float = 0.05, mood_persistence: float = 1.0, drift: float = -0.02,
+    clumping: float = 0.0, repeat_share: float = 0.35, repeat_watch: float = 0.1, repeat_stay: float = 0.6,
+    leave_after_skip: float = 0.3, stock_stay: float = 0.0, randomised_share: float = 0.0,
+    views_per_timestamp: int = 1, shuffled: bool = False, seed: int = 0,
+) -> Generated:
+    """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
+
+def reproduce(
+    log: LogSource, out: str | Path = "runs/reproduction", *, method: Literal["default", "paper"] = "default",
+    seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
+    partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
+    backend: Literal["transformers", "vllm"] = "transformers",
+    strategies: Literal["base", "sft", "ppo", "grpo", "m2a"] | Sequence[Literal["base", "sft", "ppo", "grpo", "m2a"]] = ("base", "sft", "ppo", "grpo", "m2a"),
+    ablations: bool = True, backbones: str | Sequence[str] = (), vary: str | Sequence[str] = (), seeds: int = 3,
+    columns: dict[str, str] = {}, profile: str | Sequence[str] = (), users: str | None | Path = None,
+    videos: str | None | Path = None, timezone: str | None = None, where: str | Sequence[str] = (),
+    watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
+    repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
+    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
+    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
+    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
+    recipe: Literal["auto", "cpu", "gpu"] = "auto", model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
+    leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto", steps: int = 120,
+    warm_start_steps: int = 0, views_per_step: int = 128, rollouts_per_step: int = 1, rollout_views: int = 4,
+    group_size: int = 8, reward: Literal["energy", "utility"] = "energy", scale_advantage: bool = False,
+    beta: float = 0.3, kl: Literal["exact", "sampled"] = "exact", epsilon: float = 0.3, phi: float = 0.9,
+    eta: float = 0.9, learning_rate: float = 0.003, lora_rank: int = 8, lora_layers: int = 8,
+    checkpoint_steps: int = 20, validation_views: int = 600, workers: int = 1, gpu: bool = False,
+    rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
+    checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
+    fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
+    free_views: int = 1500, policies: str | Sequence[str] = (), baseline: str = "logged",
+    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
+    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
+    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
+) -> Run:
+    """Train the paper's grid on a log, and report it beside the published values."""
+
+def run(
+    log: LogSource, out: str | Path, *, method: Literal["default", "paper"] = "default", seed: int = 0,
+    engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None, partitions: int | None = None,
+    quiet: bool = False, overwrite: bool = False, backend: Literal["transformers", "vllm"] = "transformers",
+    columns: dict[str, str] = {}, profile: str | Sequence[str] = (), users: str | None | Path = None,
+    videos: str | None | Path = None, timezone: str | None = None, where: str | Sequence[str] = (),
+    watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
+    repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
+    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
+    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
+    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
+    simulator: Literal["fast", "llm"] = "llm", recipe: Literal["auto", "cpu", "gpu"] = "auto", name: str | None = None,
+    model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
+    leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a",
+    ablation: Literal["no-stage-1", "no-stage-2", "sparse-reward"] | None = None, steps: int = 120,
+    warm_start_steps: int = 0, views_per_step: int = 128, rollouts_per_step: int = 1, rollout_views: int = 4,
+    group_size: int = 8, reward: Literal["energy", "utility"] = "energy", scale_advantage: bool = False,
+    beta: float = 0.3, kl: Literal["exact", "sampled"] = "exact", epsilon: float = 0.3, phi: float = 0.9,
+    eta: float = 0.9, learning_rate: float = 0.003, lora_rank: int = 8, lora_layers: int = 8,
+    checkpoint_steps: int = 20, validation_views: int = 600, workers: int = 1, gpu: bool = False,
+    rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
+    checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
+    fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
+    free_views: int = 1500, policies: str | Sequence[str] = (), baseline: str = "logged",
+    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
+    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
+    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
+) -> Run:
+    """Audit a log, train and evaluate the simulators, simulate feed policies, and write the report."""
+
+def serve(
+    run: str | Path | Run, port: int = 8000, *, backend: Literal["transformers", "vllm"] = "transformers",
+    host: str = "127.0.0.1", min_replicas: int = 1, max_replicas: int = 2, replica_cpus: float = 0.25,
+    batch_requests: int = 64, queued_requests: int = 256, llm_replicas: int = 1, llm_gpus: float | None = None,
+    running_studies: int = 1,
+) -> None:
+    """Answer what-if requests over HTTP until interrupted."""
+
+def show(
+    run: str | Path | Run, study: str | None = None,
+) -> str:
+    """A run's summary and the names of its kept studies. It describes the study of this name, or else the latest."""
+
+def submit(
+    verb: str, *paths: Any, address: str | None = None, recipe: str | Path = "cpu", dry_run: bool = False,
+    wait: bool = True, log: str | Path | None = None, out: str | Path | None = None,
+    run: str | Path | Run | None = None, feeds: str | Path | None = None, export_feeds: str | Path | None = None,
+    method: Literal["default", "paper"] = "default", seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto",
+    partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
+    backend: Literal["transformers", "vllm"] = "transformers",
+    strategies: Literal["base", "sft", "ppo", "grpo", "m2a"] | Sequence[Literal["base", "sft", "ppo", "grpo", "m2a"]] = ("base", "sft", "ppo", "grpo", "m2a"),
+    ablations: bool = True, backbones: str | Sequence[str] = (), vary: str | Sequence[str] = (), seeds: int = 3,
+    columns: dict[str, str] = {}, profile: str | Sequence[str] = (), users: str | None | Path = None,
+    videos: str | None | Path = None, timezone: str | None = None, where: str | Sequence[str] = (),
+    watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
+    repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
+    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
+    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
+    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
+    simulator: Literal["fast", "llm"] = "llm", name: str | None = None,
+    model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
+    leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a",
+    ablation: Literal["no-stage-1", "no-stage-2", "sparse-reward"] | None = None, steps: int = 120,
+    warm_start_steps: int = 0, views_per_step: int = 128, rollouts_per_step: int = 1, rollout_views: int = 4,
+    group_size: int = 8, reward: Literal["energy", "utility"] = "energy", scale_advantage: bool = False,
+    beta: float = 0.3, kl: Literal["exact", "sampled"] = "exact", epsilon: float = 0.3, phi: float = 0.9,
+    eta: float = 0.9, learning_rate: float = 0.003, lora_rank: int = 8, lora_layers: int = 8,
+    checkpoint_steps: int = 20, validation_views: int = 600, workers: int = 1, gpu: bool = False,
+    rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
+    checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
+    fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
+    free_views: int = 1500, policies: str | Sequence[str] = (), baseline: str = "logged",
+    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
+    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
+    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
+) -> Submission:
+    """Run a verb as a Ray job with this copy of AddictSim, and print its output until it ends."""
+
+def train(
+    run: str | Path | Run, reward: str | Reward | None = None, *, method: Literal["default", "paper"] = "default",
+    seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
+    partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
+    simulator: Literal["fast", "llm"] = "llm", recipe: Literal["auto", "cpu", "gpu"] = "auto", name: str | None = None,
+    model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
+    leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a",
+    ablation: Literal["no-stage-1", "no-stage-2", "sparse-reward"] | None = None, steps: int = 120,
+    warm_start_steps: int = 0, views_per_step: int = 128, rollouts_per_step: int = 1, rollout_views: int = 4,
+    group_size: int = 8, scale_advantage: bool = False, beta: float = 0.3, kl: Literal["exact", "sampled"] = "exact",
+    epsilon: float = 0.3, phi: float = 0.9, eta: float = 0.9, learning_rate: float = 0.003, lora_rank: int = 8,
+    lora_layers: int = 8, checkpoint_steps: int = 20, validation_views: int = 600, workers: int = 1, gpu: bool = False,
+    rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
+    checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
+    fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000,
+) -> Run:
+    """Train the fast simulator and, unless simulator="fast", the LLM. `reward` may be a function of your own."""
+
+def update(
+    run: str | Path | Run, *, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
+    partitions: int | None = None, quiet: bool = False,
+) -> Run:
+    """Redo an outdated audit and fast simulator from what the run holds, with the settings that they had."""
+
+def whatif(
+    run: str | Path | Run, feeds: Any = None, export_feeds: str | Path | None = None, custom: Mapping[str,
+    CustomPolicy] | None = None, *, method: Literal["default", "paper"] = "default", seed: int = 0,
+    engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None, partitions: int | None = None,
+    quiet: bool = False, overwrite: bool = False, name: str | None = None,
+    backend: Literal["transformers", "vllm"] = "transformers", policies: str | Sequence[str] = (),
+    baseline: str = "logged", group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool",
+    horizon: int | None = None, leaving: bool = True, sessions: int = 2000, samples: int | None = None,
+    llm_views: int = 5000, sweep: str | Sequence[str] = (), page: int = 5, long_minutes: float = 20.0,
+    take_up_low: float = 0.05, take_up_high: float = 0.35,
+) -> Run:
+    """Simulate feed policies on held-out sessions, and keep the study by name."""
