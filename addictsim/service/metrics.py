@@ -1,4 +1,7 @@
-"""Prometheus metrics. Each replica keeps a `Tally`, and one `Metrics` adds them up, so any replica can be scraped."""
+"""Prometheus metrics. Each replica keeps a `Tally`, and one `Metrics` adds them up, so any replica can be scraped.
+
+`ray.util.metrics` cannot be read back. Ray exports it for each node on a port of its own, under a `ray_` prefix.
+"""
 
 import time
 from collections import Counter, deque
@@ -24,6 +27,7 @@ class Tally:
     batches: deque[int] = field(default_factory=lambda: deque(maxlen=100_000))
 
     def take(self) -> "Tally":
+        """A copy, after which this one starts again."""
         taken = Tally(self.replica, self.run, self.requests.copy(), self.batches.copy())
         self.requests.clear()
         self.batches.clear()
@@ -37,6 +41,7 @@ class Timing:
         self._app, self._tally = app, tally
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass on one request, and time it."""
         started, status = time.perf_counter(), 499  # stays if the caller hangs up first
 
         async def watched(message: Message) -> None:
@@ -56,6 +61,8 @@ class Timing:
 
 
 class Metrics:
+    """The sums over all replicas of a service."""
+
     def __init__(self) -> None:
         self._registry = prometheus.CollectorRegistry()
         own: dict[str, Any] = {"namespace": "addictsim", "registry": self._registry}
@@ -71,6 +78,7 @@ class Metrics:
         self._heard: dict[str, tuple[str, float]] = {}
 
     def add(self, tally: Tally) -> None:
+        """Count a replica's report, and the replica itself as live."""
         now = time.monotonic()
         self._heard = {name: heard for name, heard in self._heard.items() if now - heard[1] < _LIVE_SECONDS}
         self._heard[tally.replica] = tally.run, now
@@ -81,6 +89,7 @@ class Metrics:
             self._batches.observe(size)
 
     def text(self, studies: Mapping[str, int]) -> bytes:
+        """Prometheus's text format, given the number of studies in each state."""
         replicas = Counter(run for run, _ in self._heard.values())
         for gauge, counts in ((self._studies, studies), (self._replicas, replicas)):
             gauge.clear()

@@ -211,10 +211,12 @@ def test_a_busy_server_is_tried_again_for_runs_logs_and_workers(monkeypatch):
         server.shutdown()
 
 
-def test_a_delta_table_on_s3_gives_its_current_rows(s3, sample_log, monkeypatch):
-    options = {"AWS_ALLOW_HTTP": "true"}
-    write_deltalake(f"{s3}/views", sample_log.to_arrow(), storage_options=options)
-    DeltaTable(f"{s3}/views", storage_options=options).delete("watch_seconds < 5")
+def test_a_delta_table_on_s3_gives_its_current_rows(s3, sample_log, tmp_path, monkeypatch):
+    write_deltalake(tmp_path / "views", sample_log.to_arrow())
+    DeltaTable(tmp_path / "views").delete("watch_seconds < 5")
+    for file in (path for path in (tmp_path / "views").rglob("*") if path.is_file()):
+        with store().open_output_stream(f"{s3[5:]}/{file.relative_to(tmp_path)}") as stream:
+            stream.write(file.read_bytes())
     expected = read_log(sample_log.filter(sample_log["watch_seconds"] >= 5), ReadConfig()).views
     assert read_log(s3, ReadConfig()).views.equals(expected)
     names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL")
