@@ -32,10 +32,10 @@ def with_known(run: Run, basis: Basis, user_ids: Iterable[str], video_ids: Itera
 
 
 def sample_of(run: Run, views: pl.DataFrame) -> Sample | None:
-    """`views` is `run.sample`."""
-    if run.whole:
-        return None
+    """How much of the log `views` is, which is `run.sample`. None if it is all of it."""
     audit = run.audit
+    if len(views) == audit.views:
+        return None
     return Sample(users=views["user"].n_unique(), views=len(views), log_users=audit.users, log_views=audit.views)
 
 

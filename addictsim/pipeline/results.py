@@ -1,10 +1,11 @@
 """A run as it stands on disk. Every verb that works on a run returns one."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 import polars as pl
@@ -44,7 +45,20 @@ RESULTS = {
     "reproduction": ("the reproduction", "reproduce"),
 }
 """What the user calls each stage of a fixed name that they see, and the verb that makes it."""
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
 _Result = TypeVar("_Result", bound=Record)
+
+
+def _reading_once(method: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
+    """For a method of `Run` that looks at every stage."""
+
+    @wraps(method)
+    def wrapped(*arguments: Any, **keywords: Any) -> _Value:
+        with arguments[0].folder.snapshot():
+            return method(*arguments, **keywords)
+
+    return wrapped
 
 
 class Run:
@@ -67,6 +81,7 @@ class Run:
     def __repr__(self) -> str:
         return self.summary()
 
+    @_reading_once
     def summary(self, study: str | None = None, every_name: bool = False) -> str:
         """The answers in a few sentences, with the study of this name or else the latest."""
         stage, outdated = self.study_stage(study), self.outdated
@@ -79,6 +94,7 @@ class Run:
         where = "report.html in the run's folder" if self.has_few_users else f"{self.location}/report.html"
         return "\n".join([*lines, f"Report: {where}"])
 
+    @_reading_once
     def page(self, study: str | None = None, list_studies: bool = False) -> str:
         """The report's HTML, made afresh, with the study of this name or else the latest."""
         from addictsim.report.page import render_report
@@ -96,15 +112,17 @@ class Run:
         results = self.evaluation, self.trainings, self.read_study(stage), self.reproduction
         return render_report(self.audit, provenance, *results)
 
+    @_reading_once
     def shown(self, study_stage: str = "whatif") -> dict[str, Stage]:
         """The stages whose results are in the report."""
         names = ["audit", "fast", *self.trainings, "evaluation", study_stage, "reproduction"]
         return {name: stage for name in names if (stage := self._readable(name))}
 
+    @_reading_once
     def notices(self, study_stage: str = "whatif") -> list[str]:
         """Sentences on what is outdated or damaged. They hold no name that the user chose."""
-        stages, lines = self.folder.stages(), []
-        if outdated := [name for name in self.shown(study_stage) if name in self.outdated]:
+        stages, earlier, lines = self.folder.stages(), self.outdated, []
+        if outdated := [name for name in self.shown(study_stage) if name in earlier]:
             llms = [name for name in outdated if name.startswith("llm-")]
             labels = {name: "the study" if name == study_stage else label_of(name) for name in outdated}
             labels |= dict.fromkeys(llms, "an LLM" if len(llms) == 1 else f"{len(llms)} LLMs")
@@ -124,6 +142,7 @@ class Run:
         return lines
 
     @property
+    @_reading_once
     def outdated(self) -> list[str]:
         """The results that were made by an earlier method, or from a log or simulator that has been replaced.
 
@@ -268,6 +287,7 @@ class Run:
         return [name for name in self.trainings if self._home(name) == self.path]
 
     @property
+    @_reading_once
     def main_llm(self) -> str | None:
         """The one that studies use: M2A, or else the latest that was trained. An outdated one is the last choice."""
         stages, earlier, usable = self.folder.stages(), self.folder.outdated(), self.llms

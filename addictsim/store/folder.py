@@ -43,6 +43,7 @@ class RunFolder:
         """Where the ordinary files can be read. For S3 that is a private copy, which ends with the process."""
         self.set_aside: list[str] = []
         """Where this object has moved changed files to."""
+        self._snapshot: Stages | None = None
         self._writer: int | None = None
         self._parts: StoragePath | None = None
         self._areas = 0
@@ -61,7 +62,18 @@ class RunFolder:
 
     def stages(self) -> Stages:
         """All that the manifest lists, finished or not."""
+        if self._snapshot is not None:
+            return dict(self._snapshot)
         return dict(manifest.stages) if (manifest := self._home.manifest()) else {}
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Read the manifest once for a block that only reads. On S3 each reading is a request."""
+        outer, self._snapshot = self._snapshot, self.stages()
+        try:
+            yield
+        finally:
+            self._snapshot = outer
 
     def damaged(self, name: str) -> list[str]:
         """The files and tables of a stage that are missing, or no longer as it wrote them."""

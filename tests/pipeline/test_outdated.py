@@ -14,20 +14,24 @@ import addictsim
 from addictsim.store import manifest
 
 RELEASES = {1: "4cca569", 2: "d1301ca"}
-STUDY = {"policies": ["nfm"], "samples": 1, "sessions": 40, "llm_views": 100}
-TEST = {"test_views": 100, "free_views": 10}
+STUDY = {"policies": ["nfm"], "samples": 1, "sessions": 25, "horizon": 3, "llm_views": 100}
+TEST = {"test_views": 50, "free_views": 10}
 FAST = {"fast_members": 2, "fast_epochs": 1}
 
 
 @pytest.fixture(scope="module")
 def llm(brief):
-    return brief | {"steps": 2, "engine": "local"}
+    return brief | {"steps": 2, "validation_views": 10, "engine": "local"}
 
 
 @pytest.fixture(scope="module")
 def released(llm, tmp_path_factory):
     """By format, a folder with log.csv, run and run-export. The second has an LLM."""
-    log = addictsim.generate(users=30, videos=60, sessions_per_user=6, seed=5).log
+    log = (
+        addictsim.generate(users=30, videos=30, session_views=7, seed=5)
+        .log.group_by("user_id", maintain_order=True)
+        .head(16)
+    )
     folders, writers = {}, []
     for number, commit in RELEASES.items():
         words = ["git", "archive", commit, "addictsim"]
@@ -39,8 +43,10 @@ def released(llm, tmp_path_factory):
         log.write_csv(folder / "log.csv")
         settings = STUDY | TEST | FAST | {"gap_minutes": 45} | (llm if number == 2 else {"simulator": "fast"})
         code = f"import addictsim; addictsim.export(addictsim.run('log.csv', 'run', quiet=True, **{settings!r}))"
-        # Optimising the kernels would take longer than running them on so small a log.
-        writers.append(subprocess.Popen([sys.executable, "-c", code], cwd=folder, env=os.environ | {"NUMBA_OPT": "0"}))
+        # Compiling the kernels would take longer than running them on so small a log.
+        writers.append(
+            subprocess.Popen([sys.executable, "-c", code], cwd=folder, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+        )
     assert [writer.wait() for writer in writers] == [0, 0]
     return folders
 
