@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
@@ -32,32 +31,6 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
-def critical_value(clusters: float) -> float:
-    """Student's t for a two-sided 95% interval from this many clusters; NaN for fewer than two."""
-    from scipy.special import stdtrit
-
-    return float(stdtrit(clusters - 1, 0.975))
-
-
-class Interval(Record):
-    """An estimate with its 95% interval."""
-
-    mean: float
-    low: float
-    high: float
-
-    @classmethod
-    def clustered(cls, estimate: float, influence: Array) -> "Interval":
-        """Student's interval from each of two or more clusters' contribution to the estimate's error."""
-        clusters = len(influence)
-        half = critical_value(clusters) * ((influence**2).sum() * clusters / (clusters - 1)) ** 0.5
-        return cls(mean=estimate, low=estimate - half, high=estimate + half)
-
-    def __format__(self, spec: str) -> str:
-        spec = spec or ".3g"
-        return f"{self.mean:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
-
-
 class Rows:
     """Base of a dataclass whose fields are arrays with one row per item. Indexing selects rows of them all."""
 
@@ -69,26 +42,11 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """The rows of several, end to end."""
         import numpy as np
 
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(field[0].join(field) if isinstance(field[0], Rows) else np.concatenate(field) for field in fields))
-
-
-class Additive:
-    """Base of a dataclass of sums. Those of separate sets of users add up to the sums of all."""
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*map(add, vars(self).values(), vars(other).values()))
-
-
-def add(first: Any, second: Any) -> Any:
-    """Add numbers, arrays or sums, or dicts or lists of them, item by item. None is nothing."""
-    if first is None or second is None:
-        return second if first is None else first
-    if isinstance(first, dict):
-        return {key: add(first.get(key), second.get(key)) for key in first | second}
-    return [add(*pair) for pair in zip_longest(first, second)] if isinstance(first, list) else first + second
 
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]

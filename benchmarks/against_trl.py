@@ -21,7 +21,7 @@ import trl
 
 import addictsim
 from addictsim.basics import Array
-from addictsim.evaluation.errors import crps
+from addictsim.evaluation.scoring import crps
 from addictsim.logs.sessions import Split
 from addictsim.simulators.baselines import LEVELS
 from addictsim.simulators.interface import Simulator

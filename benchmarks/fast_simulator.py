@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.utility import UtilityConfig, score_partition
-from addictsim.basics import Array, Interval
+from addictsim.basics import Array
 from addictsim.logs.sessions import SessionConfig, Split
 from addictsim.logs.synthetic import World, generate_log
 from addictsim.simulators.baselines import LEVELS, MEDIAN, boosted_quantiles, overall_quantiles, user_quantiles
@@ -23,9 +23,9 @@ from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
 from addictsim.simulators.rollout import Feeds, play, streams
-from addictsim.studies.candidates import held_out, sample_rows
-from addictsim.studies.checks import MAX_VIEWS, check_views
-from addictsim.studies.policies import show
+from addictsim.stats.intervals import Interval
+from addictsim.studies.feeds import held_out, sample_rows, show
+from addictsim.studies.study import MAX_VIEWS, check_views
 from benchmarks.whatif import fit
 
 

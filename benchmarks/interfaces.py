@@ -25,8 +25,9 @@ from addictsim.distributed.local import local_cluster
 from addictsim.pipeline.hosting import ServedRun
 from addictsim.pipeline.job import ARGUMENTS
 from addictsim.pipeline.options import flag
-from addictsim.service.messages import Comparing, Feed, SimulateRequest
-from addictsim.service.tables import sessions_of
+from addictsim.service.client import sessions_of
+from addictsim.service.messages import CompareRequest as Comparing
+from addictsim.service.messages import Feed, SimulateRequest
 
 COMMAND = [sys.executable, "-m", "addictsim"]
 PORT, FEED_VIDEOS, POLICIES, HELD_OUT = 8765, 30, ["nfm", "mmr", "pmmf", "limit:10"], 2000

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.utility import UtilityConfig, score_partition
-from addictsim.basics import Array, Interval
+from addictsim.basics import Array
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.reading import read_log
 from addictsim.logs.sessions import SessionConfig
@@ -19,11 +19,13 @@ from addictsim.logs.synthetic import World, generate_log, play_feeds
 from addictsim.simulators.basis import Basis, fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import FastSimulator, fit_fast
-from addictsim.studies.candidates import held_out, sample_rows
-from addictsim.studies.config import Policy, StudyConfig
-from addictsim.studies.policies import Ranker
+from addictsim.stats.intervals import Interval
+from addictsim.studies.config import StudyConfig
+from addictsim.studies.feeds import held_out, sample_rows
+from addictsim.studies.policies import Policy
+from addictsim.studies.rerankers import Ranker
+from addictsim.studies.simulate import assign_clusters as deal
 from addictsim.studies.study import run_study
-from addictsim.studies.trial import deal
 
 WORLDS = {"reinforcing": (0.1, 0.6), "no effect": (0.0, 0.0), "opposite": (-0.1, -0.6)}
 """What a repeated category adds to C, and takes off the log odds of leaving."""

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.grouping import Levels
 from addictsim.addiction.instrument import Instrumented, InstrumentSums, fit_instrumented, sum_instrument
 from addictsim.addiction.leaving import Leaving, measure_leaving
@@ -15,7 +14,9 @@ from addictsim.addiction.pairs import LONG_TEST, MIN_STRETCH, MIN_VARIANCE, SHOR
 from addictsim.addiction.residuals import Expectation, Feed, Residuals, absorbed_share, find_residuals, levels_of
 from addictsim.addiction.timing import Ties, Timing, read_timing
 from addictsim.addiction.verdicts import Doubts, Finding, judge, order_is_known
-from addictsim.basics import Additive, Array
+from addictsim.basics import Array
+from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.sums import Additive
 
 BUNDLES, GROUP_BUNDLES = 2048, 256
 """A streamed log's users are dealt at random into this many clusters, so that their sums have a fixed size."""

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from scipy.special import stdtr
 
 from addictsim.addiction.curve import Extent, Pooled, describe_fit
-from addictsim.addiction.estimates import Ratio, around, holm, wilson
 from addictsim.addiction.grouping import FREQUENCY
 from addictsim.addiction.pooling import Moments
 from addictsim.addiction.prevalence import Signs
 from addictsim.addiction.regression import PooledFit
 from addictsim.addiction.usage import Usage, usage_of
-from addictsim.basics import Additive, Interval, Record, add
+from addictsim.basics import Record
+from addictsim.stats import intervals
+from addictsim.stats.intervals import Interval, around, holm, wilson
 from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.sums import Additive, Ratio, add
 
 
 class UsageGap(Record):
@@ -138,7 +139,7 @@ def _ratio_gap(own: Ratio, rest: Ratio) -> tuple[Interval | None, float]:
     both, users = own + rest, min(own.users, rest.users)
     split = both.standard_error * np.sqrt(both.users / own.users + both.users / rest.users)
     gap, error = own.mean - rest.mean, max(np.hypot(own.standard_error, rest.standard_error), split)
-    return around(gap, error, users), 2 * stdtr(users - 1, -abs(gap) / error) if error > 1e-9 else 1.0
+    return around(gap, error, users), intervals.p_value(gap, error, users) if error > 1e-9 else 1.0
 
 
 def _against_the_rest(fits: list[PooledFit], code: int) -> tuple[Interval | None, float]:
@@ -151,4 +152,4 @@ def _against_the_rest(fits: list[PooledFit], code: int) -> tuple[Interval | None
     contrast[code] = 1.0
     difference, parts = (contrast * w)[usable].sum(), (contrast**2 * variance)[usable]
     error, freedom = np.sqrt(parts.sum()), parts.sum() ** 2 / (parts**2 / (users[usable] - 1)).sum()
-    return around(difference, error, int(freedom) + 1), 2 * stdtr(freedom, -abs(difference) / error)
+    return around(difference, error, int(freedom) + 1), intervals.p_value(difference, error, freedom + 1)

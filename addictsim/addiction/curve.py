@@ -7,10 +7,11 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import Ratio, around, finite
 from addictsim.addiction.regression import PooledFit
 from addictsim.addiction.utility import to_consumption, to_seconds, utility
-from addictsim.basics import Additive, Array, Interval, Record, critical_value
+from addictsim.basics import Array, Record
+from addictsim.stats.intervals import Interval, around, critical_value, finite
+from addictsim.stats.sums import Additive, Ratio
 
 _WATCH_EDGES_SECONDS = np.array([0, 1, 2, 4, 7, 12, 20, 35, 60, 100, 180, 300, 600])
 _SESSION_EDGES_MINUTES = np.array([0, 0.25, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 60, 90, 120])

@@ -13,8 +13,9 @@ from addictsim.addiction.robustness import Robustness, check_robustness
 from addictsim.addiction.survey import Census, Sample, Survey, Surveyor
 from addictsim.addiction.usage import Usage, usage_limits, usage_of
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Interval, Record
+from addictsim.basics import Record
 from addictsim.logs.table import Log, LogFacts
+from addictsim.stats.intervals import Interval
 
 
 class SampleSize(Record):

@@ -30,12 +30,16 @@ _PHONE_PRICE = (["phone under ¥2,000", "phone ¥2,000 to 3,999", "phone ¥4,000
 
 @dataclass(frozen=True)
 class Levels:
+    """Users sorted into named groups."""
+
     codes: Array
     """Each user's index into `names`."""
     names: list[str]
 
 
 class Minors(Record):
+    """Whether users under 18 could be assessed, and a sentence that says so."""
+
     assessed: bool
     statement: str
 
@@ -83,6 +87,8 @@ def count_levels(rules: dict[str, Rule], profiles: pl.DataFrame, views_per_user:
 
 @dataclass(frozen=True)
 class Grouping:
+    """The groups of every attribute, once the small ones are pooled."""
+
     rules: dict[str, Rule]
     groups: dict[str, Levels]
     """For each compared attribute, the group of each of its rule's codes. Each of at least two has `MIN_USERS`."""
@@ -91,6 +97,7 @@ class Grouping:
 
     @classmethod
     def of(cls, rules: dict[str, Rule], counts: dict[str, Array]) -> "Grouping":
+        """From the counts of the whole log."""
         groups, not_compared, others = {}, {}, 0
         for name, rule in rules.items():
             if name not in FIXED and others == MAX_OTHER_COLUMNS:
@@ -109,6 +116,7 @@ class Grouping:
         return cls(rules, groups, not_compared, _minors(ages, "age" in groups, "age_group" in rules))
 
     def assign(self, profiles: pl.DataFrame, views_per_user: Array) -> dict[str, Levels]:
+        """These users' groups, by attribute."""
         return {
             name: Levels(levels.codes[self.rules[name].codes(name, profiles, views_per_user)], levels.names)
             for name, levels in self.groups.items()
@@ -117,6 +125,8 @@ class Grouping:
 
 @dataclass(frozen=True)
 class GroupedUsers:
+    """Each user's groups, and what could not be compared."""
+
     attributes: dict[str, Levels]
     not_compared: dict[str, str]
     minors: Minors

@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 
 from addictsim.addiction.clustered import fit_slope
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.residuals import Feed, remove_effects
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA, UtilityConfig, stock
-from addictsim.basics import Interval, Record
+from addictsim.basics import Record
+from addictsim.stats.intervals import Interval
+from addictsim.stats.small_groups import MIN_USERS
 
 _MIN_CHANGE = 0.1
 """A null result is "none detected" if it rules out a change of this share of the usual chance of leaving."""

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import expit
 
 from addictsim.addiction.catalog import DURATION_BANDS, UNKNOWN, Catalog, Showing
-from addictsim.basics import Array, Interval, in_threads
+from addictsim.basics import Array, in_threads
 from addictsim.logs.keys import mix
+from addictsim.stats.intervals import Interval
 
 FOLDS = 4
 FACTORS = 8

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from addictsim.addiction.estimates import MIN_USERS, wilson
 from addictsim.addiction.shrinkage import ShrunkFits
-from addictsim.basics import Additive, Array, Interval, Record
+from addictsim.basics import Array, Record
+from addictsim.stats.intervals import Interval, wilson
+from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.sums import Additive
 
 PERCENTILES = (10, 25, 50, 75, 90)
 _BINS = 31
@@ -26,6 +28,8 @@ class Spread(Record):
 
 
 class PerUser(Record):
+    """How a, b and w vary between users."""
+
     w_edges: list[float]
     raw: Spread | None
     shrunk: Spread
@@ -45,6 +49,7 @@ class Signs(Additive):
 
     @classmethod
     def of(cls, w: Array, perturbed_w_22u: Array | None = None) -> "Signs":
+        """Count the users' w."""
         positive = int((w > 0).sum())
         perturbed = np.full((2, 2), positive) if perturbed_w_22u is None else (perturbed_w_22u > 0).sum(-1)
         return cls(int(np.isfinite(w).sum()), positive, perturbed)
@@ -70,6 +75,7 @@ class Scale:
 
     @classmethod
     def of(cls, raw: Array, shrunk: ShrunkFits) -> "Scale | None":
+        """None where there are too few users or fits."""
         if len(raw) < MIN_USERS or not np.isfinite(shrunk.coefficients + shrunk.standard_errors).all():
             return None
         raw, w = raw[np.isfinite(raw[:, 2])], shrunk.coefficients[:, 2]
@@ -82,6 +88,8 @@ class Scale:
 
 @dataclass(frozen=True)
 class UserCounts(Additive):
+    """Users by the sign and the size of their w."""
+
     raw: Signs
     shrunk: Signs
     clearly_positive: Signs
@@ -90,6 +98,7 @@ class UserCounts(Additive):
 
     @classmethod
     def of(cls, raw: Array, shrunk: ShrunkFits, scale: Scale) -> "UserCounts":
+        """Count these users' fits."""
         w, perturbed, edges = shrunk.coefficients[:, 2], shrunk.perturbed_w_22u, scale.w_edges
         margin = ndtri(0.95) * shrunk.standard_errors[:, 2]
         fits = [values[np.isfinite(values)].clip(edges[0], edges[-1]) for values in (raw[:, 2], w)]
@@ -102,6 +111,8 @@ class UserCounts(Additive):
         )
 
     def describe(self, scale: Scale) -> PerUser:
+        """The counts as findings."""
+
         def spread(signs: Signs, percentiles: dict[str, list[float]], counts: Array) -> Spread:
             return Spread(users=signs.known, percentiles=percentiles, w_counts=counts.tolist(), positive=signs.rate())
 

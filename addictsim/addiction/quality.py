@@ -6,9 +6,10 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import MIN_USERS
-from addictsim.basics import Additive, Array, Record
+from addictsim.basics import Array, Record
 from addictsim.logs.table import LogFacts
+from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.sums import Additive
 
 FEW_USERS = 50
 """With fewer clusters than about this, clustered intervals are too narrow more often than they say."""

@@ -5,10 +5,11 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.curve import Extent, Peak, describe_fit
-from addictsim.addiction.estimates import Ratio, around
 from addictsim.addiction.regression import Sums, fit_pooled, influence, solve
 from addictsim.addiction.utility import UtilityConfig, stock
-from addictsim.basics import Array, Interval, Record
+from addictsim.basics import Array, Record
+from addictsim.stats.intervals import Interval, around
+from addictsim.stats.sums import Ratio
 
 SIGMAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 SHUFFLES = 5

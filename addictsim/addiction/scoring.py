@@ -9,9 +9,10 @@ from addictsim.addiction.catalog import Catalog
 from addictsim.addiction.nfm import StreamingClicks, auc, fit_click_model
 from addictsim.addiction.residuals import Expectation, Feed, levels_of
 from addictsim.addiction.utility import UtilityConfig, with_utility_terms
-from addictsim.basics import Array, Interval
+from addictsim.basics import Array
 from addictsim.logs.keys import keys_of, places
 from addictsim.logs.table import Log
+from addictsim.stats.intervals import Interval
 
 
 def score_whole(log: Log, config: UtilityConfig, seed: int) -> Log:

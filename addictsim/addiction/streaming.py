@@ -14,11 +14,12 @@ from addictsim.addiction.residuals import Feed, Residuals, find_residuals, video
 from addictsim.addiction.scoring import Models, click_auc, video_keys, with_scores
 from addictsim.addiction.survey import Canvass, Census, Sample, Survey, Surveyor
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Array, Mapper, add
+from addictsim.basics import Array, Mapper
 from addictsim.logs.keys import keys_of, part_of, places
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.stored import video_table, write_part
 from addictsim.logs.table import Log
+from addictsim.stats.sums import add
 from addictsim.store.filesystem import StoragePath
 from addictsim.store.shuffle import gather, get, put, scatter
 

@@ -10,7 +10,6 @@ import polars as pl
 
 from addictsim.addiction.cohorts import CohortSums
 from addictsim.addiction.curve import BandSums, sum_bands
-from addictsim.addiction.estimates import Ratio
 from addictsim.addiction.grouping import Grouping, Levels, Rule, count_levels, find_rules
 from addictsim.addiction.pooling import Moments
 from addictsim.addiction.prevalence import Scale, Signs, UserCounts
@@ -19,8 +18,9 @@ from addictsim.addiction.regression import COEFFICIENTS, Sums, fit_pooled, fit_u
 from addictsim.addiction.shrinkage import Prior
 from addictsim.addiction.usage import user_totals
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Additive, Array
+from addictsim.basics import Array
 from addictsim.logs.table import Log
+from addictsim.stats.sums import Additive, Ratio
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.estimates import MIN_USERS, Ratio, wilson
 from addictsim.addiction.quality import Quality
-from addictsim.basics import Array, Interval, Record
+from addictsim.basics import Array, Record
 from addictsim.logs.table import LogFacts
+from addictsim.stats.intervals import Interval, wilson
+from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.sums import Ratio
 
 LONG_SESSION_MINUTES = 20.0
 """Of watch time."""

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from addictsim.addiction.calibration import expected_readings, plant
-from addictsim.addiction.estimates import MIN_USERS
 from addictsim.addiction.pairs import LONG_TEST, MAYBE_NEXT, NEXT, SHORT_TEST, PairSums
 from addictsim.addiction.timing import Timing
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Record
+from addictsim.stats.small_groups import MIN_USERS
 
 Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
 

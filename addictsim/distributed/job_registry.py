@@ -14,9 +14,15 @@ from ray import cloudpickle
 
 from addictsim.basics import InputError
 from addictsim.distributed.private_api import HEAD_NODE_RESOURCE_NAME
-from addictsim.service.messages import KEPT_STUDIES, OPEN_STUDIES, STUDY_KEPT_SECONDS, STUDY_SECONDS
+from addictsim.service.messages import (
+    KEPT_STUDIES,
+    OPEN_STUDIES,
+    STUDY_KEPT_SECONDS,
+    STUDY_SECONDS,
+    StudyState,
+    StudyStatus,
+)
 from addictsim.service.metrics import Metrics, Tally
-from addictsim.service.replies import StudyState, StudyStatus
 
 _ABANDONED_SECONDS = 300
 """With no report from any replica for this long, the service is gone and the registry ends."""

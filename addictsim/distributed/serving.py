@@ -27,9 +27,16 @@ from addictsim.service.answers import Answerer
 from addictsim.service.app import Busy, build_app
 from addictsim.service.config import ServeConfig
 from addictsim.service.guard import token_digest
-from addictsim.service.messages import MAX_VIEWS, OPEN_STUDIES, SimulateRequest, StudyRequest, WhatifRequest
+from addictsim.service.messages import (
+    MAX_VIEWS,
+    OPEN_STUDIES,
+    RunDescription,
+    SimulateRequest,
+    StudyRequest,
+    StudyStatus,
+    WhatifRequest,
+)
 from addictsim.service.metrics import Tally
-from addictsim.service.replies import RunDescription, StudyStatus
 
 BATCHED_VIEWS = 20_000
 """A larger request gains nothing from a batch, and would hold up the others in it."""

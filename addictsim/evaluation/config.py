@@ -8,6 +8,8 @@ FAST_VIEWS, LLM_VIEWS = 1_000_000, 50_000
 
 
 class EvaluationConfig(Settings):
+    """The sizes of the test set and of the free run."""
+
     test_views: int | None = Field(None, ge=1)
     """A larger test set is sampled down to about this many views, in whole sessions: by default 50,000 with an LLM and
     a million without."""

@@ -1,8 +1,11 @@
-"""evaluation.json. Errors are in units of C unless their name says seconds."""
+"""evaluation.json and reproduction.json. Errors are in units of C unless their name says seconds."""
+
+from typing import Literal
 
 from addictsim.addiction.curve import Band
-from addictsim.basics import Interval, Record
+from addictsim.basics import Record
 from addictsim.simulators.sample import Sample
+from addictsim.stats.intervals import Interval
 
 ERRORS = ("video_mae", "video_rmse", "session_mae", "session_rmse", "crps")
 
@@ -28,6 +31,8 @@ class Difference(Interval):
 
 
 class Scores(Errors):
+    """A simulator's errors and calibration on one set of views."""
+
     video_mae_seconds: float
     video_rmse_seconds: float
     session_mae_seconds: float
@@ -56,6 +61,8 @@ class SimulatorScores(Scores):
 
 
 class Evaluation(Record):
+    """evaluation.json."""
+
     views: int
     sessions: int
     users: int
@@ -69,3 +76,36 @@ class Evaluation(Record):
     logged_curve: list[Band]
     """The log's own preference by minutes, in the sessions that ran free."""
     simulators: dict[str, SimulatorScores]
+
+
+class GridCell(Record):
+    """One simulator's place in the paper's grid."""
+
+    simulator: str
+    part: Literal["strategy", "seed", "ablation", "backbone", "setting"]
+    label: str
+    strategy: str
+    model: str
+    seed: int
+
+
+class Reproduction(Record):
+    """reproduction.json: the grid, and M2A against GRPO over seeds."""
+
+    cells: list[GridCell]
+    seeds: int
+    m2a_minus_grpo: dict[str, Interval]
+    """By error, on logged history: the mean over seeds, with the uncertainty of both users and seeds."""
+    grpo: dict[str, float]
+    """GRPO's own errors, likewise averaged."""
+
+    def sentences(self) -> list[str]:
+        """The comparison with GRPO in plain words."""
+        if not (gap := self.m2a_minus_grpo.get("session_mae")):
+            return []
+        outcome = "lower than" if gap.high < 0 else "higher than" if gap.low > 0 else "not clearly different from"
+        seeds = f"{self.seeds} seeds" if self.seeds > 1 else "one seed"
+        return [
+            f"Over {seeds}, M2A's session MAE is {outcome} GRPO's {self.grpo['session_mae']:.3f}: the difference is "
+            f"{gap:+z.3f}. The paper reports 13% less on THU."
+        ]

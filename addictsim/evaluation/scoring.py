@@ -1,22 +1,158 @@
-"""Score every simulator's forecasts of the same held-out views."""
+"""Forecast the held-out views with each simulator, and score the forecasts with intervals and paired tests by user."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from addictsim.addiction.curve import Band, Extent, trace_curve
 from addictsim.addiction.grouping import Levels
-from addictsim.addiction.utility import to_seconds
-from addictsim.basics import Array
-from addictsim.evaluation.errors import Misses, coverage, crps, xauc
-from addictsim.evaluation.held_out import HeldOut
-from addictsim.evaluation.results import ERRORS, Errors, Evaluation, Scores, SimulatorScores
+from addictsim.addiction.regression import Sums, fit_pooled
+from addictsim.addiction.utility import to_consumption, to_seconds, with_utility_terms
+from addictsim.basics import Array, Progress, Rows
+from addictsim.evaluation.results import (
+    ERRORS,
+    Difference,
+    Errors,
+    Evaluation,
+    GridCell,
+    Reproduction,
+    Scores,
+    SimulatorScores,
+)
 from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.interface import Logged, Simulator
+from addictsim.simulators.rollout import Feeds, Sessions, Step, in_session_order, steps, streams
+from addictsim.stats.intervals import ClusteredEstimate, Interval
 from addictsim.stats.small_groups import shown_groups
+
+XAUC_PAIRS = 500_000
+
+
+@dataclass(frozen=True)
+class ForecastErrors(Rows):
+    """For each view of whole sessions."""
+
+    user: Array
+    session: Array
+    """Unique across users."""
+    error: Array
+    crps: Array
+
+    def estimates(self) -> dict[str, ClusteredEstimate]:
+        """Each error of `ERRORS`, with every user's influence on it."""
+        _, user = np.unique(self.user, return_inverse=True)
+        _, first, session = np.unique(self.session, return_index=True, return_inverse=True)
+        found = {"crps": ClusteredEstimate.mean(self.crps, user)}
+        for level, error, owner in (
+            ("video", self.error, user),
+            ("session", np.bincount(session, self.error), user[first]),
+        ):
+            square = ClusteredEstimate.mean(error**2, owner)
+            root = square.value**0.5
+            found[f"{level}_mae"] = ClusteredEstimate.mean(np.abs(error), owner)
+            found[f"{level}_rmse"] = ClusteredEstimate(root, square.influence / (2 * root or 1))
+        return found
+
+    def errors(self) -> Errors:
+        """Those errors with their intervals."""
+        found = self.estimates()
+        intervals = {name: interval for name, estimate in found.items() if (interval := estimate.interval())}
+        return Errors(views=len(self), intervals=intervals, **{name: own.value for name, own in found.items()})
+
+
+def difference(one: ClusteredEstimate, other: ClusteredEstimate) -> Difference | None:
+    """Paired: both errors are of the same views. None with a single user."""
+    interval = (one - other).interval()
+    return Difference(**dict(interval), p_value=(one - other).p_value()) if interval else None
+
+
+def crps(quantiles_nq: Array, truth: Array) -> Array:
+    """Twice the mean pinball loss over LEVELS, the same approximation for every simulator."""
+    miss = truth[:, None] - quantiles_nq
+    return 2 * np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(1)
+
+
+def coverage(quantiles_nq: Array, truth: Array) -> Array:
+    """A view that ties with several quantiles, as a zero does, is spread evenly over their levels."""
+    below, tied = (quantiles_nq < truth[:, None]).mean(1), (quantiles_nq == truth[:, None]).mean(1)
+    return ((LEVELS - below[:, None]) / tied.clip(1e-9)[:, None]).clip(0, 1).mean(0)
+
+
+def xauc(predicted: Array, truth: Array, rng: np.random.Generator) -> float | None:
+    """Over random pairs whose watch times differ. A tied prediction earns a half."""
+    first, second = rng.integers(0, len(truth), (2, XAUC_PAIRS))
+    order = np.sign(truth[first] - truth[second])
+    agreement = (order * np.sign(predicted[first] - predicted[second]))[order != 0]
+    return (1 + agreement.mean()) / 2 if len(agreement) else None
+
+
+FREE_SESSION_VIEWS = 64
+"""A session that runs free is cut to this length."""
+CHUNK_VIEWS = 2000
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The test views, and how a simulator forecasts them."""
+
+    basis: Basis
+    views: pl.DataFrame
+    logged: Logged
+    """Of the whole log, like `views`."""
+    rows: Array
+    """The test views that are forecast from their logged history."""
+    free_rows: Array
+    """The fewer that are also played on a simulator's own answers."""
+    seed: int
+
+    @classmethod
+    def choose(cls, basis: Basis, views: pl.DataFrame, limit: int, free_limit: int, seed: int) -> "HeldOut":
+        """Sample whole test sessions, up to these numbers of views."""
+        logged = basis.logged(views)
+        rows, free_rows = (
+            logged.session_rows(Split.TEST, most, np.random.default_rng([seed, 4]), longest)
+            for most, longest in ((limit, limit), (free_limit, FREE_SESSION_VIEWS))
+        )
+        return cls(basis, views, logged, rows, free_rows, seed)
+
+    def forecast(self, simulator: Simulator, progress: Progress) -> dict[str, Array]:
+        """`quantiles` for `rows`; `free_quantiles` and the drawn `free_consumption` for `free_rows`."""
+        context, bins = self.logged.context[self.rows], self.basis.bins
+        starts, total = np.flatnonzero(context.position == 0), len(self.rows) + len(self.free_rows)
+        cuts = starts[np.flatnonzero(np.diff(starts // CHUNK_VIEWS)) + 1]
+        quantiles = []
+        for rows in np.split(np.arange(len(context)), cuts):
+            chunk = context[rows]
+            quantiles.append(bins.invert(simulator.replay(chunk).watch_nk, LEVELS, chunk.showing.duration_seconds)[1])
+            progress(rows[-1] + 1, total)
+        free = self._run_free(simulator)
+        return {
+            "quantiles": np.concatenate(quantiles),
+            "free_quantiles": bins.invert(free.forecast.watch_nk, LEVELS, free.context.showing.duration_seconds)[1],
+            "free_consumption": free.consumption,
+        }
+
+    def curve(self, free_consumption: Array) -> list[Band]:
+        """Fig. 6, had the sessions that run free been watched like this."""
+        scores = self.basis.clicks.score(self.logged.context.showing[self.free_rows])
+        views = self.views[self.free_rows].with_columns(watch_seconds=to_seconds(free_consumption), click_score=scores)
+        views = with_utility_terms(views, self.basis.utility)
+        return trace_curve(views, fit_pooled(Sums.of(views)), Extent.of(views)).by_session_minutes
+
+    def _run_free(self, simulator: Simulator) -> Step:
+        context = self.logged.context[self.free_rows]
+        starts = np.flatnonzero(context.position == 0)
+        feeds, index = Feeds(context.showing, starts, np.diff(starts, append=len(context))), np.arange(len(starts))
+        sessions = Sessions(self.basis, simulator, streams(self.seed, index), index % simulator.members)
+        return in_session_order(steps(sessions, feeds, leaving=False))
 
 
 def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], groups: dict[str, Levels]) -> Evaluation:
+    """Score every simulator's forecasts of the same views."""
     logged, test = held_out.logged, held_out.logged.context[held_out.rows]
     on_history = _score(held_out, held_out.rows, {name: f["quantiles"] for name, f in forecasts.items()}, groups)
     free = {name: forecast for name, forecast in forecasts.items() if "free_quantiles" in forecast}
@@ -52,27 +188,31 @@ def prediction_table(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]
 def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: dict[str, Levels]) -> dict[str, Scores]:
     truth, context = held_out.logged.consumption[rows], held_out.logged.context[rows]
     user, session = context.showing.user, session_index(context.position)
-    misses = {name: Misses(user, session, q[:, MEDIAN] - truth, crps(q, truth)) for name, q in quantiles.items()}
-    estimates = {name: missed.estimates() for name, missed in misses.items()}
+    errors = {
+        name: ForecastErrors(user, session, q[:, MEDIAN] - truth, crps(q, truth)) for name, q in quantiles.items()
+    }
+    estimates = {name: own.estimates() for name, own in errors.items()}
     members = {attribute: _members(levels, user) for attribute, levels in groups.items()}
     scores = {}
     for name, q in quantiles.items():
         rng, own = np.random.default_rng([held_out.seed, 5]), estimates[name]
-        seconds = Misses(user, session, to_seconds(q[:, MEDIAN]) - to_seconds(truth), misses[name].crps).estimates()
+        seconds = ForecastErrors(
+            user, session, to_seconds(q[:, MEDIAN]) - to_seconds(truth), errors[name].crps
+        ).estimates()
         by_group: dict[str, dict[str, Errors]] = {
-            attribute: {label: misses[name][inside].errors() for label, inside in masks.items()}
+            attribute: {label: errors[name][inside].errors() for label, inside in masks.items()}
             for attribute, masks in members.items()
             if masks
         }
         scores[name] = Scores(
-            **dict(misses[name].errors()),
+            **dict(errors[name].errors()),
             **{f"{error}_seconds": seconds[error].value for error in ERRORS if error != "crps"},
             xauc=xauc(q[:, MEDIAN], truth, rng),
             coverage=coverage(q, truth).tolist(),
             mean_ratio=q.mean() / truth.mean() if truth.mean() else None,
             spread_ratio=q.std() / truth.std() if truth.std() else None,
             versus={
-                other: {error: gap for error in ERRORS if (gap := own[error].minus(theirs[error]))}
+                other: {error: gap for error in ERRORS if (gap := difference(own[error], theirs[error]))}
                 for other, theirs in estimates.items()
                 if other != name
             },
@@ -85,3 +225,39 @@ def _members(levels: Levels, user: Array) -> dict[str, Array]:
     """The views of each group that may be shown."""
     shown = shown_groups(np.bincount(levels.codes[np.unique(user)], minlength=len(levels.names))[:, None].tolist(), [0])
     return {name: levels.codes[user] == code for code, name in enumerate(levels.names) if shown[code]}
+
+
+def compare_over_seeds(cells: list[GridCell], predictions: pl.DataFrame) -> Reproduction:
+    """M2A against GRPO, from the stored predictions of each seed."""
+    repeated = [cell for cell in cells if cell.part in ("strategy", "seed")]
+    m2a, grpo = (
+        [_stored_errors(predictions, cell.simulator).estimates() for cell in repeated if cell.strategy == strategy]
+        for strategy in ("m2a", "grpo")
+    )
+    paired = bool(m2a and grpo) and predictions["user_id"].n_unique() > 1
+    errors = ERRORS if paired else ()
+    return Reproduction(
+        cells=cells,
+        seeds=len(m2a),
+        m2a_minus_grpo={name: _mean_gap([e[name] for e in m2a], [e[name] for e in grpo]) for name in errors},
+        grpo={name: float(np.mean([e[name].value for e in grpo])) for name in errors},
+    )
+
+
+def _stored_errors(predictions: pl.DataFrame, simulator: str) -> ForecastErrors:
+    rows = predictions.filter(pl.col.simulator == simulator)
+    user, session = (
+        rows.select(pl.struct(keys).rle_id()).to_series().to_numpy() for keys in (["user_id"], ["user_id", "session"])
+    )
+    predicted, logged = (to_consumption(rows[name].to_numpy()) for name in ("predicted_seconds", "watch_seconds"))
+    return ForecastErrors(user, session, predicted - logged, rows["crps"].to_numpy())
+
+
+def _mean_gap(first: list[ClusteredEstimate], second: list[ClusteredEstimate]) -> Interval:
+    pairs = list(zip(first, second, strict=True))
+    gaps = np.array([one.value - other.value for one, other in pairs])
+    mean = float(gaps.mean())
+    over_users = Interval.clustered(mean, np.mean([one.influence - other.influence for one, other in pairs], axis=0))
+    over_seeds = Interval.clustered(mean, (gaps - mean) / len(gaps)).high if len(gaps) > 1 else mean
+    half = np.hypot(over_users.high - mean, over_seeds - mean)
+    return Interval(mean=mean, low=mean - half, high=mean + half)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from addictsim.basics import Array, InputError, add
+from addictsim.basics import Array, InputError
+from addictsim.stats.sums import add
 
 RAGGED = "wrong number of fields"
 NO_USER, LOGGED_OUT, SHARED_ID = "no user_id", "a user_id that stands for nobody", "a user_id shared by several people"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import polars as pl
 
-from addictsim.basics import InputError, Mapper, add, in_threads
+from addictsim.basics import InputError, Mapper, in_threads
 from addictsim.logs.conditions import parse_condition
 from addictsim.logs.config import NAMES, ReadConfig
 from addictsim.logs.datasets import Dataset
@@ -22,6 +22,7 @@ from addictsim.logs.ledger import LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, 
 from addictsim.logs.measures import check_mixed_units
 from addictsim.logs.table import InputFile, Join, Log, LogFacts
 from addictsim.logs.views import PLACE, Cleaning, Conventions
+from addictsim.stats.sums import add
 
 if TYPE_CHECKING:
     import pandas as pd

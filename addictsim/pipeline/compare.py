@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from addictsim.basics import InputError
 from addictsim.pipeline.export import Written
 from addictsim.pipeline.results import Run, unused
-from addictsim.report.comparison import comparison_sentences
 from addictsim.report.page import render_comparison
+from addictsim.report.summary import comparison_sentences
 from addictsim.stats.small_groups import is_plain
 from addictsim.store.files import local_path, replacing_own
 

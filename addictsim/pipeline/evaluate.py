@@ -12,8 +12,7 @@ from safetensors.numpy import load_file, save_file
 from addictsim.addiction.grouping import group_users
 from addictsim.basics import Array, InputError, Progress
 from addictsim.evaluation.config import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
-from addictsim.evaluation.held_out import HeldOut
-from addictsim.evaluation.scoring import prediction_table, score_all
+from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all
 from addictsim.logs.sessions import Split
 from addictsim.logs.table import Log
 from addictsim.pipeline.lookups import beyond_sample, sample_of

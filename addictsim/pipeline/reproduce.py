@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from addictsim.basics import InputError, Progress
-from addictsim.evaluation.grid import GridCell, compare_over_seeds
+from addictsim.evaluation.results import GridCell
+from addictsim.evaluation.scoring import compare_over_seeds
 from addictsim.logs.reading import LogSource
 from addictsim.pipeline.auditing import audit_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views

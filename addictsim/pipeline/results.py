@@ -14,8 +14,7 @@ from safetensors.numpy import load_file
 import addictsim
 from addictsim.addiction.findings import Audit
 from addictsim.basics import InputError, Record
-from addictsim.evaluation.grid import Reproduction
-from addictsim.evaluation.results import Evaluation
+from addictsim.evaluation.results import Evaluation, Reproduction
 from addictsim.logs.stored import look_up, video_table
 from addictsim.logs.table import DURATION_SECONDS
 from addictsim.report.summary import summarise

@@ -12,7 +12,7 @@ from addictsim.pipeline.auditing import audit_stored_views
 from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators, plain, stored_config, with_settings
 from addictsim.pipeline.results import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, working
-from addictsim.report.simulators import UNTRAINED
+from addictsim.report.tables import UNTRAINED
 from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast

@@ -9,8 +9,8 @@ from addictsim.addiction.instrument import Instrumented
 from addictsim.addiction.prevalence import PERCENTILES
 from addictsim.addiction.usage import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
 from addictsim.addiction.verdicts import Finding
-from addictsim.basics import Interval
 from addictsim.report.cells import Cell, Table
+from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS
 
 USAGE = {
@@ -33,6 +33,7 @@ def effect_of(finding: Finding | Instrumented | None) -> Interval | None:
 
 
 def peak_cell(peak: Peak) -> Cell:
+    """The peak in seconds, or that there is none."""
     return peak.seconds or "no peak"
 
 
@@ -47,7 +48,8 @@ def carryover_gaps(audit: Audit) -> list[tuple[GroupFinding, GroupFinding]]:
         if measured:
             top, highest = max(measured, key=lambda pair: pair[0].low)
             bottom, lowest = min(measured, key=lambda pair: pair[0].high)
-            gaps += [(highest, lowest)] * (top.low > bottom.high)
+            if top.low > bottom.high:
+                gaps.append((highest, lowest))
     return gaps
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from addictsim.basics import Interval
+from addictsim.stats.intervals import Interval
 
 Cell = str | int | float | Interval | None
 MISSING = "–"
@@ -38,6 +38,8 @@ def _three_digits(value: float) -> str:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells under headings."""
+
     columns: dict[str, str]
     """Each heading with the format of its numbers."""
     rows: list[list[Cell]]
@@ -51,6 +53,7 @@ class Table:
         return Table(dict(columns[k] for k in kept), [[row[k] for k in kept] for row in self.rows], self.sectioned)
 
     def is_numeric(self, column: int) -> bool:
+        """Whether a column holds any number."""
         return any(isinstance(row[column], int | float | Interval) for row in self.rows)
 
     def marked(self, marks: dict[str, str]) -> "Table":
@@ -60,23 +63,26 @@ class Table:
     def to_csv(self) -> str:
         """Unrounded, with an interval as three columns."""
         wide = [any(isinstance(row[k], Interval) for row in self.rows) for k in range(len(self.columns))]
-        header = [
-            _as_text(name) + end
+        header: list[Cell] = [
+            name + end
             for name, is_wide in zip(self.columns, wide, strict=True)
             for end in (("", " low", " high") if is_wide else ("",))
         ]
+        rows = [
+            header,
+            *([part for pair in zip(row, wide, strict=True) for part in _parts(*pair)] for row in self.rows),
+        ]
+        texts = [cell for row in rows for cell in row if isinstance(cell, str)]
+        escaped = iter(pl.select(as_text(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
         text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(header)
-        for row in self.rows:
-            writer.writerow(part for cell, is_wide in zip(row, wide, strict=True) for part in _parts(cell, is_wide))
+        csv.writer(text).writerows([next(escaped) if isinstance(cell, str) else cell for cell in row] for row in rows)
         return text.getvalue()
 
 
 def _parts(cell: Cell, wide: bool) -> list[Cell]:
     if isinstance(cell, Interval):
         return [cell.mean, cell.low, cell.high]
-    return [_as_text(cell) if isinstance(cell, str) else cell, *[None, None][: 2 * wide]]
+    return [cell, None, None] if wide else [cell]
 
 
 def as_text(cells: pl.Expr, undo: bool = False) -> pl.Expr:
@@ -84,7 +90,3 @@ def as_text(cells: pl.Expr, undo: bool = False) -> pl.Expr:
     # Text that already starts with apostrophes gets one more, so that undoing gives back exactly what there was.
     formula = r"('*(?:\s*[=+\-@＝＋－＠]|[\t\r]))"
     return cells.str.replace(f"^'{formula}", "$1") if undo else cells.str.replace(f"^{formula}", "'$1")
-
-
-def _as_text(text: str) -> str:
-    return pl.select(as_text(pl.lit(text))).item()

@@ -1,25 +1,88 @@
-"""report.html and the comparison page, each one self-contained file."""
+"""report.html, and the page that sets several audits side by side. Each is one self-contained file."""
 
+from collections.abc import Callable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.verdicts import SMALLEST_EFFECT
-from addictsim.basics import Interval
-from addictsim.evaluation.grid import Reproduction
-from addictsim.evaluation.results import Evaluation
-from addictsim.report import audit_figures, published, simulator_figures, study_figures
-from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of
-from addictsim.report.cells import show, show_parts
-from addictsim.report.comparison import comparison_sentences, differences, period, side_by_side
+from addictsim.evaluation.results import Evaluation, Reproduction
+from addictsim.report import figures, published, simulator_figures
+from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, peak_cell
+from addictsim.report.cells import Cell, Table, show, show_parts
 from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
-from addictsim.report.summary import SYNTHETIC, audit_sentences, selection, simulator_sentences, usage_gap_sentences
+from addictsim.report.summary import (
+    SYNTHETIC,
+    audit_sentences,
+    comparison_sentences,
+    selection,
+    simulator_sentences,
+    usage_gap_sentences,
+)
 from addictsim.report.tables import all_tables
+from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS, is_plain
-from addictsim.studies import summary as study_summary
+from addictsim.studies import results as study_summary
+from addictsim.studies.outcomes import OUTCOMES, Outcomes
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
+
+_SETTINGS: dict[str, Callable[[Audit], object]] = {
+    "the rows selected by --where": lambda audit: " and ".join(audit.source.filters) or "all",
+    "σ": lambda audit: audit.settings.sigma,
+    "the stock's form": lambda audit: audit.settings.stock,
+    "the cap on completion": lambda audit: "on" if audit.settings.cap_completion else "off",
+    "shrinkage": lambda audit: "on" if audit.settings.shrink else "off",
+    "the click label": lambda audit: "from watch time" if audit.source.click_derived else "the log's own",
+    "the watch time": lambda audit: "gaps between events" if audit.source.watch_from_gaps else "logged",
+    "the hours": lambda audit: "each user's own time zone" if audit.source.own_zones else "one time zone for all",
+    "the feed": lambda audit: "a sample" if audit.quality.sampled_feed else "whole",
+}
+
+
+def _differences(audits: dict[str, Audit], settings: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """Each setting that is not the same in every run, with each run's value."""
+    audits = {name: audit for name, audit in audits.items() if not is_few(audit)}
+    values = {label: {name: str(read(audit)) for name, audit in audits.items()} for label, read in _SETTINGS.items()}
+    for label in dict.fromkeys(label for own in settings.values() for label in own):
+        values[label] = {name: own.get(label, "none") for name, own in settings.items()}
+    return {label: by_run for label, by_run in values.items() if len(set(by_run.values())) > 1}
+
+
+def period(audit: Audit) -> str:
+    """The days that a log covers."""
+    quality = audit.quality
+    if quality.first_day is None:
+        return f"{quality.span_days:.1f} days on a relative clock"
+    return " to ".join(dict.fromkeys(map(str, (quality.first_day, quality.last_day))))
+
+
+def _side_by_side(audits: dict[str, Audit]) -> list[Table]:
+    """A row per run, so that any number of runs fits the page."""
+    logs: list[list[Cell]] = []
+    verdicts: list[list[Cell]] = []
+    curves: list[list[Cell]] = []
+    usage: list[list[Cell]] = []
+    for name, audit in audits.items():
+        limits = ", ".join(caution.kind for caution in audit.quality.cautions)
+        counts: list[Cell] = [None] * 4 if is_few(audit) else [period(audit), audit.users, audit.sessions, audit.views]
+        logs.append([name, *counts, " and ".join(audit.source.filters) or None, limits or None])
+        if audit.quality.too_thin:
+            verdicts.append([name, "too thin to audit", None, None, None])
+            continue
+        test, pooled = audit.carryover, audit.pooled
+        shuffled = audit.robustness.shuffled if audit.robustness else None
+        verdicts.append([name, test.verdict, effect_of(test), effect_of(test.long_memory), test.power])
+        curves.append([name, *pooled.intervals.values(), shuffled.w if shuffled else None, peak_cell(pooled.peak)])
+        usage.append([name, *(getattr(audit.usage, figure) or "withheld" for figure in USAGE)])
+    return [
+        Table({"Run": "", "Verdict": "", "Carry-over": "z.3f", "Long memory": "z.3f", "Power": ".0%"}, verdicts),
+        Table({"Run": "", "a": "z.2f", "b": "z.2f", "w": "z.3f", "Shuffled w": "z.3f", "Peak seconds": ",.0f"}, curves),
+        Table({"Run": ""} | dict(USAGE.values()), usage),
+        Table(dict.fromkeys(("Run", "Period", "Users", "Sessions", "Views", "Only rows with", "Limits"), ""), logs),
+    ]
+
 
 _TEMPLATES = Environment(
     loader=PackageLoader("addictsim.report"),
@@ -33,14 +96,16 @@ _TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "usage_gap_sentences": 
 _TEMPLATES.tests |= {"few": is_few, "plain": is_plain}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
-    "draw": audit_figures,
+    "draw": figures,
     "draw_simulators": simulator_figures,
     "published": published,
-    "draw_study": study_figures,
     "study_summary": study_summary,
     "MIN_USERS": MIN_USERS,
     "SMALLEST_EFFECT": SMALLEST_EFFECT,
     "USAGE": USAGE,
+    "OUTCOME_NOTES": {
+        own.heading: Outcomes.model_fields[name].description for name, own in OUTCOMES.items() if own.table == "time"
+    },
 }
 
 
@@ -100,6 +165,6 @@ def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, An
         curves={name: audit.curve for name, audit in described.items()},
         synthetic=[name for name, audit in audits.items() if audit.source.synthetic],
         answer=comparison_sentences(audits),
-        differences=differences(audits, {name: public_settings(own) for name, own in (settings or {}).items()}),
-        tables=side_by_side(audits),
+        differences=_differences(audits, {name: public_settings(own) for name, own in (settings or {}).items()}),
+        tables=_side_by_side(audits),
     )

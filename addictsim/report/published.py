@@ -3,12 +3,11 @@
 from matplotlib.figure import Figure
 
 from addictsim.addiction.findings import Audit
-from addictsim.evaluation.grid import GridCell, Reproduction
-from addictsim.evaluation.results import Errors, Evaluation
+from addictsim.evaluation.results import Errors, Evaluation, GridCell, Reproduction
 from addictsim.report.cells import Cell, Table, show
-from addictsim.report.drawing import as_svg, forest_row
-from addictsim.report.simulators import shows_free_run
-from addictsim.studies.config import KINDS
+from addictsim.report.figures import as_svg, forest_row
+from addictsim.report.tables import shows_free_run
+from addictsim.studies.policies import POLICIES
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
 
@@ -141,7 +140,7 @@ def claims_table(audit: Audit, study: Study | None) -> Table:
     for name, theirs in (("nfm", "6.7, w above zero"), ("cpfair", _RERANKED), ("pmmf", _RERANKED)):
         ours = policies.get(name)
         text = f"{show(ours.peak_consumption)}, w = {show(ours.w)}" if ours else "cannot be tested on this log"
-        rows.append([f"Fig. 8: a/b and w under {KINDS[name].label}", text, theirs])
+        rows.append([f"Fig. 8: a/b and w under {POLICIES[name].label}", text, theirs])
     return Table({"Quantity": "", "This log": "", "Published": ""}, rows)
 
 

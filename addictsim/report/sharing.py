@@ -11,12 +11,10 @@ from typing import Any, Literal, get_args, get_origin
 
 from addictsim.addiction.findings import Audit
 from addictsim.basics import Settings
-from addictsim.evaluation.grid import Reproduction
-from addictsim.evaluation.results import Evaluation
+from addictsim.evaluation.results import Evaluation, Reproduction
 from addictsim.logs.table import InputFile, Join, LogFacts
 from addictsim.stats.small_groups import MIN_USERS, public_labels
-from addictsim.studies.results import Study
-from addictsim.studies.summary import shareable, summarise
+from addictsim.studies.results import Study, shareable, summarise
 from addictsim.training.config import TrainConfig
 from addictsim.training.history import TrainingLog
 

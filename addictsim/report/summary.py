@@ -2,13 +2,12 @@
 
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.grouping import FREQUENCY, MINORS
-from addictsim.evaluation.grid import Reproduction
-from addictsim.evaluation.results import Evaluation
+from addictsim.evaluation.results import Evaluation, Reproduction
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, is_minors, usage_gaps
 from addictsim.report.cells import show
-from addictsim.report.sharing import Shared
-from addictsim.report.simulators import evaluation_sentences
-from addictsim.studies import summary as study_summary
+from addictsim.report.sharing import Shared, public_audit
+from addictsim.report.tables import evaluation_sentences
+from addictsim.studies import results as study_summary
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
 
@@ -121,15 +120,15 @@ def _groups(audit: Audit) -> str:
         for high, low in carryover_gaps(audit)
     ]
     differing = [f"by {name}" for name in dict.fromkeys(cohort.attribute for cohort in audit.groups if cohort.differs)]
-    sentences = [f"Carry-over differs {_listed(gaps)}."] * bool(gaps)
-    sentences += [f"The paper's w differs {_listed(differing)}."] * bool(differing)
+    found = {"Carry-over": gaps, "The paper's w": differing}
+    sentences = [f"{what} differs {_listed(items)}." for what, items in found.items() if items]
     measured = audit.carryover.verdict != "inconclusive" and any(map(effect_of, audit.carryover.groups))
     return " ".join(sentences) or ("Carry-over does not clearly differ between groups." if measured else "")
 
 
 def _listed(items: list[str]) -> str:
     more = len(items) - _NAMED_GROUPS
-    return " and ".join(items[:_NAMED_GROUPS]) + f", and by {more} more" * (more > 0)
+    return " and ".join(items[:_NAMED_GROUPS]) + (f", and by {more} more" if more > 0 else "")
 
 
 def _usage(audit: Audit) -> str:
@@ -172,3 +171,18 @@ def _curve(audit: Audit) -> str:
     text = f"The paper's utility curve has {peak}, and w = {show(pooled.intervals['w'])}."
     control = f" Shuffled sessions give {show(shuffled.w.mean)};" if shuffled else ""
     return f"{text}{control} w alone is not evidence of addiction."
+
+
+def comparison_sentences(audits: dict[str, Audit]) -> list[str]:
+    """Each run's verdict, and what it is a verdict on."""
+    sentences = []
+    for name, audit in audits.items():
+        effect, label = effect_of(audit.carryover), f"{name} (synthetic)" if audit.source.synthetic else name
+        if filters := public_audit(audit).source.filters:
+            label += f", only the rows that --where selected, with {' and '.join(filters)}"
+        if audit.quality.too_thin:
+            sentences.append(f"{label}: too thin to audit.")
+        else:
+            size = f", with an effect of {show(effect, '+z.3f')}" if effect else ""
+            sentences.append(f"{label}: carry-over is {audit.carryover.verdict}{size}.")
+    return sentences

@@ -1,13 +1,198 @@
-"""The aggregate tables that `addictsim export` writes beside the report."""
+"""The tables of the evaluation and the study, and all of a run's tables as the CSV files of an export."""
+
+from collections.abc import Iterator
 
 from addictsim.addiction.findings import Audit
-from addictsim.evaluation.results import Evaluation
+from addictsim.evaluation.results import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.report.audit_tables import audit_tables
-from addictsim.report.cells import Table
+from addictsim.report.cells import Cell, Table, show
 from addictsim.report.sharing import Shared, is_few
-from addictsim.report.simulators import evaluation_tables
-from addictsim.report.study import study_tables
-from addictsim.studies.results import Study
+from addictsim.stats.intervals import Interval
+from addictsim.stats.small_groups import is_small
+from addictsim.studies.outcomes import OUTCOMES, Outcome, OutcomeEstimate, Outcomes
+from addictsim.studies.policies import Policy
+from addictsim.studies.results import Comparison, PolicyResult, Study
+
+UNTRAINED = "llm-base"
+_RIVALS = {
+    "median": "one median for all",
+    "boosted": "boosted trees",
+    UNTRAINED: "the untrained model",
+    "fast": "the fast simulator",
+}
+_TIME, _CURVE = ({name: own for name, own in OUTCOMES.items() if own.table == table} for table in ("time", "curve"))
+_BY_GROUP = {name: own for name, own in OUTCOMES.items() if own.headline or name == "w"}
+_MAX_FEATURED_LLMS = 3
+_HEADINGS = dict(zip(ERRORS, ("Video MAE", "Video RMSE", "Session MAE", "Session RMSE", "CRPS"), strict=True))
+_ERROR_COLUMNS = dict.fromkeys(_HEADINGS.values(), ".3f")
+
+
+def featured(evaluation: Evaluation) -> dict[str, SimulatorScores]:
+    """The simulators that sentences and figures show. Of a whole grid of LLMs, that is M2A and the untrained model."""
+    llms = {name for name in evaluation.simulators if name.startswith("llm")}
+    hidden = llms - {UNTRAINED, "llm-m2a"} if len(llms) > _MAX_FEATURED_LLMS and "llm-m2a" in llms else set()
+    return {name: scores for name, scores in evaluation.simulators.items() if name not in hidden}
+
+
+def shows_free_run(evaluation: Evaluation) -> bool:
+    """Whether the sample of sessions that ran free has enough users for its errors to be shown."""
+    return not is_small(evaluation.free_users or 0)
+
+
+def pairings(evaluation: Evaluation) -> list[tuple[str, str]]:
+    """Each trained simulator with what it has to beat. A baseline is known by having no free run."""
+    return [
+        (name, rival)
+        for name, scores in featured(evaluation).items()
+        if scores.free_running and name != UNTRAINED
+        for rival in _RIVALS
+        if scores.versus.get(rival) and (rival != UNTRAINED or name.startswith("llm"))
+    ]
+
+
+def evaluation_sentences(evaluation: Evaluation) -> list[str]:
+    """Each trained simulator's error, judged against its rivals'."""
+    sentences = []
+    for name, scores in featured(evaluation).items():
+        if not scores.free_running or name == UNTRAINED:
+            continue
+        by_outcome: dict[str, list[str]] = {}
+        for rival in (rival for own, rival in pairings(evaluation) if own == name):
+            gap = scores.versus[rival]["video_mae"]
+            outcome = "better than" if gap.high < 0 else "worse than" if gap.low > 0 else "not clearly different from"
+            by_outcome.setdefault(outcome, []).append(
+                f"{_RIVALS[rival]} ({evaluation.simulators[rival].video_mae:.3f})"
+            )
+        verdicts = "; ".join(f"{outcome} {' and '.join(rivals)}" for outcome, rivals in by_outcome.items())
+        error = show(scores.intervals.get("video_mae", scores.video_mae), ".3f")
+        sentences.append(f"The {name} simulator's held-out video MAE is {error}{verdicts and ': '}{verdicts}.")
+    return sentences
+
+
+def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
+    """The evaluation's tables, by name."""
+    simulators = evaluation.simulators.items()
+    errors: list[list[Cell]] = [
+        [name, *_errors(scores), scores.video_mae_seconds, scores.xauc] for name, scores in simulators
+    ]
+    gaps: list[list[Cell]] = [
+        [name, rival, *(evaluation.simulators[name].versus[rival].get(error) for error in ERRORS)]
+        for name, rival in pairings(evaluation)
+    ]
+    free: list[list[Cell]] = [
+        [name, *_errors(run), run.mean_ratio, run.spread_ratio]
+        for name, scores in simulators
+        if (run := scores.free_running) and shows_free_run(evaluation)
+    ]
+    calibration: list[list[Cell]] = [
+        [level, *(scores.coverage[k] for scores in featured(evaluation).values())]
+        for k, level in enumerate(evaluation.levels)
+    ]
+    by_group: dict[tuple[str, str], dict[str, Cell]] = {}
+    for name, scores in simulators:
+        for attribute, groups in scores.groups.items():
+            for group, own in groups.items():
+                by_group.setdefault((attribute, group), {})[name] = _errors(own)[0]
+    names = dict.fromkeys(featured(evaluation), ".3f")
+    grouped: list[list[Cell]] = [[*who, *map(maes.get, names)] for who, maes in by_group.items()]
+    tables = {
+        "simulator_errors": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Video MAE, s": ".1f", "XAUC": ".3f"}, errors),
+        "simulator_differences": Table({"Simulator": "", "Less": ""} | dict.fromkeys(_ERROR_COLUMNS, "+z.4f"), gaps),
+        "simulator_free_running": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Mean": ".2f", "Spread": ".2f"}, free),
+        "simulator_calibration": Table({"Quantile": ""} | names, calibration),
+        "simulator_video_mae_by_group": Table({"Attribute": "", "Group": ""} | names, grouped, sectioned=True),
+    }
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _errors(errors: Errors) -> list[Cell]:
+    return [errors.intervals.get(name) or getattr(errors, name) for name in ERRORS]
+
+
+def main_of(study: Study) -> Comparison:
+    """The first simulator's results, which are the ones shown in full."""
+    return next(iter(study.simulators.values()))
+
+
+def change_of(estimate: OutcomeEstimate | None) -> Interval | None:
+    """An outcome's change from the baseline, if it has one."""
+    return estimate.change if estimate else None
+
+
+def study_tables(study: Study) -> dict[str, Table]:
+    """The study's tables, by name."""
+    main, several = main_of(study), len(study.simulators) > 1
+    every = [(name, own) for name, found in study.simulators.items() for own in found.policies.values()]
+    checks: list[list[Cell]] = [
+        [name, c.label.removeprefix("the ").capitalize(), c.real, c.simulated, c.gap, "off" if c.off else None]
+        for name, found in study.simulators.items()
+        if found.checks
+        for c in found.checks.overall
+    ]
+    reach: list[list[Cell]] = [
+        [
+            name,
+            p.label,
+            p.sessions_changed,
+            p.sessions_reranked,
+            p.ran_out_share,
+            p.outside_training_share,
+            p.outside_training_feature,
+        ]
+        for name, p in every
+    ]
+    reranked: list[list[Cell]] = [[p.label, p.minutes_against_nfm] for p in main.policies.values()]
+    sweeps: list[list[Cell]] = [
+        [Policy(kind, point.strength).label, change_of(point.minutes_per_session), change_of(point.mean_preference)]
+        for kind, points in main.sweeps.items()
+        for point in points
+    ]
+    agreement: list[list[Cell]] = [
+        [row.simulator, main.policies[row.policy].label, row.llm, row.fast, row.gap, row.verdict]
+        for row in study.agreement
+    ]
+    changes = dict.fromkeys(("By the LLM", "By the fast simulator", "Difference"), "+z.2f")
+    shares = dict.fromkeys(("Sessions changed", "Changed from NFM", "Feed ran out", "Views outside training"), ".1%")
+    by_group = {f"Change in {own.heading.lower()}": "+z" + own.spec for own in _BY_GROUP.values()}
+    tables = {
+        "study_checks": _sectioned(
+            {"Simulator": "", "Figure": "", "Real": "", "Simulated": "", "Difference": "", "": ""}, checks, several
+        ),
+        "study_feeds": _sectioned({"Simulator": "", "Policy": ""} | shares | {"Mostly by": ""}, reach, several),
+        "study_levels": _outcomes(every, _TIME, False, several),
+        "study_changes": _outcomes(every, _TIME, True, several),
+        "study_against_nfm": Table({"Re-ranker": "", "Minutes": "+z.2f"}, [row for row in reranked if row[1]]),
+        "study_curve_levels": _outcomes(every, _CURVE, False, several),
+        "study_curve_changes": _outcomes(every, _CURVE, True, several),
+        "study_sweeps": Table({"Policy": "", "Minutes": "+z.2f", "Preference": "+z.3f"}, sweeps),
+        "study_groups": Table(
+            {"Policy": "", "Group": "", "Users": "", "Minutes": ".2f"} | by_group, list(_groups(main)), True
+        ),
+        "study_agreement": Table({"Simulator": "", "Policy": ""} | changes | {"Verdict": ""}, agreement, True),
+    }
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _cells(outcomes: Outcomes, names: dict[str, Outcome], changes: bool) -> list[Cell]:
+    return [change_of(getattr(outcomes, name)) if changes else getattr(outcomes, name) for name in names]
+
+
+def _outcomes(every: list[tuple[str, PolicyResult]], names: dict[str, Outcome], changes: bool, several: bool) -> Table:
+    columns = {own.heading: ("+z" if changes else "z") + own.spec for own in names.values()}
+    shown = [(name, policy) for name, policy in every if not changes or policy.verdict != "baseline"]
+    rows: list[list[Cell]] = [[name, policy.label, *_cells(policy, names, changes)] for name, policy in shown]
+    return _sectioned({"Simulator": "", "Policy": ""} | columns, rows, several)
+
+
+def _sectioned(columns: dict[str, str], rows: list[list[Cell]], several: bool) -> Table:
+    """With one simulator there is no need to name it."""
+    return Table(columns, rows, True) if several else Table(dict(list(columns.items())[1:]), [row[1:] for row in rows])
+
+
+def _groups(main: Comparison) -> Iterator[list[Cell]]:
+    for policy in main.policies.values():
+        for group, own in policy.groups.items():
+            yield [policy.label, group, own.users, own.minutes_per_session, *_cells(own, _BY_GROUP, True)]
 
 
 def all_tables(shared: Shared) -> dict[str, Table]:

@@ -1,23 +1,32 @@
-"""The routes, and how a mistake is answered."""
+"""The routes, the two self-contained pages, and how a mistake is answered."""
 
+import base64
 import hashlib
 import secrets
 from importlib.metadata import version
+from importlib.resources import files
 from typing import Annotated, Any, Protocol
 
+import jinja2
 from fastapi import FastAPI, Header, HTTPException, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from addictsim.basics import InputError
-from addictsim.service import pages
-from addictsim.service.admission import admit
+from addictsim.service import messages
+from addictsim.service.answers import check_request
 from addictsim.service.guard import OPEN_PATHS, Guard, refusal
-from addictsim.service.messages import SimulateRequest, StudyRequest, WhatifRequest
+from addictsim.service.messages import RunDescription, SimulateRequest, StudyRequest, StudyStatus, WhatifRequest
 from addictsim.service.metrics import Tally, Timing
-from addictsim.service.replies import Refusal, RunDescription, SimulateAnswer, StudyStatus, WhatifAnswer
 
+_STYLE, _SCRIPT = ((files(__package__) / "page" / name).read_text("utf-8") for name in ("style.css", "analyst.js"))
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "page"), autoescape=True)
+_HASHES = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (_SCRIPT, _STYLE)]
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'".format(*_HASHES)
+}
 StudyId = Annotated[str, Path(max_length=64)]
 
 
@@ -28,13 +37,17 @@ class Busy(Exception):
 class Backend(Protocol):
     """Where the work is done."""
 
-    async def answer(self, request: SimulateRequest | WhatifRequest, views: int) -> Any: ...
+    async def answer(self, request: SimulateRequest | WhatifRequest, views: int) -> Any:
+        """Answer a request that simulates at most this many views."""
 
-    async def submit(self, name: str, request: StudyRequest) -> StudyStatus: ...
+    async def submit(self, name: str, request: StudyRequest) -> StudyStatus:
+        """Start a study, unless one has this name."""
 
-    async def look_up(self, name: str, cancel: bool, result: bool) -> tuple[StudyStatus, str | None] | None: ...
+    async def look_up(self, name: str, cancel: bool, result: bool) -> tuple[StudyStatus, str | None] | None:
+        """A study's status, and its result if that is asked for."""
 
-    async def metrics(self) -> bytes: ...
+    async def metrics(self) -> bytes:
+        """Prometheus text."""
 
 
 def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes | None) -> FastAPI:
@@ -45,7 +58,7 @@ def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        responses={"4XX": {"model": Refusal, "description": "Refused"}},
+        responses={"4XX": {"model": messages.Refusal, "description": "Refused"}},
     )
     app.add_middleware(Guard, digest=digest)
     app.add_middleware(Timing, tally=tally)
@@ -62,21 +75,21 @@ def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes
         return run
 
     @app.post("/v1/simulate")
-    async def simulate(request: SimulateRequest) -> SimulateAnswer:
+    async def simulate(request: SimulateRequest) -> messages.SimulateAnswer:
         """Play each feed as given. Answers come in the order of the sessions."""
-        return await backend.answer(request, admit(request, run))
+        return await backend.answer(request, check_request(request, run))
 
     @app.post("/v1/whatif")
-    async def whatif(request: WhatifRequest) -> WhatifAnswer:
+    async def whatif(request: WhatifRequest) -> messages.WhatifAnswer:
         """Compare policies on the given sessions."""
-        return await backend.answer(request, admit(request, run))
+        return await backend.answer(request, check_request(request, run))
 
     @app.post("/v1/studies", status_code=202)
     async def submit(
         request: StudyRequest, idempotency_key: Annotated[str | None, Header(max_length=256)] = None
     ) -> StudyStatus:
         """Compare policies in a job. The same request under the same Idempotency-Key is the same job."""
-        admit(request, run)
+        check_request(request, run)
         content = f"{idempotency_key or secrets.token_hex()}\n{request.model_dump_json()}"
         return await backend.submit(hashlib.sha256(content.encode()).hexdigest()[:32], request)
 
@@ -95,7 +108,7 @@ def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes
         """Stop a study. One that has ended stays as it is."""
         return (await look_up(id, cancel=True))[0]
 
-    @app.get("/v1/studies/{id}/result", response_model=WhatifAnswer)
+    @app.get("/v1/studies/{id}/result", response_model=messages.WhatifAnswer)
     async def fetch(id: StudyId) -> Response:
         """What a study found, once it is done."""
         status, result = await look_up(id, result=True)
@@ -113,9 +126,11 @@ def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes
     for path, operations in schema["paths"].items():
         for operation in operations.values():
             operation["security"] = [] if path in OPEN_PATHS or digest is None else [{"token": []}]
-    analyst, reference = pages.analyst(), pages.reference(schema)
-    app.add_route("/", lambda _: HTMLResponse(analyst, headers=pages.HEADERS), include_in_schema=False)
-    app.add_route("/docs", lambda _: HTMLResponse(reference, headers=pages.HEADERS), include_in_schema=False)
+    # The analyst's page needs no token, so it holds nothing of the run.
+    analyst = _TEMPLATES.get_template("analyst.html").render(style=_STYLE, script=_SCRIPT)
+    reference = _TEMPLATES.get_template("reference.html").render(style=_STYLE, schema=schema)
+    app.add_route("/", lambda _: HTMLResponse(analyst, headers=_PAGE_HEADERS), include_in_schema=False)
+    app.add_route("/docs", lambda _: HTMLResponse(reference, headers=_PAGE_HEADERS), include_in_schema=False)
     app.openapi = lambda: schema  # type: ignore[method-assign]
     return app
 

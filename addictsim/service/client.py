@@ -16,11 +16,13 @@ from addictsim.basics import InputError
 from addictsim.service import messages
 from addictsim.service.config import TOKEN_VARIABLE
 from addictsim.service.guard import is_loopback
-from addictsim.service.replies import RunDescription, StudyStatus, WhatifAnswer
-from addictsim.service.tables import Newcomers, comparison_table, sessions_of
+from addictsim.service.messages import RunDescription, StudyStatus, WhatifAnswer
+from addictsim.studies.outcomes import OutcomeEstimate
+
+_LABELS = ("user_id", "video_id", "session_id", "category", "surface")
 
 
-class Asking(TypedDict, total=False):
+class RequestOptions(TypedDict, total=False):
     """The tables are Polars, pandas or Arrow, and describe ids that the log lacks."""
 
     users: Any
@@ -68,13 +70,14 @@ class Client:
         self._http.close()
 
     def describe(self) -> RunDescription:
+        """What the served run holds."""
         return RunDescription.model_validate_json(self._call("GET", "/v1/run"))
 
-    def simulate(self, feeds: Any, **asking: Unpack[Asking]) -> pl.DataFrame:
+    def simulate(self, feeds: Any, **options: Unpack[RequestOptions]) -> pl.DataFrame:
         """A row for each feed, played as given. Any number may be given: they are sent in parts."""
-        sessions, (newcomers, settings) = sessions_of(feeds), _split(asking)
+        sessions, (newcomers, settings) = sessions_of(feeds), _split(options)
         limit = messages.MAX_VIEWS // 4 if settings.get("simulator", "fast") == "fast" else messages.MAX_LLM_VIEWS
-        views = limit // messages.Ask.model_construct(**settings).plays
+        views = limit // messages.BaseRequest.model_construct(**settings).plays
 
         def parts(first: int, own: pl.DataFrame) -> Iterator[pl.DataFrame]:
             if len(own) == 1 or (len(own) <= messages.MAX_SESSIONS and own["video_ids"].list.len().sum() <= views):
@@ -91,10 +94,14 @@ class Client:
         return sessions.drop("video_ids").hstack(pl.concat(parts(0, sessions)))
 
     def whatif(
-        self, feeds: Any, policies: Sequence[str], group: str | Sequence[str] | None = None, **asking: Unpack[Asking]
+        self,
+        feeds: Any,
+        policies: Sequence[str],
+        group: str | Sequence[str] | None = None,
+        **options: Unpack[RequestOptions],
     ) -> pl.DataFrame:
         """A row for each policy and outcome, with its change from the given order and their 95% intervals."""
-        return _table(self._call("POST", "/v1/whatif", _encoded(_comparing(feeds, policies, group, asking))))
+        return _table(self._call("POST", "/v1/whatif", _encoded(_compare_request(feeds, policies, group, options))))
 
     def submit(
         self,
@@ -103,16 +110,18 @@ class Client:
         policies: Sequence[str],
         group: str | Sequence[str] | None = None,
         held_out: int = 2000,
-        **asking: Unpack[Asking],
+        **options: Unpack[RequestOptions],
     ) -> str:
         """Start `whatif` as a job, and return its id. Without feeds it plays the log's held-out sessions."""
-        body = _encoded(_comparing(feeds, policies, group, asking) | {"held_out": held_out})
+        body = _encoded(_compare_request(feeds, policies, group, options) | {"held_out": held_out})
         return json.loads(self._call("POST", "/v1/studies", body))["id"]
 
     def status(self, study: str) -> StudyStatus:
+        """How far a job has come."""
         return StudyStatus.model_validate_json(self._call("GET", _path(study)))
 
     def cancel(self, study: str) -> StudyStatus:
+        """Stop a job."""
         return StudyStatus.model_validate_json(self._call("DELETE", _path(study)))
 
     def result(self, study: str) -> pl.DataFrame:
@@ -147,15 +156,15 @@ class Client:
             pause = min(2 * pause, 4)
 
 
-def _split(asking: Asking) -> tuple[Newcomers, dict[str, Any]]:
-    settings: dict[str, Any] = dict(asking)
-    return Newcomers(*(settings.pop(name, None) for name in ("users", "videos", "history"))), settings
+def _split(options: RequestOptions) -> tuple["_Newcomers", dict[str, Any]]:
+    settings: dict[str, Any] = dict(options)
+    return _Newcomers(*(settings.pop(name, None) for name in ("users", "videos", "history"))), settings
 
 
-def _comparing(
-    feeds: Any, policies: Sequence[str], group: str | Sequence[str] | None, asking: Asking
+def _compare_request(
+    feeds: Any, policies: Sequence[str], group: str | Sequence[str] | None, options: RequestOptions
 ) -> dict[str, Any]:
-    newcomers, settings = _split(asking)
+    newcomers, settings = _split(options)
     given = {} if feeds is None else newcomers.request(sessions_of(feeds))
     return given | settings | {"policies": [policies] if isinstance(policies, str) else list(policies), "group": group}
 
@@ -181,4 +190,86 @@ def _table(content: bytes) -> pl.DataFrame:
     untestable += [f"This log cannot give {name}: {reason}." for name, reason in answer.withheld.items()]
     for text in answer.warnings + untestable:
         warnings.warn(text, stacklevel=3)
-    return comparison_table(answer)
+    return _comparison_table(answer)
+
+
+def _read(frame: Any, name: str, needed: list[str], optional: list[str] | None = None) -> pl.DataFrame:
+    """A Polars, pandas or Arrow table, with its ids as text. Given `optional`, other columns are dropped."""
+    from addictsim.logs.values import spell_ids  # so that ids are spelled as the log's were
+
+    if not hasattr(frame, "columns"):
+        raise InputError(f"{name} is a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
+    rows = frame.lazy().collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
+    if lacking := [column for column in needed if column not in rows.columns]:
+        raise InputError(f"{name} lacks {lacking[0]}: it needs the columns {', '.join(needed)}.")
+    if optional is not None:
+        rows = rows.select(column for column in needed + optional if column in rows.columns)
+    for column in set(_LABELS) & set(rows.columns):
+        places, text = spell_ids(rows[column], column)
+        rows = rows.with_columns(text.gather(places).alias(column))
+    rows = rows.fill_nan(None)
+    if empty := [column for column in needed if rows[column].has_nulls()]:
+        raise InputError(f"{name} has rows with no {empty[0]}: fill or drop them.")
+    return rows
+
+
+def sessions_of(feeds: Any) -> pl.DataFrame:
+    """One row a feed, in the order in which they first appear: its keys, and `video_ids`."""
+    rows = _read(feeds, "feeds", ["user_id", "video_id"], ["session_id", "policy"])
+    if not len(rows):
+        raise InputError("feeds has no rows: give at least one video.")
+    keys = [column for column in ("policy", "user_id", "session_id") if column in rows.columns]
+    return rows.group_by(keys, maintain_order=True).agg(video_ids="video_id")
+
+
+class _Newcomers:
+    """Tables of features, from which each request takes the rows that its feeds need."""
+
+    def __init__(self, users: Any, videos: Any, history: Any) -> None:
+        self._users: dict[str, dict[str, Any]] = {}
+        self._videos: dict[str, dict[str, Any]] = {}
+        if users is not None:
+            for row in _once(_read(users, "users", ["user_id"]), "user_id"):
+                own = {name: row.pop(name, None) for name in ("user_id", "surface")}
+                self._users[own["user_id"]] = own | {"profile": row}
+        if videos is not None:
+            rows = _read(videos, "videos", ["video_id", "duration_seconds"], ["category", "title"])
+            self._videos = {row["video_id"]: row for row in _once(rows, "video_id")}
+        if history is not None:
+            view = ["video_id", "watch_seconds", "duration_seconds"]
+            rows = _read(history, "history", ["user_id", "session_id", *view], [])
+            sessions = rows.group_by("user_id", "session_id", maintain_order=True).agg(pl.struct(view).alias("views"))
+            for user, _, views in sessions.iter_rows():
+                self._users.setdefault(user, {"user_id": user}).setdefault("history", []).append(views)
+
+    def request(self, sessions: pl.DataFrame) -> dict[str, Any]:
+        feeds = sessions.select("user_id", "video_ids").to_dicts()
+        users = [self._users[name] for name in dict.fromkeys(sessions["user_id"]) if name in self._users]
+        shown = [name for feed in feeds for name in feed["video_ids"]] if self._videos else []
+        shown += [view["video_id"] for user in users for past in user.get("history", ()) for view in past]
+        videos = [self._videos[name] for name in dict.fromkeys(shown) if name in self._videos]
+        return {"sessions": feeds, "users": users, "videos": videos}
+
+
+def _once(rows: pl.DataFrame, key: str) -> list[dict[str, Any]]:
+    rows = rows.unique(maintain_order=True)
+    if rows[key].is_duplicated().any():
+        raise InputError(f"One {key} has two different rows of features: keep one.")
+    return rows.to_dicts()
+
+
+def _comparison_table(answer: WhatifAnswer) -> pl.DataFrame:
+    """A row for each policy, group and outcome, with its level and its change from the baseline."""
+    rows = [
+        (name, group, outcome, *_ends(estimate), *_ends(estimate.change))
+        for name, policy in answer.policies.items()
+        for group, outcomes in {"everyone": policy, **policy.groups}.items()
+        for outcome, estimate in outcomes
+        if isinstance(estimate, OutcomeEstimate)
+    ]
+    figures = dict.fromkeys(["mean", "low", "high", "change", "change_low", "change_high"], pl.Float64)
+    return pl.DataFrame(rows, dict.fromkeys(["policy", "group", "outcome"], pl.String) | figures, orient="row")
+
+
+def _ends(interval: Any) -> tuple[float | None, ...]:
+    return (interval.mean, interval.low, interval.high) if interval else (None,) * 3

@@ -10,6 +10,8 @@ TOKEN_VARIABLE = "ADDICTSIM_TOKEN"
 
 
 class ServeConfig(Settings):
+    """Where the service listens, and how it scales."""
+
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs a bearer token in ADDICTSIM_TOKEN."""
     min_replicas: int = Field(1, ge=1)

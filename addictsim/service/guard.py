@@ -26,6 +26,7 @@ def token_digest(host: str) -> bytes | None:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach a host."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -33,6 +34,7 @@ def is_loopback(host: str) -> bool:
 
 
 def refusal(status: int, detail: str) -> Response:
+    """A JSON answer that gives the cause and the fix."""
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
     return JSONResponse({"detail": detail[:1000].encode(errors="replace").decode()}, status, headers)
 

@@ -1,11 +1,14 @@
-"""The HTTP requests, and their limits."""
+"""The HTTP requests with their limits, and the answers."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
-from addictsim.basics import InputError
-from addictsim.studies.config import MAX_FEED_VIEWS, MAX_POLICIES, Policy
+from addictsim.basics import InputError, Record
+from addictsim.studies.config import MAX_POLICIES
+from addictsim.studies.outcomes import OUTCOMES
+from addictsim.studies.policies import MAX_FEED_VIEWS, Policy
+from addictsim.studies.results import Comparison
 
 MAX_BODY_BYTES = 16 << 20
 MAX_SESSIONS, MAX_STUDY_SESSIONS = 10_000, 100_000
@@ -42,22 +45,30 @@ Duration = Annotated[float, Field(ge=0.001, le=1e6)]
 
 
 class Message(BaseModel):
+    """Part of a request. Unknown fields are refused."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 class Feed(Message):
+    """One session's user and videos."""
+
     user_id: Id
     video_ids: list[Id] = _many(MAX_FEED_VIEWS, 1)
     """In the order shown."""
 
 
 class PastView(Message):
+    """One view in a new user's history."""
+
     video_id: Id
     watch_seconds: float = Field(ge=0, le=1e6)
     duration_seconds: Duration
 
 
 class NewUser(Message):
+    """A user whom the log lacks."""
+
     user_id: Id
     surface: Id | None = None
     """By default the log's most common one."""
@@ -68,6 +79,8 @@ class NewUser(Message):
 
 
 class NewVideo(Message):
+    """A video that the log lacks."""
+
     video_id: Id
     duration_seconds: Duration
     category: Id | None = None
@@ -76,7 +89,9 @@ class NewVideo(Message):
     """Only an LLM reads it."""
 
 
-class Ask(Message):
+class BaseRequest(Message):
+    """What every request may hold."""
+
     users: list[NewUser] = _many(MAX_SESSIONS, default=[])
     videos: list[NewVideo] = _many(MAX_NEW_VIDEOS, default=[])
     """Like `users`: features of ids that the log lacks, for this request alone. Those that it has keep their own."""
@@ -90,28 +105,144 @@ class Ask(Message):
 
     @property
     def plays(self) -> int:
+        """`samples`, or its default."""
         return self.samples or (32 if self.simulator == "fast" else 4)
 
 
-class SimulateRequest(Ask):
+class SimulateRequest(BaseRequest):
+    """Feeds to play as given."""
+
     sessions: list[Feed] = _many(MAX_SESSIONS, 1)
     offset: int = Field(0, ge=0, lt=2**53)
     """How many sessions come before these. With it, a list that is sent in parts gets the answers of the whole."""
 
 
-class Comparing(Ask):
+class CompareRequest(BaseRequest):
+    """Policies to compare."""
+
     policies: list[PolicyName] = _many(MAX_POLICIES, 1, default=["nfm", "cpfair", "pmmf"])
     """Each reorders or cuts the feeds, and is compared with their given order. A strength follows a colon."""
     group: GroupCondition | Annotated[list[GroupCondition], _many(16)] | None = None
     """Apply the policies only to users who meet this condition, or all of these."""
 
 
-class WhatifRequest(Comparing):
+class WhatifRequest(CompareRequest):
+    """Policies to compare on the given sessions."""
+
     sessions: list[Feed] = _many(MAX_SESSIONS, 1)
 
 
-class StudyRequest(Comparing):
+class StudyRequest(CompareRequest):
+    """Policies to compare in a job."""
+
     sessions: list[Feed] | None = _many(MAX_STUDY_SESSIONS, 1, default=None)
     """Without them, the study plays the log's held-out sessions, as `addictsim whatif` does."""
     held_out: int = Field(2000, ge=1, le=MAX_STUDY_SESSIONS)
     """The most held-out sessions to play."""
+
+
+StudyState = Literal["queued", "running", "done", "failed", "cancelled"]
+
+
+class Refusal(Record):
+    """Why a request was not answered."""
+
+    detail: str
+    """The field at fault, the cause and the fix."""
+
+
+class SimulatedSession(Record):
+    """What happened in the plays of one feed."""
+
+    minutes: float
+    """The mean over the plays, like `views`."""
+    minutes_p10: float
+    minutes_p90: float
+    """Eight plays in ten fall between these two. They are a spread of outcomes, not an interval for the mean."""
+    views: float
+    ran_out_share: float
+    """The share of plays in which the feed ended before the user left."""
+    known_user: bool
+    unknown_videos: int
+    """A user or a video that neither the log nor the request describes is simulated as an ordinary one."""
+
+
+class SimulateAnswer(Record):
+    """A result for each feed, in the order of the request."""
+
+    run: str
+    """The version of the run that answered."""
+    simulator: str
+    samples: int
+    sessions: list[SimulatedSession]
+
+
+class WhatifAnswer(Comparison):
+    """Policies played on the same sessions with the same random draws."""
+
+    run: str
+    simulator: str
+    warnings: list[str]
+    """Why these answers may not hold."""
+
+
+class StudyStatus(Record):
+    """How far a job has come."""
+
+    id: str
+    state: StudyState
+    progress: float
+    """From 0 to 1."""
+    error: str | None
+
+
+class PolicyDescription(Record):
+    """A built-in policy."""
+
+    label: str
+    """{} stands for the strength."""
+    strength: float | None
+    """The default, for a policy that has one."""
+    limits: tuple[float, float]
+    whole: bool
+    untestable: str | None
+    """Why this log cannot test it."""
+
+
+class OutcomeDescription(Record):
+    """An outcome that the analyst's page offers. The `spec` of a share ends in %."""
+
+    label: str
+    unit: str
+    spec: str
+
+
+class ProfileColumn(Record):
+    """A column that a group or a new user may name."""
+
+    numeric: bool
+    values: list[str]
+    """For a text column, its most common values. Those that few users have are left out."""
+
+
+class RunDescription(Record):
+    """What the served run holds."""
+
+    run: str
+    """A version, which changes whenever a simulator does."""
+    simulators: list[str]
+    users: int
+    videos: int
+    categories: int
+    synthetic: bool
+    members: int
+    """The fast simulator's refits. A comparison plays each session at least once with each."""
+    horizon: int
+    """Videos in the feed of a held-out session."""
+    policies: dict[str, PolicyDescription]
+    profile: dict[str, ProfileColumn]
+    outcomes: dict[str, OutcomeDescription] = {
+        name: OutcomeDescription(label=name.replace("_", " ").capitalize(), unit=own.heading.lower(), spec=own.spec)
+        for name, own in OUTCOMES.items()
+        if own.table == "time"
+    }

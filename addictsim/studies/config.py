@@ -1,4 +1,4 @@
-"""Settings of a what-if study, and the policies that it knows by name."""
+"""Settings of a what-if study."""
 
 import re
 from typing import Literal, NamedTuple, Self
@@ -6,37 +6,11 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from addictsim.basics import InputError, Settings
+from addictsim.studies.policies import MAX_FEED_VIEWS, POLICIES, Policy
 
-MAX_FEED_VIEWS = 2000
 MAX_POLICIES = 64
-
-
-class Kind(NamedTuple):
-    label: str
-    """{} stands for the strength."""
-    role: Literal["order", "rerank", "cap", "stop"]
-    """An order needs no categories. A re-ranker adjusts the NFM ranking. A cap or a stop alters the baseline's feed."""
-    strength: float | None = None
-    limits: tuple[float, float] = (0.0, 1.0)
-    ladder: tuple[float, ...] = ()
-    """The strengths that a sweep tries, from the mildest."""
-
-
-KINDS = {
-    "logged": Kind("Logged order", "order"),
-    "random": Kind("Random order", "order"),
-    "nfm": Kind("NFM ranking", "order"),
-    "cpfair": Kind("CP-Fair", "rerank", 0.5, (0, 100), (0.03, 0.1, 0.5, 1, 3)),
-    "pmmf": Kind("P-MMF", "rerank", 1, (0, 1000), (0.3, 1, 3, 10, 30)),
-    "mmr": Kind("MMR", "rerank", 0.5, ladder=(0.001, 0.003, 0.01, 0.03, 0.5)),
-    "dpp": Kind("DPP", "rerank", 0.01, ladder=(0.001, 0.003, 0.01, 0.03, 0.5)),
-    "calibrated": Kind("Calibrated", "rerank", 0.5, ladder=(0.01, 0.03, 0.1, 0.5, 0.9)),
-    "cap": Kind("Category runs capped at {}", "cap", 1, (1, MAX_FEED_VIEWS), (5, 3, 2, 1)),
-    "limit": Kind("Limit of {} min per session", "stop", 20, (0.1, 1440), (60, 40, 20, 10, 5)),
-    "break": Kind("Break prompt every {} min", "stop", 10, (0.1, 1440), (40, 20, 10, 5)),
-}
-PAPER_POLICIES = ("logged", "nfm", "cpfair", "pmmf")
-DEFAULT_SWEEP = ("mmr", "cap", "limit")
+_POLICIES_HELP = f"""Any of {", ".join(POLICIES)}, with a strength if you like, as in mmr:0.3 or limit:20.
+By default all of them, or only your own where you give feeds."""
 _CONDITION = re.compile(r"\s*([^<>=!]*[^<>=!\s])\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
 
 
@@ -56,47 +30,10 @@ class Condition(NamedTuple):
         return cls(match[1], match[2].replace("==", "="), match[3].strip("'\""))
 
 
-class Policy(NamedTuple):
-    kind: str
-    strength: float
-
-    @classmethod
-    def parse(cls, text: str) -> "Policy":
-        """Read `mmr` or `mmr:0.3`."""
-        name, colon, number = text.strip().lower().partition(":")
-        name = name.replace("-", "").replace("_", "")
-        if name not in KINDS:
-            raise InputError(f"There is no policy {text!r}: choose from {', '.join(KINDS)}, or give it in --feeds.")
-        kind = KINDS[name]
-        if not colon:
-            return cls(name, float(kind.strength or 0))
-        if kind.strength is None:
-            raise InputError(f"The policy {name} takes no strength: write {name!r}, not {text!r}.")
-        try:
-            strength = float(number)
-        except ValueError:
-            strength = float("nan")
-        low, high = kind.limits
-        if not low <= strength <= high or (name == "cap" and not strength.is_integer()):
-            what = "a whole number" if name == "cap" else "a number"
-            raise InputError(f"{text!r} needs {what} from {low:g} to {high:g}, as in {name}:{kind.strength:g}.")
-        return cls(name, strength)
-
-    @property
-    def role(self) -> str:
-        return KINDS[self.kind].role
-
-    @property
-    def label(self) -> str:
-        kind = KINDS[self.kind]
-        tuned = kind.role == "rerank" and self.strength != kind.strength
-        return f"{kind.label} at {self.strength:g}" if tuned else kind.label.format(f"{self.strength:g}")
-
-
 class StudyConfig(Settings):
-    policies: tuple[str, ...] = Field((), max_length=MAX_POLICIES)
-    """logged, random, nfm, cpfair, pmmf, mmr, dpp, calibrated, cap, limit or break, with a strength if you like, as in
-    mmr:0.3 or limit:20. By default all of them, or only your own where you give feeds."""
+    """What a study plays, for whom, and how often."""
+
+    policies: tuple[str, ...] = Field((), max_length=MAX_POLICIES, description=_POLICIES_HELP)
     baseline: str = "logged"
     """The policy that changes are measured from: an order, a re-ranker or one of your own."""
     group: tuple[str, ...] = Field((), max_length=16)
@@ -114,7 +51,7 @@ class StudyConfig(Settings):
     """Plays of each session by each of a simulator's refits. By default enough for about 300,000 views a policy."""
     llm_views: int = Field(5000, ge=100)
     """About how many views an LLM simulates in all."""
-    sweep: tuple[str, ...] = Field((), max_length=len(KINDS))
+    sweep: tuple[str, ...] = Field((), max_length=len(POLICIES))
     """Policies to try at several strengths. By default mmr, cap and limit, unless you choose the policies."""
     page: int = Field(5, ge=1, le=100)
     """Videos that a re-ranker chooses at a time."""
@@ -141,10 +78,9 @@ class StudyConfig(Settings):
     @classmethod
     def _adjustable(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         kinds = tuple(dict.fromkeys(Policy.parse(name).kind for name in names))
-        if fixed := [kind for kind in kinds if not KINDS[kind].ladder]:
-            raise InputError(
-                f"The policy {fixed[0]} has no strength to sweep: choose a re-ranker, cap, limit or break."
-            )
+        if fixed := [kind for kind in kinds if not POLICIES[kind].sweep]:
+            choices = ", ".join(name for name, kind in POLICIES.items() if kind.sweep)
+            raise InputError(f"The policy {fixed[0]} has no strength to sweep: choose from {choices}.")
         return kinds
 
     @model_validator(mode="after")

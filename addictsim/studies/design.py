@@ -1,27 +1,103 @@
-"""Which arms a study plays, and what its sums say about each policy."""
+"""Which groups and arms a study has, what its sums say about each policy, and whether two simulators agree on that."""
 
+import operator
+import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import compress
 from typing import Literal
 
 import numpy as np
+import polars as pl
 
-from addictsim.basics import Array, InputError, Interval
+from addictsim.addiction.grouping import FREQUENCY, Grouping, count_levels, find_rules, is_known_age
+from addictsim.basics import Array, InputError, no_progress
+from addictsim.logs.table import Log
 from addictsim.simulators.basis import Basis
-from addictsim.studies import tally
-from addictsim.studies.config import KINDS, Policy, StudyConfig
-from addictsim.studies.groups import count_users, groups_to_show
-from addictsim.studies.outcomes import NAMES, Measured, span
-from addictsim.studies.policies import NFM, Arm
-from addictsim.studies.results import SAMPLED_FEED, Comparison, Estimate, Outcomes, PolicyResult, SweepPoint
-from addictsim.studies.trial import Chunk, Trial
+from addictsim.simulators.interface import Context, Follower, Forecast, Simulator
+from addictsim.stats.intervals import Interval
+from addictsim.stats.small_groups import is_small, shown_groups
+from addictsim.studies.config import Condition, StudyConfig
+from addictsim.studies.feeds import count_users
+from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes, OutcomeValues, span
+from addictsim.studies.policies import POLICIES, Policy
+from addictsim.studies.results import NEED_WHOLE_FEEDS, SAMPLED_FEED, Agreement, Comparison, PolicyResult, SweepPoint
+from addictsim.studies.simulate import NFM, WATCHED_FEATURES, Arm, Chunk, Simulation, diagnostics
 
+TOLERANCE = 0.1
+"""Two changes agree when they are surely within this share of the baseline's minutes of each other."""
 REORDERABLE_VIEWS, MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE = 5, 30, 0.1
 """Order effects are learned from sessions of this many views, which must be this many and this share of all."""
+_ATTRIBUTES = ("age", "age_group", "gender", "residence", "income", FREQUENCY)
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "!=": operator.ne}
+
+
+def in_group(profiles: pl.DataFrame, conditions: Sequence[str]) -> Array:
+    """By user code, whether all of some conditions such as "age<18" hold. The last entry is for unknown users."""
+    inside = np.ones(len(profiles) + 1, bool)
+    for condition in conditions:
+        inside &= np.append(_holds(profiles, Condition.parse(condition)).fill_null(False).to_numpy(), False)
+    return inside
+
+
+def _holds(profiles: pl.DataFrame, condition: Condition) -> pl.Series:
+    name, sign, value = condition
+    columns = [column for column in profiles.columns if column != "user_id"]
+    if name not in columns:
+        choices = f"choose from {', '.join(columns)}" if columns else "this log has no profile columns"
+        raise InputError(f"The group names {name!r}, which is not a profile column: {choices}.")
+    if re.search(r"(?i)(\s(and|or)\s|[&|,])\s*\w+\s*[<>=!]", value):
+        raise InputError("The group joins several conditions: give one --group for each.")
+    column, compare = profiles[name], _COMPARISONS.get(sign, operator.eq)
+    if not column.dtype.is_numeric():
+        if sign[0] in "<>":
+            raise InputError(f"The profile column {name} holds text, which has no order: use = or != in the group.")
+        return compare(column.cast(pl.String), value)
+    number = pl.Series([value]).cast(pl.Float64, strict=False).item()
+    if number is None:
+        raise InputError(f"The profile column {name} holds numbers: compare it with one, as in {name}<18.")
+    holds = compare(column.cast(pl.Float64).fill_nan(None), number)
+    return holds & is_known_age(column) if name == "age" else holds
+
+
+def breakdown(log: Log, config: StudyConfig) -> dict[tuple[str, str], Array]:
+    """The group that the policies apply to and the audit's groups, by attribute and name, each as in `in_group`."""
+    views = np.bincount(log.views["user"].to_numpy())
+    rules = find_rules(replace(log, profiles=log.profiles.head(len(views))), views)
+    # Newcomers have profiles but no views here, so their viewing frequency counts as not stated.
+    views = np.append(views, np.full(len(log.profiles) - len(views), np.nan))
+    attributes = Grouping.of(rules, count_levels(rules, log.profiles, views)).assign(log.profiles, views)
+    groups = {("", config.group_name): in_group(log.profiles, config.group)} if config.group else {}
+    for attribute in filter(attributes.__contains__, _ATTRIBUTES):
+        levels = attributes[attribute]
+        for code, name in enumerate(levels.names):
+            groups[attribute, f"{attribute}: {name}"] = np.append(levels.codes == code, False)
+    return groups
+
+
+def groups_to_show(attributes: Sequence[str], members_gn: Array, person: Array, treated: Array) -> list[int]:
+    """The groups that give no small set of users away, given each group's attribute and each session's user.
+
+    A group's change comes only from its treated users, so the treated and the untreated within it count too.
+    """
+    users = np.unique(person, return_index=True)[1]
+    members_gu, treated = members_gn[:, users], treated[users]
+    sets_ku = np.stack([np.ones_like(treated), treated, ~treated])
+    # With only a few untreated users, the treated are not shown apart, and no total of the untreated is known.
+    sets_ku = sets_ku[: 2 if is_small(int(sets_ku[2].sum())) else 3].astype(np.int64)
+    shown: list[int] = []
+    for attribute in dict.fromkeys(attributes):
+        rows = [g for g, own in enumerate(attributes) if own == attribute]
+        counts_gk = members_gu[rows] @ sets_ku.T
+        shown += compress(rows, shown_groups(counts_gk.tolist(), (sets_ku.sum(1) - counts_gk.sum(0)).tolist()))
+    return shown
 
 
 @dataclass
 class Design:
+    """The arms that a study plays, and what it has to leave out."""
+
     baseline: str
     policies: dict[str, list[Arm]] = field(default_factory=dict)
     """The baseline comes first. A break has three arms: its middle, lowest and highest take-up."""
@@ -32,24 +108,25 @@ class Design:
 
     @property
     def arms(self) -> list[Arm]:
+        """Every arm once, the baseline first."""
         listed = [*self.policies.values(), *self.sweeps.values()]
         return list(dict.fromkeys(arm for arms in listed for arm in arms))
 
 
-def obstacles(basis: Basis, sampled_feed: bool = False) -> dict[str, str]:
+def untestable_reasons(basis: Basis, sampled_feed: bool = False) -> dict[str, str]:
     """The kinds of policy and the outcomes that this log cannot test, and why. Any order of one's own is like `nfm`."""
     reasons, lengths = {}, basis.habits.session_lengths
     enough = int((lengths >= REORDERABLE_VIEWS).sum())
     if enough < (needed := max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths))):
         counts = f"{enough:,} of {len(lengths):,} have {REORDERABLE_VIEWS} views or more, and {needed:,.0f} must"
-        reordering = [name for name, kind in KINDS.items() if kind.role != "stop" and name != "logged"]
+        reordering = [name for name, kind in POLICIES.items() if kind.role != "stop" and name != "logged"]
         reasons = dict.fromkeys(reordering, f"too few sessions are long enough to reorder ({counts})")
     if len(basis.catalog.categories) < 2:
         reason = "it has only one category" if basis.catalog.categories else "it has no categories"
-        reasons |= {name: reason for name, kind in KINDS.items() if kind.role in ("rerank", "cap")}
+        reasons |= {name: reason for name, kind in POLICIES.items() if kind.role in ("rerank", "cap")}
     if sampled_feed:
-        stops = [name for name, kind in KINDS.items() if kind.role == "stop"]
-        reasons |= dict.fromkeys([*stops, "long_session_share"], SAMPLED_FEED)
+        stops = [name for name, kind in POLICIES.items() if kind.role == "stop"]
+        reasons |= dict.fromkeys([*stops, *NEED_WHOLE_FEEDS], SAMPLED_FEED)
     return reasons
 
 
@@ -63,22 +140,17 @@ def plan(
 ) -> Design:
     """One of the user's own policies hides a known one of the same name."""
     design, take_up = Design(baseline), (config.take_up_low + config.take_up_high) / 2
-    design.withheld = {name: reason for name, reason in reasons.items() if name in NAMES}
+    design.withheld = {name: reason for name, reason in reasons.items() if name in OUTCOMES}
     for name in dict.fromkeys([baseline, *names]):
         policy = name if name in given else Policy.parse(name)
-        if isinstance(policy, str) and "nfm" in reasons:
-            if name == baseline:
-                raise InputError(f"Your own feeds cannot be tested on this log: {reasons['nfm']}. Use a fuller log.")
-            design.untestable[name] = reasons["nfm"]
-        elif isinstance(policy, str):
-            design.policies[name] = [Arm(policy)]
-        elif name == baseline and policy.role in ("cap", "stop"):
+        reason = reasons.get(policy.kind if isinstance(policy, Policy) else "nfm")
+        if name == baseline and Arm(policy).role in ("cap", "stop"):
             raise InputError(f"{name} alters the baseline, so it cannot be one: use --baseline logged or nfm.")
-        elif name == baseline and policy.kind in reasons:
-            raise InputError(f"{name} cannot be tested on this log, as {reasons[policy.kind]}: use --baseline logged.")
-        elif policy.kind in reasons:
-            design.untestable[name] = reasons[policy.kind]
-        elif policy.kind == "break":
+        if name == baseline and reason:
+            raise InputError(f"The baseline cannot be tested on this log, as {reason}: use its logged order.")
+        if reason:
+            design.untestable[name] = reason
+        elif isinstance(policy, Policy) and POLICIES[policy.kind].is_prompt:
             design.policies[name] = [Arm(policy, share) for share in (take_up, config.take_up_low, config.take_up_high)]
         else:
             design.policies[name] = [Arm(policy)]
@@ -86,67 +158,66 @@ def plan(
         if kind in reasons:
             design.untestable.setdefault(kind, reasons[kind])
         else:
-            share = take_up if kind == "break" else 1.0
-            design.sweeps[kind] = [Arm(Policy(kind, float(strength)), share) for strength in KINDS[kind].ladder]
+            share = take_up if POLICIES[kind].is_prompt else 1.0
+            design.sweeps[kind] = [Arm(Policy(kind, float(strength)), share) for strength in POLICIES[kind].sweep]
     return design
 
 
-def conclude(design: Design, trial: Trial, whole: Chunk, sums_cagms: Array) -> Comparison:
-    index, limit = {arm: a for a, arm in enumerate(trial.arms)}, float(trial.basis.bins.limit[0])
-    measured: dict[tuple[Arm, int], Measured] = {}
+def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_cagms: Array) -> Comparison:
+    """Each policy's outcomes and changes, from the sums that `simulation` gave for all sessions."""
+    index, limit = {arm: a for a, arm in enumerate(simulation.arms)}, float(simulation.basis.bins.limit[0])
 
-    def measure(arm: Arm, group: int = 0) -> Measured:
-        if (arm, group) not in measured:
-            measured[arm, group] = Measured.of(sums_cagms[:, index[arm], group], limit)
-        return measured[arm, group]
+    @cache
+    def measure(arm: Arm, group: int) -> OutcomeValues:
+        return OutcomeValues.of(sums_cagms[:, index[arm], group], limit)
 
-    def estimates(arms: list[Arm], group: int = 0) -> dict[str, Estimate | None]:
-        base = None if arms is design.policies[design.baseline] else measure(trial.arms[0], group)
+    def estimates(arms: list[Arm], group: int = 0) -> dict[str, OutcomeEstimate | None]:
+        base = None if arms is design.policies[design.baseline] else measure(simulation.arms[0], group)
         each = [measure(arm, group).estimates(base) for arm in arms]
-        return {name: span(*(own[name] for own in each)) for name in NAMES if name not in design.withheld}
+        return {name: span(*(own[name] for own in each)) for name in OUTCOMES if name not in design.withheld}
 
     def played(arm: Arm) -> Array:
-        source = trial.arms[0].policy if arm.role in ("cap", "stop") else arm.policy
-        return (whole.slate.given[source] if isinstance(source, str) else whole.slate.candidates).lengths > 0
+        source = simulation.arms[0].policy if arm.role in ("cap", "stop") else arm.policy
+        return (whole.sessions.given[source] if isinstance(source, str) else whole.sessions.candidates).lengths > 0
 
     def outcomes(arms: list[Arm], group: int) -> Outcomes:
         rows = whole.groups_gn[group] & played(arms[0])
-        return Outcomes(users=count_users(whole.slate.person[rows]), sessions=rows.sum(), **estimates(arms, group))
+        return Outcomes(users=count_users(whole.sessions.person[rows]), sessions=rows.sum(), **estimates(arms, group))
 
     def result(name: str, arms: list[Arm]) -> PolicyResult:
-        overall, total = outcomes(arms, 0), sums_cagms[:, index[arms[0]], 0].sum((0, 1))
+        overall, total = outcomes(arms, 0), diagnostics(sums_cagms[:, index[arms[0]], 0])
         rows, attributes = played(arms[0]), [attribute for attribute, _ in whole.group_names]
-        shown = groups_to_show(attributes, whole.groups_gn[1:, rows], whole.slate.person[rows], whole.treated[rows])
-        changed, reranker = total[tally.CHANGED] / total[tally.PLAYS], arms[0].role == "rerank"
-        against_nfm = reranker and Arm(NFM) in trial.arms[1:]
-        outside, minutes = total[tally.OUTSIDE_BY_FEATURE], overall.minutes_per_session
+        shown = groups_to_show(attributes, whole.groups_gn[1:, rows], whole.sessions.person[rows], whole.treated[rows])
+        changed, reranker = total["changed"] / total["plays"], arms[0].role == "rerank"
+        has_nfm = reranker and Arm(NFM) in simulation.arms[1:]
+        against_nfm = measure(arms[0], 0).changes(measure(Arm(NFM), 0)) if has_nfm else {}
+        outside, minutes = max(WATCHED_FEATURES, key=total.__getitem__), overall.minutes_per_session
         return PolicyResult(
             **dict(overall),
             label=arms[0].label,
             verdict="baseline" if name == design.baseline else _verdict(minutes and minutes.change, changed),
             sessions_changed=changed,
-            sessions_reranked=total[tally.RERANKED] / total[tally.PLAYS] if reranker else None,
-            minutes_against_nfm=measure(arms[0]).changes(measure(Arm(NFM)))[NAMES[0]] if against_nfm else None,
-            ran_out_share=total[tally.RAN_OUT] / total[tally.PLAYS],
-            outside_training_share=total[tally.OUTSIDE] / total[tally.VIEWS],
-            outside_training_feature=list(tally.WATCHED_FEATURES.values())[outside.argmax()] if outside.any() else None,
+            sessions_reranked=total["reranked"] / total["plays"] if reranker else None,
+            minutes_against_nfm=against_nfm.get("minutes_per_session"),
+            ran_out_share=total["ran_out"] / total["plays"],
+            outside_training_share=total["outside"] / total["views"],
+            outside_training_feature=WATCHED_FEATURES[outside] if total[outside] else None,
             assumption=_assumption(arms),
-            users_treated=count_users(whole.slate.person[rows & whole.treated]),
+            users_treated=count_users(whole.sessions.person[rows & whole.treated]),
             groups={whole.group_names[g][1]: outcomes(arms, g + 1) for g in shown},
         )
 
     def point(arm: Arm) -> SweepPoint:
-        own = estimates([arm])
         strength = arm.policy.strength if isinstance(arm.policy, Policy) else 0.0
-        return SweepPoint(strength=strength, minutes_per_session=own[NAMES[0]], mean_preference=own["mean_preference"])
+        return SweepPoint(strength=strength, **estimates([arm]))
 
-    simulated = [a for a, arm in enumerate(trial.arms) if arm.role != "stop"]
+    simulated = [a for a, arm in enumerate(simulation.arms) if arm.role != "stop"]
     return Comparison(
         baseline=design.baseline,
-        members=trial.simulator.members,
-        sessions=len(whole.slate),
-        samples=trial.samples,
-        simulated_views=int(sums_cagms[:, simulated, 0, :, tally.VIEWS].sum()),
+        members=simulation.simulator.members,
+        sessions=len(whole.sessions),
+        samples=simulation.samples,
+        simulated_views=int(diagnostics(sums_cagms[:, simulated, 0])["views"]),
         policies={name: result(name, arms) for name, arms in design.policies.items()},
         sweeps={kind: [point(arm) for arm in arms] for kind, arms in design.sweeps.items()},
         untestable=design.untestable,
@@ -164,8 +235,39 @@ def _verdict(change: Interval | None, changed: float) -> Literal["shorter", "lon
 
 def _assumption(arms: list[Arm]) -> str | None:
     if len(arms) == 3:
-        shares = np.array([arm.take_up for arm in arms[1:]]) * 100
-        return (
-            f"A break's take-up is assumed, not learned: {shares[0]:g}% to {shares[1]:g}% of prompts end the session."
-        )
+        low, high = (100 * arm.take_up for arm in arms[1:])
+        return f"A break's take-up is assumed, not learned: {low:g}% to {high:g}% of prompts end the session."
     return "A limit assumes that nobody comes back to make up the time." if arms[0].role == "stop" else None
+
+
+@dataclass(frozen=True)
+class AveragedSimulator:
+    """All of the fast simulator's members as one, whose draws can be paired with an LLM's view by view."""
+
+    fast: Simulator
+    members: int = 1
+
+    def replay(self, context: Context) -> Forecast:
+        """The members' mean forecast."""
+        return self.fast.replay(context)
+
+    def follow(self, member: Array) -> Follower:
+        """The same for every member."""
+        return lambda rows, context: self.fast.replay(context)
+
+
+def agreement(
+    name: str, design: Design, simulation: Simulation, whole: Chunk, sums_cagms: Array, fast: Simulator
+) -> list[Agreement]:
+    """`simulation` is the LLM's, and `sums_cagms` what it gave for `whole`."""
+    both = [sums_cagms, replace(simulation, simulator=AveragedSimulator(fast)).run(whole, map, no_progress)]
+    base, rows = [OutcomeValues.of(sums[:, 0, 0].sum(1, keepdims=True)) for sums in both], []
+    for policy, (arm, *_) in list(design.policies.items())[1:]:
+        levels = [OutcomeValues.of(sums[:, simulation.arms.index(arm), 0].sum(1, keepdims=True)) for sums in both]
+        changes = [level - own for level, own in zip(levels, base, strict=True)]
+        llm, theirs, gap = (own.intervals()["minutes_per_session"] for own in (*changes, changes[0] - changes[1]))
+        if llm and theirs and gap:
+            close = max(-gap.low, gap.high) <= TOLERANCE * base[1]["minutes_per_session"]
+            verdict = "agree" if close else "too uncertain" if gap.low <= 0 <= gap.high else "disagree"
+            rows.append(Agreement(simulator=name, policy=policy, llm=llm, fast=theirs, gap=gap, verdict=verdict))
+    return rows

@@ -15,7 +15,7 @@ from addictsim.simulators.basis import FEATURE_NAMES, Basis
 from addictsim.simulators.fast import FastSimulator
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Sessions
-from addictsim.studies.design import obstacles
+from addictsim.studies.design import untestable_reasons
 
 OBSERVATION_NAMES = [
     "click_score",
@@ -34,6 +34,8 @@ _BOUND = 100.0
 
 
 class EnvironmentConfig(Settings):
+    """What an agent chooses from, and what it is rewarded for."""
+
     choices: int = Field(10, ge=1, le=1000)
     """Videos on offer at each step, drawn afresh by their popularity in the training rows."""
     horizon: int = Field(200, ge=1)
@@ -46,7 +48,7 @@ class _Episodes:
     """The sessions of either environment, and the videos on offer to each."""
 
     def __init__(self, basis: Basis, simulator: Simulator, config: EnvironmentConfig) -> None:
-        if reason := obstacles(basis).get("nfm"):
+        if reason := untestable_reasons(basis).get("nfm"):
             raise InputError(f"An agent's order cannot be tested on this log: {reason}. Use a fuller log.")
         self.basis, self.simulator, self.config = basis, simulator, config
         videos = np.arange(len(basis.catalog.videos), dtype=np.int32)
@@ -104,12 +106,14 @@ class FeedEnv(gymnasium.Env[Array, Any]):
         self.action_space = spaces.Discrete(self._episodes.config.choices)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start a session."""
         super().reset(seed=seed)
         self._episodes.open(1, self.np_random, options)
         self._running = True
         return self._offer()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        """Show one of the videos on offer."""
         if not self._running:
             raise gymnasium.error.ResetNeeded("No session is running: call reset() first.")
         gains, left, cut = self._episodes.watch(np.zeros(1, np.int64), np.reshape(action, 1))
@@ -143,6 +147,7 @@ class FeedVectorEnv(VectorEnv[Array, Array, Array]):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start all sessions."""
         super().reset(seed=seed)
         self._episodes.open(self.num_envs, self.np_random, options)
         self._ended = np.zeros(self.num_envs, bool)
@@ -150,6 +155,7 @@ class FeedVectorEnv(VectorEnv[Array, Array, Array]):
         return observation, info | {f"_{name}": ~self._ended for name in info}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        """Show one of the videos on offer in each session."""
         if self._ended is None:
             raise gymnasium.error.ResetNeeded("No session is running: call reset() first.")
         if np.shape(actions) != (self.num_envs,):

@@ -1,14 +1,23 @@
-"""Re-rankers with categories as providers, a page at a time.
+"""The orders that policies are made of. The re-rankers treat categories as providers, and choose a page at a time.
 
-Each takes the candidates of many sessions end to end, with `bounds` between the sessions, and returns their rows in
-the order to show. Candidates must come best first within each session; ties go to the earlier one. Category codes
+Each kernel takes the candidates of many sessions end to end, with `bounds` between the sessions, and returns their rows
+in the order to show. Candidates must come best first within each session; ties go to the earlier one. Category codes
 start at 1, and 0 is unknown.
 """
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numba
 import numpy as np
 
+from addictsim.addiction.catalog import Showing
 from addictsim.basics import Array
+from addictsim.logs.sessions import positions
+from addictsim.simulators.basis import Basis
+from addictsim.simulators.rollout import streams, uniform
+from addictsim.studies.feeds import StudySessions, VideoLists, show
+from addictsim.studies.policies import POLICIES, Policy
 
 CPFAIR, MMR, DPP, CALIBRATED = range(4)
 DPP_SIMILARITY = 0.9
@@ -74,6 +83,8 @@ def _variety(method: int, same: float, filled: int, share: float) -> float:
     if method == DPP:  # Chen et al., 2018: the gain in log det, in closed form for a block kernel
         s = DPP_SIMILARITY
         return np.log((1 - s) * (1 + same * s) / (1 + (same - 1) * s))
+    if method != CALIBRATED:
+        raise ValueError("unknown re-ranker")
     if share == 0:
         return 0.0
     # Steck, 2018: the fall in KL(history, smoothed page)
@@ -157,3 +168,110 @@ def _promote(order: Array, slot: int, place: int) -> None:
     for later in range(place, slot, -1):
         order[later] = order[later - 1]
     order[slot] = row
+
+
+@dataclass
+class Ranker:
+    """Orders the candidates of some sessions. Its arrays have a row for each candidate, and serve all policies."""
+
+    basis: Basis
+    sessions: StudySessions
+    page: int
+    seed: int
+
+    def feeds(self, policy: Policy | str, baseline: VideoLists | None = None) -> VideoLists:
+        """What a built-in policy, or one of the user's own, shows in each session. A cap works on `baseline`."""
+        if isinstance(policy, str):
+            return self.sessions.given[policy]
+        ranker = (
+            replace(self, sessions=replace(self.sessions, candidates=baseline))
+            if baseline and policy.role == "cap"
+            else self
+        )
+        lists = ranker.sessions.candidates
+        if not len(lists.video):
+            return lists
+        return VideoLists(lists.video[POLICIES[policy.kind].apply(ranker, policy.strength)], lists.lengths)
+
+    @cached_property
+    def showing(self) -> Showing:
+        """Each candidate's `user`, `video` and `category` codes, and its `duration_seconds`."""
+        return show(self.basis, self.sessions.user, self.sessions.candidates)
+
+    @cached_property
+    def scores(self) -> Array:
+        """The NFM's click scores."""
+        return self.basis.clicks.score(self.showing)
+
+    @property
+    def random_draws(self) -> Array:
+        """Uniform, and decided by the seed and the session."""
+        lengths = self.sessions.candidates.lengths
+        return uniform(streams(np.repeat(self.sessions.stream(self.seed), lengths), 3, positions(lengths)))
+
+    @property
+    def logged_order(self) -> Array:
+        """The rows as they are."""
+        return np.arange(len(self.sessions.candidates.video))
+
+    @cached_property
+    def nfm_order(self) -> Array:
+        """By click score. Ties are broken by video, as the logged order would let the real session show through."""
+        return self.best_first(
+            self.scores - 1e-12 * uniform(streams(self.basis.catalog.luck("video", self.showing.video) + 1))
+        )
+
+    def best_first(self, values: Array) -> Array:
+        """The rows of each session, from the highest value to the lowest."""
+        lengths = self.sessions.candidates.lengths
+        if lengths.min() == lengths.max():
+            order = np.argsort(-values.reshape(len(lengths), -1), axis=1, kind="stable")
+            return (order + self.sessions.candidates.bounds[:-1, None]).ravel()
+        return np.lexsort((-values, np.repeat(np.arange(len(lengths)), lengths)))
+
+    def capped(self, longest: int) -> Array:
+        """The rows as they are, but with longer runs of one category broken up."""
+        return cap_runs(longest, self.showing.category + 1, self.sessions.candidates.bounds)
+
+    def cpfair(self, weight: float) -> Array:
+        """Favours the categories that the session has shown least."""
+        return self._greedy(CPFAIR, weight, self._log_shares[self.showing.category + 1])
+
+    def mmr(self, weight: float) -> Array:
+        """Penalises a category that is already on the page."""
+        return self._greedy(MMR, weight, np.zeros(len(self.showing)))
+
+    def dpp(self, weight: float) -> Array:
+        """Favours the video that adds most to the page's log-determinant."""
+        return self._greedy(DPP, weight, np.zeros(len(self.showing)))
+
+    def calibrated(self, weight: float) -> Array:
+        """Brings each page towards the categories of the user's history, which starts from one view like the log's."""
+        own, every = (self.basis.habits.views(key, self.showing) for key in ("user_category", "user"))
+        return self._greedy(CALIBRATED, weight, (own + self._log_shares[self.showing.category + 1]) / (every + 1))
+
+    def pmmf(self, factor: float) -> Array:
+        """Prices each category by what is left of its budget."""
+        ranked, bounds = self.nfm_order, self.sessions.candidates.bounds
+        score, category = self.scores[ranked], self.showing.category[ranked] + 1
+        # Budgets are shared by fixed blocks of sessions, so that it does not matter which worker plays a block.
+        parts = []
+        for first in range(0, len(self.sessions), PMMF_PAGES):
+            block = bounds[first : first + PMMF_PAGES + 1]
+            rows, shares = slice(block[0], block[-1]), self._log_shares
+            parts.append(
+                block[0] + pmmf_pages(factor, score[rows], category[rows], shares, block - block[0], self.page)
+            )
+        return ranked[np.concatenate(parts)]
+
+    def _greedy(self, method: int, weight: float, share: Array) -> Array:
+        ranked, bounds = self.nfm_order, self.sessions.candidates.bounds
+        columns = self.scores[ranked], self.showing.category[ranked] + 1, share[ranked]
+        return ranked[greedy_pages(method, weight, *columns, bounds, self.page)]
+
+    @cached_property
+    def _log_shares(self) -> Array:
+        """Each category's share of training views, unknown first. Half a view each keeps every share above zero."""
+        views, seen = np.full(len(self.basis.catalog.categories) + 1, 0.5), self.basis.habits.tables["category_views"]
+        views[: len(seen)] += seen
+        return views / views.sum()

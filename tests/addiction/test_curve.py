@@ -4,8 +4,8 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from addictsim.addiction.curve import find_peak
-from addictsim.addiction.estimates import holm, wilson
 from addictsim.addiction.regression import PooledFit
+from addictsim.stats.intervals import holm, wilson
 
 COVARIANCE = np.array([[4.0, 3, 0], [3, 9, 1], [0, 1, 1]]) * 1e-3
 

@@ -6,12 +6,12 @@ import pytest
 
 from addictsim.addiction.findings import describe
 from addictsim.addiction.utility import UtilityConfig, score_partition
-from addictsim.basics import Interval
 from addictsim.evaluation.results import ERRORS, Difference, Errors, Evaluation, Scores, SimulatorScores
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.reading import read_log
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import World, generate_log
+from addictsim.stats.intervals import Interval
 from addictsim.training.history import StepLog, TrainingLog
 
 

@@ -7,10 +7,10 @@ import sys
 import polars as pl
 import pytest
 
-from addictsim.basics import Interval
 from addictsim.report.cells import Table, show
 from addictsim.report.summary import summarise
 from addictsim.report.tables import aggregate_tables
+from addictsim.stats.intervals import Interval
 
 
 def test_the_summary_gives_the_label_the_verdict_and_who_stands_out(audit):

@@ -63,7 +63,7 @@ def same_in_a_batch(answerer, requests):
     # A batch that failed would be played again one by one, and so pass.
     for leaving in {request.leaving for request in requests}:
         alike = [n for n, request in enumerate(requests) if request.leaving == leaving]
-        assert answerer._together([requests[n] for n in alike], leaving) == [alone[n] for n in alike]
+        assert answerer._simulate_batch([requests[n] for n in alike], leaving) == [alone[n] for n in alike]
     assert answerer.simulate(requests) == alone
 
 

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from addictsim.addiction.cohorts import _ratio_gap
-from addictsim.addiction.estimates import Ratio
 from addictsim.stats.small_groups import is_plain, public_labels, shown_groups
+from addictsim.stats.sums import Ratio
 
 IDS = {"10", "4711", "bob", "k7Hq2xPz9"}
 

@@ -4,8 +4,8 @@ import pytest
 
 import addictsim
 from addictsim.logs.synthetic import World, generate_log
-from addictsim.studies.agreement import Averaged
 from addictsim.studies.config import StudyConfig
+from addictsim.studies.design import AveragedSimulator
 from addictsim.studies.study import run_study
 
 
@@ -27,5 +27,5 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def full_study(planted):
     return planted.study(
-        simulators={"llm-twin": Averaged(planted.fast), "fast": planted.fast}, samples=2, llm_views=20_000
+        simulators={"llm-twin": AveragedSimulator(planted.fast), "fast": planted.fast}, samples=2, llm_views=20_000
     )

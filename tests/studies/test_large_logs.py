@@ -5,8 +5,9 @@ import addictsim
 from addictsim.pipeline.lookups import with_known
 from addictsim.simulators import baselines
 from addictsim.simulators.baselines import MEDIAN, boosted_quantiles
-from addictsim.studies.config import MAX_FEED_VIEWS, StudyConfig
+from addictsim.studies.config import StudyConfig
 from addictsim.studies.feeds import export_feeds
+from addictsim.studies.policies import MAX_FEED_VIEWS
 
 QUICK = {"simulator": "fast", "fast_members": 2, "fast_epochs": 2, "quiet": True}
 

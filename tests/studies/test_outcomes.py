@@ -1,19 +1,18 @@
 import numpy as np
+import polars as pl
 import pytest
 import statsmodels.api as sm
 
-from addictsim.addiction.catalog import Showing
-from addictsim.addiction.utility import UtilityConfig, stock, to_consumption, to_seconds
+from addictsim.addiction.utility import UtilityConfig, stock, to_consumption, to_seconds, with_utility_terms
 from addictsim.logs.sessions import positions
 from addictsim.simulators.rollout import Played, streams
-from addictsim.studies import tally
-from addictsim.studies.config import Policy
-from addictsim.studies.outcomes import NAMES, Measured
-from addictsim.studies.policies import stop
+from addictsim.studies.outcomes import COLUMNS, OUTCOMES, WIDTH, OutcomeValues, Views, session_sums
+from addictsim.studies.policies import Policy
+from addictsim.studies.simulate import KEPT_COLUMNS, stop
 
 
 def _played(consumption, views):
-    features = np.zeros((len(consumption), len(tally.KEPT_COLUMNS)), np.float32)
+    features = np.zeros((len(consumption), len(KEPT_COLUMNS)), np.float32)
     return Played(np.arange(len(consumption)), consumption, views, np.zeros(len(views), bool), features)
 
 
@@ -23,9 +22,13 @@ def test_outcomes_match_plain_calculations_and_a_planted_carry_over():
     position, noise = positions(views), rng.normal(0, 0.25, views.sum())
     consumption = (1.1 + noise + 0.1 * np.roll(noise, 1) * (position > 0)).clip(0)
     category, duration, click = rng.integers(0, 4, len(noise)), rng.uniform(5, 15, len(noise)), rng.random(len(noise))
-    showing, anything = Showing(category, category, category, category, duration), np.tile([[-9.0], [9.0]], 7)
-    sums = tally.tally(_played(consumption, views), showing, click, anything, 5.0, UtilityConfig())
-    found = dict(zip(NAMES, Measured.of(sums.reshape(40, 4, 25, -1).sum(2)).values, strict=True))
+    table = pl.DataFrame(
+        {"user": np.arange(4000).repeat(views), "position": position, "session_length": views.repeat(views)}
+    )
+    table = table.with_columns(watch_seconds=to_seconds(consumption), duration_seconds=duration, click_score=click)
+    table = with_utility_terms(table, UtilityConfig()).with_columns(category=category, surprise=consumption)
+    sums = session_sums(Views(table, views, 5.0))
+    found = dict(zip(OUTCOMES, OutcomeValues.of(sums.reshape(40, 4, 25, -1).sum(2)).values, strict=True))
 
     minutes = np.array([part.sum() / 60 for part in np.split(to_seconds(consumption), np.cumsum(views)[:-1])])
     preference = click + np.minimum(to_seconds(consumption) / duration, 1)
@@ -41,13 +44,14 @@ def test_outcomes_match_plain_calculations_and_a_planted_carry_over():
 
 @pytest.mark.parametrize(("users", "model", "draws"), [(1, 0, 1), (0, 0.3, 0.3), (1, 0.2, 1), (0, 0, 1)])
 def test_intervals_cover_users_model_and_draws_together(users, model, draws):
-    rng, covered, sums = np.random.default_rng(1), 0, np.zeros((40, 8, tally.WIDTH))
+    rng, covered, sums = np.random.default_rng(1), 0, np.zeros((40, 8, WIDTH))
+    column = COLUMNS["minutes_per_session"].start
     for _ in range(300):
         # Members scatter around the fitted model as the fitted model does around the truth.
         fitted = rng.normal(0, model) + rng.normal(0, model, 8)
-        sums[..., tally.PLAYS] = 1
-        sums[..., tally.MINUTES] = 10 + rng.normal(0, users, (40, 1)) + fitted + rng.normal(0, draws, (40, 8))
-        minutes = Measured.of(sums).intervals()["minutes_per_session"]
+        sums[..., [0, column + 1]] = 1
+        sums[..., column] = 10 + rng.normal(0, users, (40, 1)) + fitted + rng.normal(0, draws, (40, 8))
+        minutes = OutcomeValues.of(sums).intervals()["minutes_per_session"]
         covered += minutes.low < 10 < minutes.high
     assert 0.91 < covered / 300 <= (1 if model == 0 else 0.99)
 

@@ -15,14 +15,13 @@ from addictsim.logs.synthetic import play_feeds
 from addictsim.logs.table import Log, LogFacts
 from addictsim.pipeline.hosting import ServedRun
 from addictsim.report.page import render_report
-from addictsim.service.admission import admit
+from addictsim.service.answers import check_request
 from addictsim.service.messages import SimulateRequest
-from addictsim.studies import trial
-from addictsim.studies.agreement import Averaged
-from addictsim.studies.candidates import sample_rows
-from addictsim.studies.config import KINDS, StudyConfig
-from addictsim.studies.feeds import export_feeds
-from addictsim.studies.groups import breakdown, in_group
+from addictsim.studies import simulate
+from addictsim.studies.config import StudyConfig
+from addictsim.studies.design import AveragedSimulator, breakdown, in_group
+from addictsim.studies.feeds import export_feeds, sample_rows
+from addictsim.studies.policies import POLICIES
 from addictsim.studies.results import Study
 from addictsim.studies.study import compare_sessions, run_study
 
@@ -33,7 +32,7 @@ def _minutes(study, policy):
 
 def test_the_default_study_finds_the_planted_effect_and_matches_the_held_out_sessions(full_study):
     fast = full_study.simulators["fast"]
-    assert list(fast.policies) == list(KINDS) and list(full_study.simulators) == ["fast", "llm-twin"]
+    assert list(fast.policies) == list(POLICIES) and list(full_study.simulators) == ["fast", "llm-twin"]
     assert fast.policies["cap"].verdict == fast.policies["random"].verdict == "shorter"
     assert fast.policies["mmr"].minutes_against_nfm.high < 0 < fast.policies["mmr"].sessions_reranked
     assert fast.policies["cap"].repeat_share.mean < 0.01 < 0.35 < fast.policies["logged"].repeat_share.mean
@@ -164,7 +163,7 @@ def test_chunks_and_their_order_do_not_matter(planted, monkeypatch):
         counts.append(len(chunks))
         return [pickle.loads(pickle.dumps(function))(chunk) for chunk in reversed(chunks)]
 
-    monkeypatch.setattr(trial, "CHUNK_PLAYS", 1)
+    monkeypatch.setattr(simulate, "CHUNK_PLAYS", 1)
     parts = planted.study(policies=("pmmf", "random", "break:2"), mapper=elsewhere)
     assert counts[0] > 1
     for name in ("pmmf", "random", "break:2"):
@@ -198,7 +197,7 @@ def test_a_log_that_cannot_test_a_policy_says_so(tmp_path, views, drop, reason):
     for refused in (
         lambda: run_study(*parts, feeds=run.views.select("user_id", "video_id", policy=pl.lit("mine"), session_id=1)),
         run.environment,
-        lambda: admit(SimulateRequest(sessions=feeds), served.describe(served.open("fast", 1))),
+        lambda: check_request(SimulateRequest(sessions=feeds), served.describe(served.open("fast", 1))),
     ):
         with pytest.raises(InputError, match=reason):
             refused()
@@ -236,8 +235,8 @@ def test_a_mistake_gets_one_line(planted, settings, message):
     assert "\n" not in str(caught.value)
 
 
-def test_settings_and_results_load_without_the_heavy_libraries():
-    code = "import sys, addictsim.studies.summary; print({'numpy', 'polars', 'torch'} & set(sys.modules))"
+def test_settings_and_policies_load_without_the_heavy_libraries():
+    code = "import sys, addictsim.studies.config; print({'numpy', 'polars', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -247,7 +246,7 @@ def test_a_wrong_simulator_is_called_out(planted):
     hasty = replace(planted.fast, weights=planted.fast.weights | {"leave": leave})
     warning = planted.study(simulators={"fast": hasty}, policies=("logged",)).sentences()[0]
     assert warning.startswith("Take care") and "chance of leaving" in warning and "minutes per session" in warning
-    both = planted.study(simulators={"fast": planted.fast, "llm": Averaged(hasty)}, policies=("cap",))
+    both = planted.study(simulators={"fast": planted.fast, "llm": AveragedSimulator(hasty)}, policies=("cap",))
     assert [row.verdict for row in both.agreement] == ["disagree"]
 
 

@@ -2,13 +2,6 @@
 // Text from the server reaches the page only as text nodes. The token stays in this variable.
 let token = "", run, study, answer, asked;
 const $ = (id) => document.getElementById(id);
-const OUTCOMES = {
-  minutes_per_session: { label: "Minutes per session", scale: 1, unit: "", step: "minutes" },
-  views_per_session: { label: "Views per session", scale: 1, unit: "", step: "views" },
-  long_session_share: { label: "Share of long sessions", scale: 100, unit: "%", step: "percentage points" },
-  mean_preference: { label: "Preference per view", scale: 1, unit: "", step: "preference" },
-  category_diversity: { label: "Category diversity", scale: 100, unit: "%", step: "percentage points" },
-};
 const FIRST_CHOICE = ["nfm", "mmr", "cap", "limit"];
 
 function make(tag, attributes = {}, ...children) {
@@ -51,7 +44,7 @@ async function connect() {
   $("policies").replaceChildren($("policies").firstChild, ...policies.map(policyRow));
   fill($("column"), [["", "Everyone"], ...Object.keys(run.profile).map((name) => [name])]);
   fill($("simulator"), run.simulators.map((name) => [name]));
-  fill($("outcome"), Object.entries(OUTCOMES).map(([name, { label }]) => [name, label]));
+  fill($("outcome"), Object.entries(run.outcomes).map(([name, { label }]) => [name, label]));
   chooseColumn();
   $("synthetic").hidden = !run.synthetic;
   $("login").hidden = true;
@@ -64,7 +57,7 @@ function policyRow([name, policy]) {
   const row = make("div", { class: "policy" }, make("label", {}, box, label));
   if (policy.untestable) row.title = `This log cannot test it: ${policy.untestable}.`;
   if (policy.strength !== null) {
-    const [min, max] = policy.limits, step = name === "cap" ? 1 : "any";
+    const [min, max] = policy.limits, step = policy.whole ? 1 : "any";
     const strength = make("input", { type: "number", min, max, step, value: policy.strength, required: "", "aria-label": `Strength of ${name}` });
     (box.onchange = () => (strength.disabled = !box.checked))();
     row.append(strength);
@@ -120,7 +113,8 @@ function working(busy) {
 }
 
 function show() {
-  const outcome = OUTCOMES[$("outcome").value], among = $("among").value;
+  const { label, unit, spec } = run.outcomes[$("outcome").value], among = $("among").value;
+  const outcome = { label, ...(spec.endsWith("%") ? { scale: 100, unit: "%", step: "percentage points" } : { scale: 1, unit: "", step: unit }) };
   const scaled = (interval) => interval && ["mean", "low", "high"].map((end) => interval[end] * outcome.scale);
   const all = Object.entries(answer.policies).map(([name, policy]) => {
     const figures = among ? policy.groups[among] : policy, estimate = figures?.[$("outcome").value];
