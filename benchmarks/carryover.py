@@ -11,7 +11,8 @@ from addictsim.addiction.carryover import measure_carryover
 from addictsim.addiction.regression import Sums, fit_pooled
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.sessions import SessionConfig
-from addictsim.logs.synthetic import World, generate_log
+from addictsim.logs.synthetic import generate_log
+from addictsim.logs.world import World
 from tests.support import score_partition
 
 PLAIN: dict[str, Any] = {

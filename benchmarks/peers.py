@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from addictsim.basics import Array
+from addictsim.distributed.data import quiet
 
 Fits = tuple[Array, pl.DataFrame]
 """The pooled a, b and w, and a table of `user_id`, `a`, `b` and `w`."""

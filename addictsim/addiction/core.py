@@ -15,7 +15,7 @@ from addictsim.logs.engine import Engine, LocalEngine, Scratch
 from addictsim.logs.partitions import SampleConfig, first_pass, partition_count
 from addictsim.logs.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def fit_core(
     """
     reading = core_reading(log)
     with tempfile.TemporaryDirectory(prefix="addictsim-") as folder:
-        scratch = Scratch(Shelf(folder) if reading.rows > SampleConfig().sample_views else None)
+        scratch = Scratch(StoragePath(folder) if reading.rows > SampleConfig().sample_views else None)
         return fit_core_with(LocalEngine(scratch, threads), reading, sessions, utility)
 
 

@@ -16,12 +16,13 @@ from addictsim.addiction.residuals import Feed, Residuals, find_residuals, video
 from addictsim.addiction.scoring import Models, click_auc, video_keys, with_scores
 from addictsim.addiction.survey import Canvass, Census, Sample, Surveyor
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Array, Progress, add, no_progress
+from addictsim.basics import Array, Progress, no_progress
 from addictsim.logs.engine import Engine
 from addictsim.logs.keys import keys_of, places
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.stored import video_table
 from addictsim.logs.table import Log
+from addictsim.stats.sums import add
 
 Writer: TypeAlias = Callable[[str, int, pl.DataFrame], None]
 """Takes one partition's rows of `views`, `profiles`, `users` or `videos`."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from addictsim.basics import Array, in_threads
 from addictsim.logs.formats import stack
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 
 PART = " part"
 """A column of rows that are to be shuffled: the number of the partition that each goes to."""
@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 class Scratch:
     """Tables that one pass leaves for the next: as Arrow files that all workers see, or without a folder in memory."""
 
-    folder: Shelf | None = None
+    folder: StoragePath | None = None
     _held: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
 
     def put(self, name: str, rows: pl.DataFrame, bounds: Sequence[int] | None = None) -> None:

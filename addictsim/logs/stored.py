@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.compute as pc
 
 from addictsim.logs.keys import keys_of, part_of
-from addictsim.store.shelves import Shelf
+from addictsim.store.filesystem import StoragePath
 
 _ROW_GROUP = 1 << 16
 """Rows are in order of id, so a look-up reads one group of this size."""
@@ -18,15 +18,17 @@ def part_name(table: str, part: int, parts: int) -> str:
     return f"{table}/part-{part:05d}-of-{parts:05d}.parquet"
 
 
-def write_part(shelf: Shelf, parts: int, table: str, part: int, rows: pl.DataFrame) -> None:
+def write_part(storage: StoragePath, parts: int, table: str, part: int, rows: pl.DataFrame) -> None:
     """One of a table's `parts`, without the codes that hold only within it."""
     rows = rows.drop("user", "video", strict=False)
     rows.write_parquet(buffer := io.BytesIO(), compression="lz4", row_group_size=_ROW_GROUP)
-    with shelf.create(part_name(f"{table}.parquet", part, parts)) as stream:
+    with storage.create(part_name(f"{table}.parquet", part, parts)) as stream:
         stream.write(buffer.getbuffer())
 
 
-def look_up(shelf: Shelf, table: str, stored_parts: Sequence[str], column: str, ids: Sequence[str]) -> pl.DataFrame:
+def look_up(
+    storage: StoragePath, table: str, stored_parts: Sequence[str], column: str, ids: Sequence[str]
+) -> pl.DataFrame:
     """The rows with these ids, from the parts that could hold them. `stored_parts` is empty for a single file."""
     wanted, names = pl.Series(list(ids), dtype=pl.String), [table]
     if stored_parts:
@@ -34,7 +36,7 @@ def look_up(shelf: Shelf, table: str, stored_parts: Sequence[str], column: str, 
         possible = {part_name(table, part, parts) for part in np.unique(part_of(keys_of(wanted), parts))}
         names = [name for name in stored_parts if name in possible] or [stored_parts[0]]
     condition = pc.field(column).isin(wanted.to_arrow(compat_level=pl.CompatLevel.oldest()))
-    return pl.concat(pl.DataFrame(shelf.dataset(name).to_table(filter=condition)) for name in names)
+    return pl.concat(pl.DataFrame(storage.dataset(name).to_table(filter=condition)) for name in names)
 
 
 def video_table(views: pl.DataFrame, by: str = "video_id") -> pl.DataFrame:

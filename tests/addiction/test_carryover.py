@@ -9,7 +9,8 @@ from addictsim.addiction.grouping import Levels
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.sessions import SessionConfig
-from addictsim.logs.synthetic import World, generate_log
+from addictsim.logs.synthetic import generate_log
+from addictsim.logs.world import World
 from tests.support import read_log, score_partition
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

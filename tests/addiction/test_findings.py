@@ -11,7 +11,8 @@ from addictsim.addiction.regression import Sums, fit_pooled
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.sessions import SessionConfig
-from addictsim.logs.synthetic import World, generate_log
+from addictsim.logs.synthetic import generate_log
+from addictsim.logs.world import World
 from tests.support import audit_in_memory, read_log, score_partition
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -1,0 +1,140 @@
+"""addictsim whatif."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
+from addictsim.logs.files import locate
+from addictsim.logs.formats import frame_table, load_together, open_table
+from addictsim.logs.values import BLANK, as_ids, as_labels
+from addictsim.pipeline.evaluate import require_test_views
+from addictsim.pipeline.export import write_table
+from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
+from addictsim.pipeline.options import General, Inference, Naming, Options, changes, plain, with_settings
+from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
+from addictsim.pipeline.stages import Work, working
+from addictsim.pipeline.update import redo_outdated
+from addictsim.report.cells import as_text
+from addictsim.store.files import local_path, replacing_own
+from addictsim.studies import feeds as own_feeds
+from addictsim.studies.config import StudyConfig
+from addictsim.studies.feeds import COLUMNS, validated
+from addictsim.studies.study import run_study
+
+MAX_THREADS = 4
+"""Each holds a chunk's plays in memory, and part of its work needs the interpreter's lock."""
+
+
+@with_settings
+def whatif(
+    run: str | Path | Run,
+    feeds: Any = None,
+    export_feeds: str | Path | None = None,
+    custom: Mapping[str, own_feeds.CustomPolicy] | None = None,
+    **settings: Any,
+) -> Run:
+    """Simulate feed policies on held-out sessions, and keep the study by name.
+
+    `feeds` is a file or a DataFrame of your own rankings, and `custom` holds functions that reorder the candidates.
+    `export_feeds` writes those candidates to a file, and then nothing is simulated unless a policy is given too.
+    """
+    run = Run(run)
+    options = Options("whatif", settings, run.general)
+    # Read first, as `export_feeds` may name the same file.
+    own = None if feeds is None else load_feeds(feeds)
+    with working(run.location, options) as work:
+        require_test_views(run)
+        redo_outdated(work, options)
+        if export_feeds is not None:
+            table = own_feeds.export_feeds(run.basis(), run.sample, options.get(StudyConfig), options.get(General).seed)
+            with replacing_own(local_path(export_feeds), "feeds", private=True) as file:
+                write_table(table, file)
+            work.display.say(f"Wrote the candidates to {export_feeds}. The file names users: keep it private.")
+        if export_feeds is None or feeds is not None or custom or {"policies", "name"} & options.given.keys():
+            study_stage(work, options, own, dict(custom or {}), options.get(Naming).name)
+    return run
+
+
+def study_stage(
+    work: Work,
+    options: Options,
+    feeds: pl.DataFrame | None,
+    custom: dict[str, own_feeds.CustomPolicy],
+    name: str | None = None,
+) -> None:
+    """Keep a study under its name, and copy it to whatif.json as the latest."""
+    run, config, seed = work.run, options.get(StudyConfig), options.get(General).seed
+    require_test_views(run)
+
+    def write(out: Path, progress: Progress) -> None:
+        basis, views, audit = run.basis(), run.sample, run.audit
+        if feeds is not None:
+            named = own_feeds.validated(feeds)
+            basis = with_known(run, basis, named["user_id"].unique().sort(), named["video_id"].unique().sort())
+        facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
+        simulators = run.simulators(basis, options.get(Inference).backend)
+        mapper: Mapper = partial(in_threads, threads=min(cores(), MAX_THREADS))
+        with work.ray() as on_ray:
+            if on_ray:
+                from addictsim.distributed.data import map_on_ray
+
+                mapper = map_on_ray
+            study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
+        study = study.model_copy(update={"sample": sample_of(run, views)})
+        (out / "studies").mkdir()
+        (out / file).write_text(study.model_dump_json(indent=1), encoding="utf-8")
+
+    settings: dict[str, Any] = {"study": config, "seed": seed}
+    if feeds is not None:
+        settings["feeds"] = hashlib.sha256(feeds.write_csv().encode()).hexdigest()
+    if custom:
+        # What a function computes cannot be read off it, so a study with one is never taken for done.
+        settings["own_policies"] = secrets.token_hex(4)
+    needs = run.files("fast", run.main_llm or "fast") + beyond_sample(run)
+    name = _study_name(work, name, settings, needs)
+    file = f"studies/{name}.json"
+    work.stage(STUDY + name, "Simulate the policies", write, settings, needs, costly=True)
+    latest = run.stage(STUDY + name)
+    latest = latest.model_copy(update={"costly": False, "files": {"whatif.json": latest.files[file]}})
+    if work.folder.finished("whatif") != latest:
+        work.folder.copy("whatif", latest, {file: "whatif.json"})
+
+
+def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str]) -> str:
+    """A name under which the study erases no other."""
+    stages = work.folder.stages()
+    taken = [stage.removeprefix(STUDY) for stage in stages if stage.startswith(STUDY)]
+    if given is None:
+        done = (name for name in taken if work.is_done(STUDY + name, settings, needs))
+        return next(done, None) or unused(default_study_name(plain(settings)), taken)
+    name = next((name for name in taken if name.lower() == given.lower()), given)
+    if name in taken and not work.overwrite and (changed := changes(stages[STUDY + name].settings, settings)):
+        raise InputError(
+            f"The run has another study called {name}: {'; '.join(changed)}. "
+            "Give another --name, or --overwrite (overwrite=True) to replace it."
+        )
+    return name
+
+
+def load_feeds(source: Any) -> pl.DataFrame:
+    """Read and check a user's own rankings, from files or a DataFrame."""
+    from_files = isinstance(source, str | Path)
+    tables = [open_table(file, COLUMNS, "utf-8") for file in locate(source)] if from_files else [frame_table(source)]
+    if lacking := [name for name in COLUMNS for table in tables if name not in table.columns]:
+        raise InputError(f"The feeds lack {lacking[0]}: they need the columns {', '.join(COLUMNS)}.")
+    rows, ragged = load_together(tables, COLUMNS)
+    if ragged:
+        raise InputError(f"The feeds have rows that do not fit the header ({ragged:,}): mend or drop them.")
+    if from_files:
+        rows = rows.with_columns(as_text(pl.col(pl.String), undo=True))
+    # Ids are read exactly as the log's were, or they would not be found in it.
+    ids = {name: as_ids(rows[name], name) for name in ("user_id", "video_id")}
+    columns = {name: own.names.gather(own.codes) for name, own in ids.items()}
+    columns |= {name: as_labels(rows[name], BLANK) for name in ("policy", "session_id")}
+    return validated(pl.DataFrame(columns).filter(~pl.all_horizontal(pl.all().is_null())))
