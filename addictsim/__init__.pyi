@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from addictsim.basics import InputError as InputError
-from addictsim.logs.reading import LogSource
+from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.export import Written
 from addictsim.pipeline.generate import Generated
 from addictsim.pipeline.results import Run as Run

@@ -25,15 +25,14 @@ from addictsim.evaluation.scoring import crps
 from addictsim.logs.sessions import Split
 from addictsim.simulators.baselines import LEVELS
 from addictsim.simulators.interface import Simulator
-from addictsim.simulators.llm.backends import TransformersEngine, default_device, load_model, load_tokenizer
+from addictsim.simulators.llm.backends import TransformersBackend, default_device, load_model, load_tokenizer
 from addictsim.simulators.llm.network import Network, with_lora
 from addictsim.simulators.llm.prompts import Prompter
 from addictsim.simulators.llm.simulator import LlmSimulator
 from addictsim.training import rewards
-from addictsim.training.config import Resources, TrainConfig
-from addictsim.training.history import TrainingLog
-from addictsim.training.lessons import plan
-from addictsim.training.loop import Trainer, run_lessons
+from addictsim.training.batches import plan_training
+from addictsim.training.config import Resources, TrainConfig, TrainingLog
+from addictsim.training.loop import Trainer, run_training
 
 LOGGED_ONLY = {"rollouts_per_step": 0, "validation_views": 1}
 PER_VIEW = {"prompt": "per-view", **LOGGED_ONLY}
@@ -58,36 +57,36 @@ class Contest:
 
     def planned(self, config: TrainConfig) -> tuple[Any, Any, Prompter]:
         prompter = Prompter(load_tokenizer(config), self.basis, config)
-        return *plan(config, self.basis, self.fast, prompter, self.logged, seed=0), prompter
+        return *plan_training(config, self.basis, self.fast, prompter, self.logged, seed=0), prompter
 
     def ours(self, **settings: Any) -> tuple[float, float, Simulator]:
         """Views a second after the first step, the seconds of all training, and the result."""
-        course, lessons, _ = self.planned(TrainConfig(**settings))
+        setup, batches, _ = self.planned(TrainConfig(**settings))
         trainer, folder = (
-            Trainer(course, Resources(gpu=torch.cuda.is_available())),
+            Trainer(setup, Resources(gpu=torch.cuda.is_available())),
             Path(tempfile.mkdtemp(dir=self.folder)),
         )
         started = time.perf_counter()
-        run_lessons(trainer, lessons, folder)
+        run_training(trainer, batches, folder)
         seconds = time.perf_counter() - started
         steps = TrainingLog.model_validate_json((folder / "training.json").read_bytes()).steps[1:]
         return sum(step.views for step in steps) / sum(step.seconds for step in steps), seconds, trainer.simulator
 
     def theirs(self, prompts_per_step: int, steps: int) -> tuple[float, float, Simulator]:
         config = TrainConfig(**PER_VIEW, prior=False, leaving=False, steps=2, views_per_step=prompts_per_step * steps)
-        course, lessons, prompter = self.planned(config)
-        examples, tokenizer, size = next(lessons).examples, load_tokenizer(config), config.group_size
+        setup, batches, prompter = self.planned(config)
+        examples, tokenizer, size = next(batches).examples, load_tokenizer(config), config.group_size
         letters = prompter.answers[: len(self.basis.bins)]
 
         def energy(completion_ids: list[list[int]], view: list[int], **_: Any) -> Array:
             targets = examples.targets[view[::size]]
             chosen = np.array([letters.index(ids[0]) for ids in completion_ids]).reshape(-1, size)
             drawn, logged = (np.take_along_axis(targets.centres_nk, bins, 1) for bins in (chosen, targets.bin[:, None]))
-            stock, coefficients = targets.stock[:, None], course.coefficients(targets.user, "pooled")
+            stock, coefficients = targets.stock[:, None], setup.coefficients(targets.user, "pooled")
             answers = rewards.Answers(
                 drawn[..., None], stock.repeat(size, 1)[..., None], logged, stock, coefficients, np.ones(1)
             )
-            return rewards.sampled_energy(answers, course.spread, centred=True).ravel()
+            return rewards.sampled_energy(answers, setup.spread, centred=True).ravel()
 
         model = with_lora(load_model(config, default_device()), config.lora_rank, config.lora_layers, seed=0)
         arguments = trl.GRPOConfig(
@@ -97,14 +96,14 @@ class Contest:
             activation_checkpointing=False, bf16=model.dtype == torch.bfloat16, use_cpu=not torch.cuda.is_available(),
             save_strategy="no", logging_strategy="no", report_to="none", disable_tqdm=True,
         )  # fmt: skip
-        texts = [tokenizer.decode(passage.tokens) for passage in examples.passages]
+        texts = [tokenizer.decode(sequence.tokens) for sequence in examples.sequences]
         prompts, clock = datasets.Dataset.from_dict({"prompt": texts, "view": range(len(texts))}), _Clock()
         trainer = trl.GRPOTrainer(model, energy, arguments, prompts, processing_class=tokenizer, callbacks=[clock])
         trainer.remove_callback(transformers.PrinterCallback)
         started = time.perf_counter()
         trainer.train()
         speed = prompts_per_step * (steps - 1) / (clock.times[-1] - clock.times[0])
-        simulator = LlmSimulator(config, prompter, TransformersEngine(Network(model, prompter.answers)), self.fast)
+        simulator = LlmSimulator(config, prompter, TransformersBackend(Network(model, prompter.answers)), self.fast)
         return speed, clock.times[-1] - started, simulator
 
 

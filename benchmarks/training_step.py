@@ -13,7 +13,7 @@ import time
 import torch
 import transformers
 
-from addictsim.simulators.llm.network import Network, Passage, best_dtype, with_lora
+from addictsim.simulators.llm.network import Network, TokenSequence, best_dtype, with_lora
 from addictsim.training import objectives
 
 QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "num_attention_heads": 28}
@@ -42,12 +42,12 @@ def main() -> None:
     optimiser = torch.optim.AdamW(network.trainable().values(), 1e-4, fused=True)
     ends = list(range(VIEW_TOKENS - 1, PASSAGE_TOKENS, VIEW_TOKENS))
     rows = torch.randint(config.vocab_size, (arguments.tokens // PASSAGE_TOKENS, PASSAGE_TOKENS))
-    passages = [Passage(tokens, ends) for tokens in rows.tolist()]
+    sequences = [TokenSequence(tokens, ends) for tokens in rows.tolist()]
 
     def step() -> float:
         started = time.perf_counter()
         for _ in range(arguments.passes):
-            log_p = network(passages)[:, :BINS].log_softmax(-1)
+            log_p = network(sequences)[:, :BINS].log_softmax(-1)
             taken = log_p.gather(1, torch.multinomial(log_p.detach().exp(), GROUP, replacement=True))
             advantage = objectives.group_advantage(torch.randn_like(taken), scale=False)
             kl = objectives.exact_kl(log_p, torch.zeros_like(log_p).log_softmax(-1))

@@ -12,7 +12,7 @@ import polars as pl
 
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Array
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World, play_feeds
@@ -20,7 +20,7 @@ from addictsim.simulators.basis import Basis, fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import FastSimulator, fit_fast
 from addictsim.stats.intervals import Interval
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import held_out, sample_rows
 from addictsim.studies.policies import Policy
 from addictsim.studies.rerankers import Ranker

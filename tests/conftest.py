@@ -64,17 +64,17 @@ def brief(tiny_model):
 
 
 @pytest.fixture(scope="session")
-def make_course(fast_run, brief):
+def make_setup(fast_run, brief):
     def make(**settings):
         from addictsim.simulators.llm.backends import load_tokenizer
         from addictsim.simulators.llm.prompts import Prompter
+        from addictsim.training.batches import plan_training
         from addictsim.training.config import TrainConfig
-        from addictsim.training.lessons import plan
 
         config, basis = TrainConfig(**brief | settings), fast_run.basis()
         prompter = Prompter(load_tokenizer(config), basis, config)
-        course, lessons = plan(config, basis, fast_run.fast(), prompter, basis.logged(fast_run.views), seed=0)
-        return course, list(lessons)
+        setup, batches = plan_training(config, basis, fast_run.fast(), prompter, basis.logged(fast_run.views), seed=0)
+        return setup, list(batches)
 
     return make
 

@@ -7,7 +7,7 @@ from addictsim.addiction.utility import with_utility_terms
 from addictsim.logs import partitions
 from addictsim.logs.engine import LocalEngine, Scratch
 from addictsim.logs.partitions import Partitions
-from addictsim.logs.reading import Reading
+from addictsim.logs.read.reading import Reading
 from addictsim.logs.sessions import SessionConfig, with_sessions
 
 ANY_SIZE = 10**12

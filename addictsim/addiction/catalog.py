@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.basics import Array, Rows
-from addictsim.logs.table import DURATION_SECONDS
+from addictsim.logs import DURATION_SECONDS
 
 UNKNOWN = -1
 """The code of a user, video, category or surface that the log lacks. Model tables keep their last row for it."""
@@ -37,6 +37,8 @@ class Showing(Rows):
 
 @dataclass(frozen=True)
 class Catalog:
+    """A log's users, videos, categories and surfaces, by code."""
+
     users: pl.DataFrame
     """By `user` code: `user_id`, and the `surface` that the user is on most."""
     videos: pl.DataFrame
@@ -49,6 +51,7 @@ class Catalog:
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Catalog":
+        """Of views with `user` and `video` codes."""
         views = _with_labels(views)
         usual = views.group_by("user", "surface").agg(pl.col.user_id.first(), pl.len())
         users = usual.sort("user", "len", "surface").unique("user", keep="last", maintain_order=True)
@@ -105,13 +108,16 @@ class Catalog:
         return Showing(user, video, self.video_category[video], self._user_surface[user], self._duration_seconds[video])
 
     def user_codes(self, ids: Sequence[str]) -> Array:
+        """`UNKNOWN` for an id that the log lacks."""
         return np.array([self._user_index.get(user_id, UNKNOWN) for user_id in ids], np.int32)
 
     def video_codes(self, ids: Sequence[str]) -> Array:
+        """`UNKNOWN` for an id that the log lacks."""
         return np.array([self._video_index.get(video_id, UNKNOWN) for video_id in ids], np.int32)
 
     @cached_property
     def video_category(self) -> Array:
+        """By video code, and last for an unknown video."""
         return np.append(encode(self.videos["category"], self.categories), np.int32(UNKNOWN))
 
     @cached_property
@@ -134,6 +140,7 @@ class Catalog:
 
 
 def encode(labels: pl.Series, levels: Sequence[str]) -> Array:
+    """Each label's place among the levels, or `UNKNOWN`."""
     return labels.cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Int32).fill_null(UNKNOWN).to_numpy()
 
 

@@ -9,12 +9,12 @@ import polars as pl
 from addictsim.addiction.regression import COEFFICIENTS, PooledFit, Sums, fit_pooled, fit_users
 from addictsim.addiction.utility import UtilityConfig, with_utility_terms
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig, Source
-from addictsim.logs.datasets import Dataset
 from addictsim.logs.engine import Engine, LocalEngine, Scratch
 from addictsim.logs.partitions import SampleConfig, first_pass, partition_count
-from addictsim.logs.reading import LogSource, Reading
+from addictsim.logs.read import ReadConfig, Source
+from addictsim.logs.read.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
+from addictsim.logs.sources import Dataset
 from addictsim.store.filesystem import StoragePath
 
 

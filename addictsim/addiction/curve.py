@@ -27,6 +27,7 @@ class Extent:
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Extent":
+        """Of scored views."""
         return cls(views["stock"].to_numpy().mean(), np.quantile(views["consumption"].to_numpy(), 0.999))
 
 
@@ -57,6 +58,8 @@ class Pooled(Record):
 
 
 class CurvePoint(Record):
+    """The fitted utility at one watch time."""
+
     watch_seconds: float
     at_zero_stock: Interval
     at_mean_stock: Interval
@@ -74,6 +77,8 @@ class Band(Record):
 
 
 class Curve(Record):
+    """The fit beside the log's own means (Fig. 1)."""
+
     model: list[CurvePoint]
     by_watch_seconds: list[Band]
     by_session_minutes: list[Band]
@@ -89,6 +94,7 @@ class Curve(Record):
 
 
 def describe_fit(fit: PooledFit, extent: Extent) -> Pooled:
+    """A pooled fit with its intervals and peaks."""
     errors = np.sqrt(np.diag(fit.covariance))
     a, b, w = (finite(value) for value in fit.coefficients)
     return Pooled(
@@ -138,11 +144,13 @@ class BandSums(Additive):
 
     @classmethod
     def of(cls, views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> "BandSums":
+        """`values` is each view's measure, and `edges` are where the bands start."""
         user = views["user"].to_numpy()
         counts_bu, preference_bu, totals = _by_band(user, values, edges, views["preference"].to_numpy(), fitted)
         return cls([Ratio.of(*pair) for pair in zip(preference_bu, counts_bu, strict=True)], totals)
 
     def bands(self, edges: Array) -> list[Band]:
+        """Those with enough users."""
         return [
             Band(start=start, middle=value / sums.sums[1], preference=mean, fitted=finite(fitted / sums.sums[1]))
             for start, sums, value, fitted in zip(edges, self.preference, *self.totals_2b, strict=True)
@@ -167,6 +175,7 @@ def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
 
 
 def draw_curve(sums: list[BandSums], fit: PooledFit, extent: Extent) -> Curve:
+    """From the sums of `sum_bands`."""
     model = []
     for c in np.linspace(0, extent.longest_consumption, 40):
         at_zero, at_mean = (_utility_at(fit, c, stock) for stock in (0.0, extent.mean_stock))

@@ -11,11 +11,13 @@ from addictsim.addiction.survey import Census, Sample, Survey, Surveyor
 from addictsim.addiction.usage import Usage, usage_limits, usage_of
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Record
-from addictsim.logs.table import LogFacts
+from addictsim.logs import LogFacts
 from addictsim.stats.intervals import Interval
 
 
 class SampleSize(Record):
+    """What a large log's models were fitted to."""
+
     users: int
     views: int
 
@@ -62,6 +64,7 @@ def conclude(
     click_auc: Interval | None,
     seed: int,
 ) -> Audit:
+    """Turn the sums of all passes into the findings."""
     views, facts, config = sample.log.views, sample.log.facts, sample.config
     fit, everyone, coverage = surveyor.prior.pooled, survey.everyone, census.coverage
     extent = Extent(everyone.mean_stock, Extent.of(views).longest_consumption)

@@ -10,7 +10,7 @@ import polars as pl
 
 from addictsim.addiction.catalog import encode
 from addictsim.basics import Array, Record
-from addictsim.logs.table import Log
+from addictsim.logs import Log
 from addictsim.stats.small_groups import JOINED, MIN_USERS, is_small, no_users, public_labels
 
 MINORS, FREQUENCY = "under 18", "viewing frequency"

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.basics import Array, Record
-from addictsim.logs.table import LogFacts
+from addictsim.logs import LogFacts
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.stats.sums import Additive
 
@@ -18,6 +18,8 @@ _SWIPE_SECONDS = 5.0
 
 
 class Caution(Record):
+    """One thing that limits what a log can show."""
+
     kind: str
     """few users, sampled feed, one-view sessions, tied timestamps, not identified or watch from gaps."""
     text: str
@@ -26,6 +28,8 @@ class Caution(Record):
 
 
 class Quality(Record):
+    """A log's period and diagnostics."""
+
     first_day: date | None
     """In the users' time zone, or UTC; null where the clock is relative."""
     last_day: date | None
@@ -47,11 +51,14 @@ class Quality(Record):
 
     @property
     def too_thin(self) -> bool:
+        """Whether nothing but the log's counts can be reported."""
         return any(caution.fatal for caution in self.cautions)
 
 
 @dataclass(frozen=True)
 class Period:
+    """The first and last timestamp."""
+
     first_us: int
     last_us: int
 
@@ -61,6 +68,8 @@ class Period:
 
 @dataclass(frozen=True)
 class Coverage(Additive):
+    """Counts of views and sessions that add up over partitions."""
+
     views: int
     sessions: int
     one_view_sessions: int
@@ -69,6 +78,7 @@ class Coverage(Additive):
 
     @classmethod
     def of(cls, views: pl.DataFrame) -> "Coverage":
+        """Of views in session order."""
         batches, microseconds = _batches(views)
         sizes = np.diff(batches, append=len(views))
         counts = (views["position"] == 0).sum(), (views["session_length"] == 1).sum(), sizes[sizes > 1].sum()
@@ -79,17 +89,21 @@ class Coverage(Additive):
 
 @dataclass(frozen=True)
 class VideoCounts(Additive):
+    """How many videos there are, and how many were seen once."""
+
     videos: int
     seen_once: int
 
     @classmethod
     def of(cls, views_per_video: Array) -> "VideoCounts":
+        """Of videos that no other call counts."""
         return cls(int(np.count_nonzero(views_per_video)), int((views_per_video == 1).sum()))
 
 
 def assess_quality(
     sample: pl.DataFrame, coverage: Coverage, videos: VideoCounts, facts: LogFacts, users: int, identified: bool
 ) -> Quality:
+    """The medians come from the sample, and all else from the whole log."""
     batches, microseconds = _batches(sample)
     continued = sample["position"].to_numpy()[batches[1:]] > 0
     gap = _median(np.diff(microseconds[batches])[continued] / 1e6)

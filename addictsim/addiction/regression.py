@@ -91,10 +91,12 @@ class Sums(Rows):
 
     @property
     def xx(self) -> Array:
+        """Each user's X'WX."""
         return self.moments_u44[:, :3, :3]
 
     @property
     def xy(self) -> Array:
+        """Each user's X'Wy."""
         return self.moments_u44[:, :3, 3]
 
     def scores(self, coefficients: Array) -> Array:
@@ -116,6 +118,8 @@ class Sums(Rows):
 
 @dataclass(frozen=True)
 class PooledFit:
+    """One fit of Eq. 8 to many users."""
+
     coefficients: Array
     """a, b and w; NaN where the log does not identify them."""
     covariance: Array
@@ -124,6 +128,7 @@ class PooledFit:
 
     @property
     def identified(self) -> bool:
+        """Whether the data tell a, b and w apart."""
         return bool(np.isfinite(self.coefficients).all())
 
 

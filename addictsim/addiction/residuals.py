@@ -8,7 +8,7 @@ import polars as pl
 
 from addictsim.addiction.catalog import encode
 from addictsim.basics import Array
-from addictsim.logs.table import DURATION_SECONDS
+from addictsim.logs import DURATION_SECONDS
 
 _SWEEPS = 4
 _POSITIONS = 64

@@ -18,6 +18,8 @@ SAMPLE_VIEWS, SAMPLE_USERS = 1_000_000, 500
 
 
 class Fold(Record):
+    """One fit to 80% of the users."""
+
     a: float
     b: float
     w: float
@@ -43,12 +45,16 @@ class Shuffled(Record):
 
 
 class SigmaPoint(Record):
+    """The fit under one σ."""
+
     sigma: float
     w: Interval
     peak: Peak
 
 
 class Robustness(Record):
+    """How the pooled fit moves when its users, order or σ change."""
+
     folds: Folds | None
     shuffled: Shuffled | None
     by_sigma: list[SigmaPoint]
@@ -59,6 +65,7 @@ class Robustness(Record):
 
 
 def check_robustness(views: pl.DataFrame, sums: Sums, config: UtilityConfig, extent: Extent, seed: int) -> Robustness:
+    """Refit scored views in session order, whose `sums` are given."""
     rng = np.random.default_rng([seed, 1])
     folds = _folds(views, sums, rng)
     order = rng.permutation(len(sums))

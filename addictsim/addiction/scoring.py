@@ -10,9 +10,9 @@ from addictsim.addiction.nfm import ClickModel, auc, fit_click_model
 from addictsim.addiction.residuals import Expectation, Feed
 from addictsim.addiction.utility import UtilityConfig, with_utility_terms
 from addictsim.basics import Array
+from addictsim.logs import Log
 from addictsim.logs.keys import keys_of, places
 from addictsim.logs.sessions import positions
-from addictsim.logs.table import Log
 from addictsim.stats.intervals import Interval
 
 

@@ -19,6 +19,8 @@ from addictsim.basics import Array
 
 @dataclass(frozen=True)
 class ShrunkFits:
+    """Users' posteriors."""
+
     coefficients: Array
     """Posterior means of a, b and w, a row per user. Finite whenever the pooled fit is."""
     standard_errors: Array
@@ -71,6 +73,7 @@ class Prior:
 
 
 def shrink(sums: Sums, pooled: PooledFit) -> ShrunkFits:
+    """Fit the prior to these users, and shrink them by it."""
     return Prior.fit(sums, pooled).apply(sums)
 
 

@@ -17,11 +17,10 @@ from addictsim.addiction.scoring import Models, click_auc, video_keys, with_scor
 from addictsim.addiction.survey import Canvass, Census, Sample, Surveyor
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Array, Progress, no_progress
+from addictsim.logs import Log
 from addictsim.logs.engine import Engine
-from addictsim.logs.keys import keys_of, places
+from addictsim.logs.keys import keys_of, places, video_table
 from addictsim.logs.partitions import Partitions
-from addictsim.logs.stored import video_table
-from addictsim.logs.table import Log
 from addictsim.stats.sums import add
 
 Writer: TypeAlias = Callable[[str, int, pl.DataFrame], None]

@@ -18,7 +18,7 @@ from addictsim.addiction.shrinkage import Prior
 from addictsim.addiction.usage import user_totals
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Array
-from addictsim.logs.table import Log
+from addictsim.logs import Log
 from addictsim.stats.sums import Additive, Ratio
 
 

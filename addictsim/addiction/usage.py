@@ -5,7 +5,7 @@ import polars as pl
 
 from addictsim.addiction.quality import Quality
 from addictsim.basics import Array, Record
-from addictsim.logs.table import LogFacts
+from addictsim.logs import LogFacts
 from addictsim.stats.intervals import Interval, wilson
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.stats.sums import Ratio
@@ -30,6 +30,7 @@ class Usage(Record):
 
 
 def usage_of(ratios: dict[str, Ratio], withheld: dict[str, str]) -> Usage:
+    """The figures that are not withheld, with their intervals."""
     figures = {}
     for name in ratios.keys() - withheld.keys():
         figure = ratios[name].interval(0.0, np.inf if name in _DAILY else 1.0)

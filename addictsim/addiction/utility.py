@@ -8,13 +8,15 @@ import polars as pl
 from pydantic import Field
 
 from addictsim.basics import Array, Settings
-from addictsim.logs.table import DURATION_SECONDS
+from addictsim.logs import DURATION_SECONDS
 
 LONG_MEMORY_SIGMA = 0.1
 """At the paper's 0.9 the stock is little more than the last video. This one remembers about ten."""
 
 
 class UtilityConfig(Settings):
+    """The form of the paper's model."""
+
     sigma: float = Field(0.9, gt=0, le=1)
     """The share of the stock that fades with each view."""
     stock: Literal["recursive", "positional"] = "recursive"
@@ -26,10 +28,12 @@ class UtilityConfig(Settings):
 
 
 def to_consumption(watch_seconds: Array) -> Array:
+    """C = log10(1 + seconds)."""
     return np.log10(1.0 + watch_seconds)
 
 
 def to_seconds(consumption: Array) -> Array:
+    """The inverse of `to_consumption`."""
     return 10.0**consumption - 1.0
 
 

@@ -3,7 +3,7 @@
 from addictsim.addiction.core import CoreFit, core_reading, fit_core_with
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.distributed.data import RayEngine
-from addictsim.logs.reading import LogSource
+from addictsim.logs.read.reading import LogSource
 from addictsim.logs.sessions import SessionConfig
 
 

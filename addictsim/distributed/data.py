@@ -18,8 +18,8 @@ from ray.exceptions import RayTaskError
 
 from addictsim.basics import Array, InputError
 from addictsim.logs.engine import PART, PLACE, Reader, Result, Shuffled
-from addictsim.logs.formats import Piece, Table, frame_table, stack
-from addictsim.logs.values import as_text
+from addictsim.logs.read.formats import InputTable, Piece, frame_table, stack
+from addictsim.logs.read.values import as_text
 
 _SHUFFLE_TASK_BYTES = 256 << 20
 """Ray's default of 1 GiB a task needs twice that in memory."""
@@ -66,7 +66,7 @@ class _ShuffledDataset:
         return (results[part] for part in sorted(results))
 
 
-def dataset_table(dataset: Dataset) -> Table:
+def dataset_table(dataset: Dataset) -> InputTable:
     """A Ray Dataset as a log. It is computed once, and its blocks are read in their order."""
     options = dataset.context.execution_options
     ordered, options.preserve_order = options.preserve_order, True

@@ -22,7 +22,7 @@ from addictsim.service.messages import (
     StudyState,
     StudyStatus,
 )
-from addictsim.service.metrics import Metrics, Tally
+from addictsim.service.middleware import Metrics, RequestCounts
 
 _ABANDONED_SECONDS = 300
 """With no report from any replica for this long, the service is gone and the registry ends."""
@@ -56,11 +56,11 @@ class JobRegistry:
         self._slots: dict[int, asyncio.Semaphore] = {}
         self._watcher: asyncio.Task[None] | None = None
 
-    async def record(self, tally: Tally) -> None:
+    async def record(self, counts: RequestCounts) -> None:
         """Add a replica's report, which also shows that the service is still up."""
         self._watcher = self._watcher or asyncio.create_task(self._end_when_abandoned())
         self._heard = time.monotonic()
-        self._metrics.add(tally)
+        self._metrics.add(counts)
         self._forget()
 
     async def metrics(self) -> bytes:

@@ -23,10 +23,9 @@ from addictsim.distributed import private_api
 from addictsim.distributed.cluster import connected, node_resources, on_loopback
 from addictsim.distributed.job_registry import JobRegistryClient, node_threads
 from addictsim.distributed.local import environment, short_temp
+from addictsim.service import ServeConfig
 from addictsim.service.answers import Answerer
 from addictsim.service.app import Busy, build_app
-from addictsim.service.config import ServeConfig
-from addictsim.service.guard import token_digest
 from addictsim.service.messages import (
     MAX_VIEWS,
     OPEN_STUDIES,
@@ -36,7 +35,7 @@ from addictsim.service.messages import (
     StudyStatus,
     WhatifRequest,
 )
-from addictsim.service.metrics import Tally
+from addictsim.service.middleware import RequestCounts, token_digest
 
 BATCHED_VIEWS = 20_000
 """A larger request gains nothing from a batch, and would hold up the others in it."""
@@ -100,13 +99,16 @@ class Api:
         self._served, self._config, self._digest, self._llm = served, config, digest, llm
         self._fast = served.open("fast", 1)
         self._fast.warm_up()
-        self._registry, self._tally = JobRegistryClient(context.app_name), Tally(context.replica_tag, self._fast.run)
+        self._registry, self._counts = (
+            JobRegistryClient(context.app_name),
+            RequestCounts(context.replica_tag, self._fast.run),
+        )
         self._large: list[int] = []
         self._batched.set_max_batch_size(config.batch_requests)  # type: ignore[attr-defined]
         self._reporter = asyncio.create_task(self._keep_reporting())
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_app(self._served.describe(self._fast), self, self._tally, self._digest)
+        return build_app(self._served.describe(self._fast), self, self._counts, self._digest)
 
     async def answer(self, request: SimulateRequest | WhatifRequest, views: int) -> Any:
         """Play a request of this many views: in a batch, alone, or on the LLM."""
@@ -132,7 +134,7 @@ class Api:
     # Nothing waits for a batch to fill: it is whatever arrived while the one before was played.
     @serve.batch(batch_wait_timeout_s=0)
     async def _batched(self, requests: list[SimulateRequest]) -> list[Any]:
-        self._tally.batches.append(len(requests))
+        self._counts.batches.append(len(requests))
         return await asyncio.to_thread(self._fast.simulate, requests)
 
     async def submit(self, name: str, request: StudyRequest) -> StudyStatus:
@@ -155,13 +157,13 @@ class Api:
 
     async def metrics(self) -> bytes:
         """The sums over all replicas, as Prometheus text."""
-        await self._registry.call("record", self._tally.take())
+        await self._registry.call("record", self._counts.take())
         return await self._registry.call("metrics")
 
     async def _keep_reporting(self) -> None:
         while True:
             with suppress(ray.exceptions.RayError):
-                await self._registry.call("record", self._tally.take())
+                await self._registry.call("record", self._counts.take())
             await asyncio.sleep(_REPORT_SECONDS)
 
 

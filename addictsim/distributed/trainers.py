@@ -22,11 +22,10 @@ from addictsim.distributed.rendezvous import FileRendezvous, join_process_group
 from addictsim.simulators.llm.config import Backend
 from addictsim.simulators.llm.network import Network
 from addictsim.simulators.llm.simulator import LlmSimulator
+from addictsim.training.batches import Batch, Group, Pending, TrainingSetup, roll_out
 from addictsim.training.config import Resources
-from addictsim.training.lessons import Course, Lesson
-from addictsim.training.loop import Actor, Trainer, run_lessons
+from addictsim.training.loop import Actor, Trainer, run_training
 from addictsim.training.rewards import Reward
-from addictsim.training.rollouts import Group, Pending, roll_out
 
 RESTARTS = 3
 
@@ -34,24 +33,24 @@ RESTARTS = 3
 class RolloutActor:
     """It keeps nothing that a call does not bring, so Ray can restart it and repeat the call."""
 
-    def __init__(self, course: Course, backend: Backend, threads: int) -> None:
+    def __init__(self, setup: TrainingSetup, backend: Backend, threads: int) -> None:
         torch.set_num_threads(threads)
         self._course, self._simulator = (
-            course,
-            LlmSimulator.open(course.config, course.basis, course.fast, None, backend),
+            setup,
+            LlmSimulator.open(setup.config, setup.basis, setup.fast, None, backend),
         )
 
-    def roll_out(self, adapter: dict[str, bytes], lesson: Lesson, own: list[int]) -> list[Group]:
+    def roll_out(self, adapter: dict[str, bytes], batch: Batch, own: list[int]) -> list[Group]:
         """Play the trainer's own sessions of a step with this adapter."""
         # The adapter comes through Ray's object store, so trainers and actors need share no disk.
         with tempfile.TemporaryDirectory() as folder:
             for name, content in adapter.items():
                 (Path(folder) / name).write_bytes(content)
             self._simulator.engine.load_adapter(Path(folder))
-            return roll_out(self._simulator, self._course, lesson, own)
+            return roll_out(self._simulator, self._course, batch, own)
 
 
-def start_actor(course: Course, backend: Backend, bundle: dict[str, float], threads: int) -> Actor:
+def start_actor(setup: TrainingSetup, backend: Backend, bundle: dict[str, float], threads: int) -> Actor:
     """Start a rollout actor, and return the function with which a trainer calls it."""
     handle: Any = (
         ray.remote(RolloutActor)
@@ -64,22 +63,22 @@ def start_actor(course: Course, backend: Backend, bundle: dict[str, float], thre
             scheduling_strategy="DEFAULT",
             runtime_env={"env_vars": {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}},
         )
-        .remote(course, backend, threads)
+        .remote(setup, backend, threads)
     )
 
-    def ask(network: Network, lesson: Lesson, own: list[int]) -> Pending:
+    def ask(network: Network, batch: Batch, own: list[int]) -> Pending:
         with tempfile.TemporaryDirectory() as folder:
             network.save_adapter(Path(folder), network.adapter_weights())
             adapter = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-        result = handle.roll_out.remote(adapter, lesson, own)
+        result = handle.roll_out.remote(adapter, batch, own)
         return lambda: ray.get(result)
 
     return ask
 
 
 @dataclass(frozen=True)
-class _Job:
-    course: Course
+class _TrainingJob:
+    setup: TrainingSetup
     resources: Resources
     reward: Reward | None
     driver_folder: DriverFolder
@@ -97,23 +96,23 @@ class _Job:
                 send()
 
             try:
-                actor = None if backend == "inline" else start_actor(self.course, backend, self.bundle, self.threads)
-                lessons = objects_of(ray.train.get_dataset_shard("lessons"))
-                run_lessons(Trainer(self.course, self.resources, self.reward), lessons, folder, actor, mark)
+                actor = None if backend == "inline" else start_actor(self.setup, backend, self.bundle, self.threads)
+                batches = objects_of(ray.train.get_dataset_shard("batches"))
+                run_training(Trainer(self.setup, self.resources, self.reward), batches, folder, actor, mark)
             except InputError as error:
                 # Returning, not raising, keeps Ray Train from retrying a mistake.
                 (folder / "mistake").write_text(str(error), encoding="utf-8")
 
 
 def train_on_ray(
-    course: Course,
-    lessons: Iterable[Lesson],
+    setup: TrainingSetup,
+    batches: Iterable[Batch],
     resources: Resources,
     reward: Reward | None,
     folder: Path,
     progress: Progress,
 ) -> None:
-    """As `run_lessons`. Workers that die are restarted from the checkpoint in `folder`, which they need not see."""
+    """As `run_training`. Workers that die are restarted from the checkpoint in `folder`, which they need not see."""
     bundle, processes = resources.bundle, resources.processes
     require([bundle] * processes, "Training")
     nodes = [node.get("CPU", 0) for node in node_resources() if node.get("GPU") or not resources.gpu]
@@ -122,13 +121,13 @@ def train_on_ray(
         (folder / stale).unlink(missing_ok=True)
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     trainer = TorchTrainer(
-        _Job(course, resources, reward, DriverFolder(folder), bundle, threads).__call__,
+        _TrainingJob(setup, resources, reward, DriverFolder(folder), bundle, threads).__call__,
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=resources.gpu, resources_per_worker=bundle
         ),
         torch_config=FileRendezvous() if on_loopback() else None,
-        datasets={"lessons": dataset_of(lessons).materialize()},
-        # Every worker reads each lesson and takes its own share, so the result does not depend on their number.
+        datasets={"batches": dataset_of(batches).materialize()},
+        # Every worker reads each batch and takes its own share, so the result does not depend on their number.
         dataset_config=ray.train.DataConfig(datasets_to_split=[]),
         run_config=ray.train.RunConfig(
             name=secrets.token_hex(8),
@@ -142,7 +141,7 @@ def train_on_ray(
     def watch() -> None:
         while not ended.wait(0.5):
             if marker.exists() and (done := marker.read_text()):
-                progress(int(done), len(course.config.phases))
+                progress(int(done), len(setup.config.phases))
 
     # Only this thread calls Ray: another that did so during the shutdown after Ctrl-C would abort the program.
     watcher = in_background(watch)

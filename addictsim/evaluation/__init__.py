@@ -1,1 +1,126 @@
-"""How close simulators come to held-out sessions."""
+"""Held-out errors, calibration and paired tests: how much of the log they use, and the records that hold them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from addictsim.addiction.curve import Band
+from addictsim.basics import Record, Settings
+from addictsim.simulators.sample import Sample
+from addictsim.stats.intervals import Interval
+
+FAST_VIEWS, LLM_VIEWS = 1_000_000, 50_000
+
+
+class EvaluationConfig(Settings):
+    """The sizes of the test set and of the free run."""
+
+    test_views: int | None = Field(None, ge=1)
+    """A larger test set is sampled down to about this many views, in whole sessions: by default 50,000 with an LLM and
+    a million without."""
+    free_views: int = Field(1500, ge=1)
+    """About how many views each simulator plays on its own answers."""
+
+
+ERRORS = ("video_mae", "video_rmse", "session_mae", "session_rmse", "crps")
+
+
+class Errors(Record):
+    """Eqs. 15 to 17 for the predictive median, and the CRPS of the whole distribution."""
+
+    views: int
+    video_mae: float
+    video_rmse: float
+    session_mae: float
+    session_rmse: float
+    crps: float
+    intervals: dict[str, Interval]
+    """Of each error, clustered by user; empty with a single user."""
+
+
+class Difference(Interval):
+    """One simulator's error minus another's on the same views, so below zero is better."""
+
+    p_value: float
+    """Two-sided, clustered by user, with no correction for the number of comparisons."""
+
+
+class Scores(Errors):
+    """A simulator's errors and calibration on one set of views."""
+
+    video_mae_seconds: float
+    video_rmse_seconds: float
+    session_mae_seconds: float
+    session_rmse_seconds: float
+    xauc: float | None
+    """The share of pairs of views that the prediction puts in the right order."""
+    coverage: list[float]
+    """The share of views below each predicted quantile. A calibrated simulator's equals `Evaluation.levels`."""
+    mean_ratio: float | None
+    """The mean of C under the simulator's distributions, over the log's."""
+    spread_ratio: float | None
+    """The same for the standard deviation."""
+    versus: dict[str, dict[str, Difference]]
+    """By the other simulator, then by error."""
+    groups: dict[str, dict[str, Errors]]
+    """By attribute, then by group (Table 5)."""
+
+
+class SimulatorScores(Scores):
+    """Given the logged history of each session."""
+
+    free_running: Scores | None
+    """Given only its own answers, on a sample of sessions with their logged videos and lengths. Null for baselines."""
+    curve: list[Band]
+    """Preference by minutes into those free-running sessions (Fig. 6)."""
+
+
+class Evaluation(Record):
+    """evaluation.json."""
+
+    views: int
+    sessions: int
+    users: int
+    free_users: int | None = None
+    """Those whose sessions also ran free. Null in an older evaluation."""
+    held_out_views: int
+    """More than `views` where the test set was sampled."""
+    sample: Sample | None = None
+    """Null where the simulators were built on the whole log. Otherwise the counts above are of this sample."""
+    levels: list[float]
+    logged_curve: list[Band]
+    """The log's own preference by minutes, in the sessions that ran free."""
+    simulators: dict[str, SimulatorScores]
+
+
+class GridCell(Record):
+    """One simulator's place in the paper's grid."""
+
+    simulator: str
+    part: Literal["strategy", "seed", "ablation", "backbone", "setting"]
+    label: str
+    strategy: str
+    model: str
+    seed: int
+
+
+class Reproduction(Record):
+    """reproduction.json: the grid, and M2A against GRPO over seeds."""
+
+    cells: list[GridCell]
+    seeds: int
+    m2a_minus_grpo: dict[str, Interval]
+    """By error, on logged history: the mean over seeds, with the uncertainty of both users and seeds."""
+    grpo: dict[str, float]
+    """GRPO's own errors, likewise averaged."""
+
+    def sentences(self) -> list[str]:
+        """The comparison with GRPO in plain words."""
+        if not (gap := self.m2a_minus_grpo.get("session_mae")):
+            return []
+        outcome = "lower than" if gap.high < 0 else "higher than" if gap.low > 0 else "not clearly different from"
+        seeds = f"{self.seeds} seeds" if self.seeds > 1 else "one seed"
+        return [
+            f"Over {seeds}, M2A's session MAE is {outcome} GRPO's {self.grpo['session_mae']:.3f}: the difference is "
+            f"{gap:+z.3f}. The paper reports 13% less on THU."
+        ]

@@ -11,7 +11,7 @@ from addictsim.addiction.grouping import Levels
 from addictsim.addiction.regression import Sums, fit_pooled
 from addictsim.addiction.utility import to_consumption, to_seconds, with_utility_terms
 from addictsim.basics import Array, Progress, Rows
-from addictsim.evaluation.results import (
+from addictsim.evaluation import (
     ERRORS,
     Difference,
     Errors,

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from addictsim.basics import Array, in_threads
-from addictsim.logs.formats import stack
+from addictsim.logs.read.formats import stack
 from addictsim.store.filesystem import StoragePath
 
 PART = " part"

@@ -13,16 +13,16 @@ import polars as pl
 from pydantic import Field
 
 from addictsim.basics import Array, InputError, Settings
+from addictsim.logs import Log, LogFacts
 from addictsim.logs.engine import PART, PLACE, Engine, Reader, Result, Scratch, one_table
-from addictsim.logs.formats import Piece, stack
-from addictsim.logs.inputs import Inputs
 from addictsim.logs.keys import keys_of, part_of
-from addictsim.logs.ledger import Account
-from addictsim.logs.reading import Reading, prepared
+from addictsim.logs.read.cleaning import PLACEHOLDER_ID, Cleaning, id_column
+from addictsim.logs.read.dropped_rows import Account
+from addictsim.logs.read.formats import Piece, stack
+from addictsim.logs.read.inputs import Inputs
+from addictsim.logs.read.reading import Reading, prepared
+from addictsim.logs.read.values import rank_ids, spell_ids
 from addictsim.logs.sessions import SessionConfig, with_sessions
-from addictsim.logs.table import Log, LogFacts
-from addictsim.logs.values import rank_ids, spell_ids
-from addictsim.logs.views import PLACEHOLDER_ID, Cleaning, id_column
 
 MAX_PARTITION_ROWS = 40_000_000
 SAMPLE_USERS = 500
@@ -179,7 +179,7 @@ def _finish(
     sessions: SessionConfig, use: Callable[[int, pl.DataFrame, pl.DataFrame], Result], part: int, cleaning: Cleaning
 ) -> tuple[Account, list[Result]]:
     views, profiles = cleaning.run()
-    return cleaning.ledger.account, [use(part, with_sessions(views, sessions), profiles)] if len(views) else []
+    return cleaning.tracker.account, [use(part, with_sessions(views, sessions), profiles)] if len(views) else []
 
 
 def _keep(scratch: Scratch, part: int, views: pl.DataFrame, profiles: pl.DataFrame) -> int:

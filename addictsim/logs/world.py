@@ -93,11 +93,13 @@ class Rules(NamedTuple):
 
 
 def rules_of(world: World) -> Rules:
+    """A world's settings for `step`."""
     return Rules(*(float(getattr(world, name)) for name in Rules._fields))
 
 
 @lru_cache(maxsize=1)
 def population_of(world: World) -> Population:
+    """Draw a world's users and videos from its seed."""
     rng, users, videos = np.random.default_rng([world.seed, 0]), world.users, world.videos
     age = np.where(rng.random(users) < 0.15, rng.integers(13, 18, users), 18 + rng.gamma(2.0, 8.0, users).astype(int))
     minor_carryover = world.carryover if world.minor_carryover is None else world.minor_carryover

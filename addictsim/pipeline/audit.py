@@ -10,13 +10,13 @@ import polars as pl
 from addictsim.addiction.streaming import audit_partitions
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Mapper, Progress, Settings, in_threads
-from addictsim.logs.config import ReadConfig
+from addictsim.logs import Log
 from addictsim.logs.engine import LocalEngine
+from addictsim.logs.keys import write_part
 from addictsim.logs.partitions import Partitions, SampleConfig, partition_count, recode, thin
-from addictsim.logs.reading import LogSource, Reading
+from addictsim.logs.read import ReadConfig
+from addictsim.logs.read.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
-from addictsim.logs.stored import write_part
-from addictsim.logs.table import Log
 from addictsim.pipeline.options import Execution, General, Options, stored_config, with_settings
 from addictsim.pipeline.results import SAMPLE_FILES, Run
 from addictsim.pipeline.stages import Work, working

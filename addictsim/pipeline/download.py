@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from addictsim.logs.downloads import fetch_dataset
+from addictsim.logs.sources.downloads import fetch_dataset
 from addictsim.pipeline.stages import Display
 from addictsim.store.files import local_path
 

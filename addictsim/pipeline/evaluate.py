@@ -11,10 +11,10 @@ from safetensors.numpy import load_file, save_file
 
 from addictsim.addiction.grouping import group_users
 from addictsim.basics import Array, InputError, Progress
-from addictsim.evaluation.config import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
+from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
 from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all
+from addictsim.logs import Log
 from addictsim.logs.sessions import Split
-from addictsim.logs.table import Log
 from addictsim.pipeline.lookups import beyond_sample, sample_of
 from addictsim.pipeline.options import Inference, Options, with_settings
 from addictsim.pipeline.results import Run

@@ -13,13 +13,13 @@ from addictsim.pipeline.lookups import with_known
 from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.update import update
+from addictsim.service import ServeConfig
 from addictsim.service.answers import Answerer, describe_policies, describe_profile, study_config
-from addictsim.service.config import ServeConfig
 from addictsim.service.messages import RunDescription, StudyRequest, WhatifAnswer
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import horizon_of
 from addictsim.studies.results import warnings_of
 from addictsim.studies.study import run_study

@@ -19,7 +19,7 @@ import polars as pl
 import addictsim
 from addictsim.basics import InputError, Settings
 from addictsim.distributed.cluster import Bundle, on_every_worker, own_memory_bytes, require
-from addictsim.logs.files import locate
+from addictsim.logs.read.files import locate
 from addictsim.pipeline.options import Execution, Grid, Inference, Options, Recipe, Simulators, keywords, load_recipe
 from addictsim.pipeline.stages import Display
 from addictsim.store.filesystem import StoragePath

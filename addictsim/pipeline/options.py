@@ -13,15 +13,15 @@ from pydantic.fields import FieldInfo
 
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Settings
-from addictsim.evaluation.config import EvaluationConfig
-from addictsim.logs.config import ReadConfig
+from addictsim.evaluation import EvaluationConfig
 from addictsim.logs.partitions import SampleConfig
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.world import World
-from addictsim.service.config import ServeConfig
+from addictsim.service import ServeConfig
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.llm.config import Backend
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.training.config import Resources, TrainConfig
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from addictsim.basics import InputError, Progress
-from addictsim.evaluation.results import GridCell
+from addictsim.evaluation import GridCell
 from addictsim.evaluation.scoring import compare_over_seeds
-from addictsim.logs.reading import LogSource
+from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.audit import audit_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
 from addictsim.pipeline.options import General, Grid, Options, with_settings

@@ -14,18 +14,18 @@ from safetensors.numpy import load_file
 import addictsim
 from addictsim.addiction.findings import Audit
 from addictsim.basics import InputError, Record
-from addictsim.evaluation.results import Evaluation, Reproduction
-from addictsim.logs.stored import look_up, video_table
-from addictsim.logs.table import DURATION_SECONDS
+from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.logs import DURATION_SECONDS
+from addictsim.logs.keys import look_up, video_table
 from addictsim.report.summary import summarise
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend, LlmConfig
 from addictsim.stats.small_groups import MIN_USERS, is_plain
+from addictsim.store import Stage
 from addictsim.store.folder import RunFolder
-from addictsim.store.manifest import Stage
 from addictsim.studies.results import Study
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import TrainingLog
 
 if TYPE_CHECKING:
     from pyarrow.dataset import Dataset

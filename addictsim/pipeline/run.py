@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from addictsim.logs.reading import LogSource
+from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.audit import audit_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
 from addictsim.pipeline.options import General, Options, Simulators, with_settings

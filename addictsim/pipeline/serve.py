@@ -11,7 +11,7 @@ from addictsim.pipeline.hosting import ServedRun
 from addictsim.pipeline.options import Options, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Display
-from addictsim.service.config import ServeConfig
+from addictsim.service import ServeConfig
 
 
 @with_settings

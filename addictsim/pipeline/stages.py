@@ -18,8 +18,8 @@ from addictsim.logs.engine import Engine, LocalEngine, Scratch
 from addictsim.logs.partitions import partition_rows
 from addictsim.pipeline.options import Execution, Options, Replacing, changes, plain
 from addictsim.pipeline.results import STUDY, Run, label_of, unused
+from addictsim.store import Stage, carry_over, dependents
 from addictsim.store.folder import RunFolder, Stages
-from addictsim.store.manifest import Stage, carry_over, dependents
 
 _BYTES_A_ROW, _BYTES_A_WORKING_ROW = 100, 1_500
 """Of a log laid out in memory, and of a partition with all that a task makes from it."""

@@ -17,8 +17,7 @@ from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
 from addictsim.simulators.llm.config import LlmConfig
-from addictsim.training.config import Resources, TrainConfig
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import Resources, TrainConfig, TrainingLog
 from addictsim.training.rewards import Reward
 
 MIN_TRAINING_VIEWS = 50
@@ -158,23 +157,23 @@ def _train(
 
     from addictsim.simulators.llm.backends import check_backend
     from addictsim.simulators.llm.prompts import Prompter
-    from addictsim.training.lessons import plan
-    from addictsim.training.loop import Trainer, run_lessons
+    from addictsim.training.batches import plan_training
+    from addictsim.training.loop import Trainer, run_training
 
     check_backend(resources.rollout_backend)
     run = work.run
     basis = run.basis()
-    course, lessons = plan(
+    setup, batches = plan_training(
         config, basis, run.fast(), Prompter(tokenizer, basis, config), basis.logged(run.sample), seed
     )
     with work.ray(by_default=True) as on_ray:
         if on_ray:
             from addictsim.distributed.trainers import train_on_ray
 
-            train_on_ray(course, lessons, resources, reward, scratch, progress)
+            train_on_ray(setup, batches, resources, reward, scratch, progress)
         elif resources.workers > 1 or resources.rollout_backend != "inline":
             raise InputError("Several workers and rollout actors need Ray: leave out --engine local.")
         elif resources.gpu and not torch.cuda.is_available():
             raise InputError("This machine has no GPU that torch can use: give --recipe cpu.")
         else:
-            run_lessons(Trainer(course, resources, reward), lessons, scratch, progress=progress)
+            run_training(Trainer(setup, resources, reward), batches, scratch, progress=progress)

@@ -10,9 +10,9 @@ from typing import Any
 import polars as pl
 
 from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
-from addictsim.logs.files import locate
-from addictsim.logs.formats import frame_table, load_together, open_table
-from addictsim.logs.values import BLANK, as_ids, as_labels
+from addictsim.logs.read.files import locate
+from addictsim.logs.read.formats import frame_table, load_together, open_table
+from addictsim.logs.read.values import BLANK, as_ids, as_labels
 from addictsim.pipeline.evaluate import require_test_views
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
@@ -22,8 +22,8 @@ from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
 from addictsim.report.cells import as_text
 from addictsim.store.files import local_path, replacing_own
+from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
-from addictsim.studies.config import StudyConfig
 from addictsim.studies.feeds import COLUMNS, validated
 from addictsim.studies.study import run_study
 

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.verdicts import SMALLEST_EFFECT
-from addictsim.evaluation.results import Evaluation, Reproduction
+from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report import figures, published, simulator_figures
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, peak_cell
 from addictsim.report.cells import Cell, Table, show, show_parts
@@ -26,7 +26,7 @@ from addictsim.stats.small_groups import MIN_USERS, is_plain
 from addictsim.studies import results as study_summary
 from addictsim.studies.outcomes import OUTCOMES, Outcomes
 from addictsim.studies.results import Study
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import TrainingLog
 
 _SETTINGS: dict[str, Callable[[Audit], object]] = {
     "the rows selected by --where": lambda audit: " and ".join(audit.source.filters) or "all",

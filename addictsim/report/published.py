@@ -3,13 +3,13 @@
 from matplotlib.figure import Figure
 
 from addictsim.addiction.findings import Audit
-from addictsim.evaluation.results import Errors, Evaluation, GridCell, Reproduction
+from addictsim.evaluation import Errors, Evaluation, GridCell, Reproduction
 from addictsim.report.cells import Cell, Table, show
 from addictsim.report.figures import as_svg, forest_row
 from addictsim.report.tables import shows_free_run
 from addictsim.studies.policies import POLICIES
 from addictsim.studies.results import Study
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import TrainingLog
 
 _ERRORS = {
     "Session MAE": "session_mae",

@@ -11,12 +11,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from addictsim.addiction.findings import Audit
 from addictsim.basics import Settings
-from addictsim.evaluation.results import Evaluation, Reproduction
-from addictsim.logs.table import InputFile, Join, LogFacts
+from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.logs import InputFile, Join, LogFacts
 from addictsim.stats.small_groups import MIN_USERS, public_labels
 from addictsim.studies.results import Study, shareable, summarise
-from addictsim.training.config import TrainConfig
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import TrainConfig, TrainingLog
 
 _LISTED_FILES = 5
 """More files than this share one hash, as each may be one participant's."""

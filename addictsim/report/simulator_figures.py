@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from addictsim.evaluation.results import Evaluation
+from addictsim.evaluation import Evaluation
 from addictsim.report import figures
 from addictsim.report.figures import BLUE, GREY, INK, ORANGE, as_svg, colour_of, forest_row, panels, points
 from addictsim.report.tables import change_of, featured, main_of, pairings
@@ -14,7 +14,7 @@ from addictsim.stats.intervals import Interval
 from addictsim.studies.outcomes import OUTCOMES
 from addictsim.studies.policies import POLICIES
 from addictsim.studies.results import Check, Checks, Comparison, PolicyResult, Study
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import TrainingLog
 
 _VERDICT_COLOURS = {"shorter": BLUE, "longer": ORANGE}
 _GROUP_PANELS = 4

@@ -2,14 +2,14 @@
 
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.grouping import FREQUENCY, MINORS
-from addictsim.evaluation.results import Evaluation, Reproduction
+from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, is_minors, usage_gaps
 from addictsim.report.cells import show
 from addictsim.report.sharing import Shared, public_audit
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary
 from addictsim.studies.results import Study
-from addictsim.training.history import TrainingLog
+from addictsim.training.config import TrainingLog
 
 SYNTHETIC = "This log is synthetic: its figures describe no real users."
 _HEADLINES = {

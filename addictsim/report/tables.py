@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from addictsim.addiction.findings import Audit
-from addictsim.evaluation.results import ERRORS, Errors, Evaluation, SimulatorScores
+from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.report.audit_tables import audit_tables
 from addictsim.report.cells import Cell, Table, show
 from addictsim.report.sharing import Shared, is_few

@@ -11,7 +11,7 @@ import polars as pl
 from addictsim.addiction.catalog import UNKNOWN
 from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array, InputError, Progress, no_progress
-from addictsim.logs.measures import derived_click
+from addictsim.logs.read.measures import derived_click
 from addictsim.logs.sessions import Split, positions
 from addictsim.service import messages
 from addictsim.service.messages import BaseRequest, CompareRequest, Feed, NewUser, RunDescription, SimulateRequest
@@ -20,7 +20,7 @@ from addictsim.simulators.interface import Simulator
 from addictsim.simulators.newcomers import welcome
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.small_groups import MIN_USERS
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.design import in_group, untestable_reasons
 from addictsim.studies.policies import POLICIES
 from addictsim.studies.results import RAN_OUT_WARNING

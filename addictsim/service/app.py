@@ -16,9 +16,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from addictsim.basics import InputError
 from addictsim.service import messages
 from addictsim.service.answers import check_request
-from addictsim.service.guard import OPEN_PATHS, Guard, refusal
 from addictsim.service.messages import RunDescription, SimulateRequest, StudyRequest, StudyStatus, WhatifRequest
-from addictsim.service.metrics import Tally, Timing
+from addictsim.service.middleware import OPEN_PATHS, Guard, RequestCounts, RequestTimer, refusal
 
 _STYLE, _SCRIPT = ((files(__package__) / "page" / name).read_text("utf-8") for name in ("style.css", "analyst.js"))
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "page"), autoescape=True)
@@ -50,7 +49,7 @@ class Backend(Protocol):
         """Prometheus text."""
 
 
-def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes | None) -> FastAPI:
+def build_app(run: RunDescription, backend: Backend, counts: RequestCounts, digest: bytes | None) -> FastAPI:
     """With the `digest` of a token, callers need that token."""
     app = FastAPI(
         title="AddictSim",
@@ -61,7 +60,7 @@ def build_app(run: RunDescription, backend: Backend, tally: Tally, digest: bytes
         responses={"4XX": {"model": messages.Refusal, "description": "Refused"}},
     )
     app.add_middleware(Guard, digest=digest)
-    app.add_middleware(Timing, tally=tally)
+    app.add_middleware(RequestTimer, counts=counts)
     _answer_mistakes(app)
 
     @app.get("/healthz")

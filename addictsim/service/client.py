@@ -13,10 +13,9 @@ import httpx
 import polars as pl
 
 from addictsim.basics import InputError
-from addictsim.service import messages
-from addictsim.service.config import TOKEN_VARIABLE
-from addictsim.service.guard import is_loopback
+from addictsim.service import TOKEN_VARIABLE, messages
 from addictsim.service.messages import RunDescription, StudyStatus, WhatifAnswer
+from addictsim.service.middleware import is_loopback
 from addictsim.studies.outcomes import OutcomeEstimate
 
 _LABELS = ("user_id", "video_id", "session_id", "category", "surface")
@@ -195,7 +194,7 @@ def _table(content: bytes) -> pl.DataFrame:
 
 def _read(frame: Any, name: str, needed: list[str], optional: list[str] | None = None) -> pl.DataFrame:
     """A Polars, pandas or Arrow table, with its ids as text. Given `optional`, other columns are dropped."""
-    from addictsim.logs.values import spell_ids  # so that ids are spelled as the log's were
+    from addictsim.logs.read.values import spell_ids  # so that ids are spelled as the log's were
 
     if not hasattr(frame, "columns"):
         raise InputError(f"{name} is a Polars, pandas or Arrow table, not a {type(frame).__name__}.")

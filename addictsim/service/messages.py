@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
 from addictsim.basics import InputError, Record
-from addictsim.studies.config import MAX_POLICIES
+from addictsim.studies import MAX_POLICIES
 from addictsim.studies.outcomes import OUTCOMES
 from addictsim.studies.policies import MAX_FEED_VIEWS, Policy
 from addictsim.studies.results import Comparison

@@ -29,6 +29,7 @@ class Bins:
 
     @classmethod
     def fit(cls, consumption: Array, duration_seconds: Array) -> "Bins":
+        """To training rows."""
         relative = np.sort(to_relative(consumption, to_consumption(duration_seconds)))
         levels = np.append(np.arange(1, MAX_BINS - 1) / (MAX_BINS - 1), 0.99)
         edges = np.unique(np.quantile(relative, levels, method="lower"))
@@ -42,6 +43,7 @@ class Bins:
         return len(self.quantiles_kg)
 
     def assign(self, consumption: Array, duration_seconds: Array) -> Array:
+        """Each view's bin."""
         return np.searchsorted(self.edges, to_relative(consumption, to_consumption(duration_seconds)))
 
     def centres(self, duration_seconds: Array) -> Array:
@@ -64,6 +66,7 @@ def to_relative(consumption: Array, full: Array) -> Array:
 
 
 def to_absolute(relative: Array, full: Array) -> Array:
+    """The inverse of `to_relative`."""
     return np.where(relative < 1, relative * full, full + relative - 1)
 
 

@@ -10,6 +10,8 @@ VALIDATION_VIEWS = 100_000
 
 
 class FastConfig(Settings):
+    """The size of the fast simulator, and how long it trains."""
+
     members: int = Field(8, ge=2, le=64)
     """Refits to reweighted users. Their differences give the model's share of every what-if interval."""
     width: int = Field(64, ge=4, le=1024)
@@ -22,4 +24,5 @@ class FastConfig(Settings):
     """A larger log is sampled down to this many training views."""
 
     def epochs_for(self, views: int) -> int:
+        """For this many training views."""
         return self.epochs or min(EPOCHS, -(-PASSED_VIEWS // views))

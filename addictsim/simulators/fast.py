@@ -31,11 +31,14 @@ _FLOOR, _BROAD_FLOOR = 0.005, 0.2
 
 @dataclass(frozen=True)
 class FastSimulator:
+    """A `Simulator` whose members are refits to reweighted users."""
+
     weights: dict[str, Array]
     """The fields of `forward.Weights`."""
 
     @property
     def members(self) -> int:
+        """See `Simulator`."""
         return len(self.weights["w0"])
 
     def forecast(self, features_nf: Array, member: Array) -> Forecast:
@@ -46,6 +49,7 @@ class FastSimulator:
         return Forecast(*forward(Weights(**self.weights), *rows, _FULL))
 
     def replay(self, context: Context) -> Forecast:
+        """See `Simulator`."""
         watch_nk, log_odds_nk = np.zeros((2, len(context), len(self.weights["relative"])), np.float32)
         for member in range(self.members):
             own = self.forecast(context.features, np.full(len(context), member))
@@ -55,13 +59,16 @@ class FastSimulator:
         return Forecast(watch_nk / self.members, 1 / (1 + np.exp(-log_odds_nk / self.members)))
 
     def follow(self, member: Array) -> Follower:
+        """See `Simulator`."""
         return lambda rows, context: self.forecast(context.features, member[rows])
 
     def save(self, path: Path) -> None:
+        """As safetensors."""
         save_file(self.weights, path)
 
     @classmethod
     def load(cls, path: Path) -> "FastSimulator":
+        """What `save` wrote."""
         return cls(load_file(path))
 
 

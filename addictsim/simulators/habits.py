@@ -23,6 +23,8 @@ HABIT_NAMES = [f"{key}_{name}" for key in KEYS[1:] for name in (*OUTCOMES, "view
 
 @dataclass(frozen=True)
 class Habits:
+    """The fitted means of users and videos."""
+
     tables: dict[str, Array]
     """`typical`, the mean outcomes by surface and duration; `mean_consumption`; `category_views`, by code + 1;
     `sessions_by_length`; and for each key its sorted `.values`, their `.means` and the `.priors` that shrank them."""

@@ -49,6 +49,8 @@ class Logged(Rows):
 
 @dataclass(frozen=True)
 class Forecast(Rows):
+    """What a simulator expects of each view."""
+
     watch_nk: Array
     """The chance of each watch-time bin."""
     leave_nk: Array
@@ -62,6 +64,8 @@ A session that is left out of one call has ended."""
 
 
 class Simulator(Protocol):
+    """What evaluation, studies and the service need of a model of users."""
+
     @property
     def members(self) -> int:
         """How many refits it holds. Their differences are the model's own uncertainty."""

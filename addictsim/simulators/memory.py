@@ -35,6 +35,7 @@ _WIDTH, _FEATURES = _CATEGORIES + RECENT, len(MEMORY_NAMES)
 
 
 def new_state(sessions: int) -> Array:
+    """Of sessions that have not begun."""
     return np.zeros((sessions, _WIDTH))
 
 
@@ -49,6 +50,7 @@ def recall(state: Array, rows: Array, category: Array) -> Array:
 
 @numba.njit(cache=True, nogil=True)
 def remember(state: Array, rows: Array, category: Array, consumption: Array, expected: Array, appeal: Array) -> None:
+    """Add one view to each of these sessions."""
     for i, row in enumerate(rows):
         _remember(state[row], category[i], consumption[i], expected[i], appeal[i])
 

@@ -22,6 +22,8 @@ _LEAVING_EVIDENCE = 2.5
 
 @dataclass(frozen=True)
 class Examples:
+    """The rows that the networks learn from."""
+
     inputs_nf: Array
     index_mn: Array
     """Each member's linear forecast of C, standardised."""

@@ -10,8 +10,8 @@ from scipy.special import expit
 from addictsim.addiction.catalog import UNKNOWN, Catalog, Showing
 from addictsim.addiction.nfm import FACTORS, FIRST_SQUARES, ClickModel, field_levels, run_pass
 from addictsim.basics import Array, InputError
+from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.sessions import Split
-from addictsim.logs.table import DURATION_SECONDS
 from addictsim.simulators.basis import Basis, labels_of
 from addictsim.simulators.habit_fits import fold_in
 from addictsim.simulators.habits import CONTENT_KEYS, Habits

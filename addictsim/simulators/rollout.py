@@ -103,6 +103,7 @@ class Played:
 
     @property
     def minutes(self) -> Array:
+        """Per session."""
         return np.add.reduceat(to_seconds(self.consumption), np.cumsum(self.views) - self.views) / 60
 
 
@@ -132,6 +133,7 @@ def play(
     keep: Sequence[int] = (),
     resolve: Array | None = None,
 ) -> Played:
+    """Play each feed to its end or until the user leaves, keeping the feature columns in `keep`."""
     views, left, taken = np.zeros(len(stream), np.int64), np.zeros(len(stream), bool), []
     for step in steps(Sessions(basis, simulator, stream, member, resolve), feeds, leaving):
         views[step.rows] += 1
@@ -156,4 +158,5 @@ def streams(*keys: Array | int) -> Array:
 
 
 def uniform(bits: Array) -> Array:
+    """Random bits as numbers from 0 to 1."""
     return (bits >> np.uint64(11)) / 2.0**53

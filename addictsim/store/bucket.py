@@ -17,11 +17,10 @@ from typing import Self
 from pyarrow import fs
 
 from addictsim.basics import InputError
-from addictsim.store import s3
+from addictsim.store import Manifest, not_a_run, s3
 from addictsim.store.disk import COMMIT, STAGING, Disk, each, remove
 from addictsim.store.files import matches, replacing
 from addictsim.store.filesystem import StoragePath
-from addictsim.store.manifest import Manifest, not_a_run
 
 LEASE_PREFIX = ".lease-"
 BEAT_SECONDS = 10.0

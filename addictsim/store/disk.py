@@ -10,8 +10,8 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from addictsim.basics import InputError, in_threads
+from addictsim.store import MANIFEST, Manifest, damaged_manifest, not_a_run
 from addictsim.store.filesystem import StoragePath
-from addictsim.store.manifest import MANIFEST, Manifest, damaged_manifest, not_a_run
 
 LOCK = ".lock"
 _DRAFT = ".manifest"

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from addictsim.basics import InputError
-from addictsim.store import s3
+from addictsim.store import MANIFEST, METHODS, Manifest, Stage, method_of, outdated, s3
 from addictsim.store.bucket import bucket_at
 from addictsim.store.disk import COMMIT, STAGING, WORK, Disk, publish
 from addictsim.store.files import matches, needing_room, sha256
 from addictsim.store.filesystem import StoragePath
-from addictsim.store.manifest import MANIFEST, METHODS, Manifest, Stage, method_of, outdated
 
 EDITED = "edited"
 """Where a file goes that a stage would replace or remove, but that somebody else wrote or changed."""

@@ -13,12 +13,12 @@ import polars as pl
 
 from addictsim.addiction.grouping import FREQUENCY, Grouping, count_levels, find_rules, is_known_age
 from addictsim.basics import Array, InputError, no_progress
-from addictsim.logs.table import Log
+from addictsim.logs import Log
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Context, Follower, Forecast, Simulator
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small, shown_groups
-from addictsim.studies.config import Condition, StudyConfig
+from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.feeds import count_users
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes, OutcomeValues, span
 from addictsim.studies.policies import POLICIES, Policy
@@ -37,11 +37,11 @@ def in_group(profiles: pl.DataFrame, conditions: Sequence[str]) -> Array:
     """By user code, whether all of some conditions such as "age<18" hold. The last entry is for unknown users."""
     inside = np.ones(len(profiles) + 1, bool)
     for condition in conditions:
-        inside &= np.append(_holds(profiles, Condition.parse(condition)).fill_null(False).to_numpy(), False)
+        inside &= np.append(_holds(profiles, GroupCondition.parse(condition)).fill_null(False).to_numpy(), False)
     return inside
 
 
-def _holds(profiles: pl.DataFrame, condition: Condition) -> pl.Series:
+def _holds(profiles: pl.DataFrame, condition: GroupCondition) -> pl.Series:
     name, sign, value = condition
     columns = [column for column in profiles.columns if column != "user_id"]
     if name not in columns:

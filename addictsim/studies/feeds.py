@@ -14,7 +14,7 @@ from addictsim.basics import Array, InputError
 from addictsim.logs.sessions import Split, positions
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.rollout import streams
-from addictsim.studies.config import MAX_POLICIES, StudyConfig
+from addictsim.studies import MAX_POLICIES, StudyConfig
 from addictsim.studies.policies import MAX_FEED_VIEWS
 
 MAX_CANDIDATES = 300_000_000

@@ -12,7 +12,7 @@ from addictsim.basics import InputError, Record
 from addictsim.simulators.sample import Sample
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS, FindUsers, is_plain, is_round, public_labels, shown_groups
-from addictsim.studies.config import Condition, StudyConfig
+from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes
 from addictsim.studies.policies import Policy
 
@@ -154,7 +154,9 @@ class Study(Record):
     def checked(self, find_users: FindUsers) -> "Study":
         """With `plain_texts` filled in, given a way to look up the log's user ids."""
         own = [name for found in self.simulators.values() for name, p in found.policies.items() if name == p.label]
-        texts = dict.fromkeys([*own, *self.untestable, *(Condition.parse(text).value for text in self.config.group)])
+        texts = dict.fromkeys(
+            [*own, *self.untestable, *(GroupCondition.parse(text).value for text in self.config.group)]
+        )
         return self.model_copy(update={"plain_texts": [text for text in texts if is_plain(text, find_users)]})
 
     def sentences(self) -> list[str]:
@@ -181,7 +183,7 @@ def shareable(study: Study, simulator_names: Mapping[str, str] | None = None) ->
     # An older study played stops and counted long sessions on a sampled feed too.
     stops = [name for name, policy in known.items() if policy and policy.role == "stop" and study.sampled_feed]
     withheld = dict.fromkeys(NEED_WHOLE_FEEDS if study.sampled_feed else (), SAMPLED_FEED)
-    group = [_public_condition(Condition.parse(text), study) for text in study.config.group]
+    group = [_public_condition(GroupCondition.parse(text), study) for text in study.config.group]
 
     def policy_shown(name: str, policy: PolicyResult) -> PolicyResult:
         groups = _public_groups(policy, study.config, " and ".join(group))
@@ -244,7 +246,7 @@ def _known_policy(name: str, label: str | None) -> Policy | None:
     return None if name == label != policy.label else policy
 
 
-def _public_condition(condition: Condition, study: Study) -> str:
+def _public_condition(condition: GroupCondition, study: Study) -> str:
     """A value that users must equal is that of a whole group, but one that they must not equal may be one person's."""
     column, sign, value = condition
     groups = next(iter(study.simulators.values())).policies[study.baseline].groups

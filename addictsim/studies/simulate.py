@@ -15,7 +15,7 @@ from addictsim.logs.sessions import positions
 from addictsim.simulators.basis import FEATURE_NAMES, Basis
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Feeds, Played, play, streams, uniform
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import StudySessions, VideoLists, show
 from addictsim.studies.outcomes import WIDTH, Views, session_sums
 from addictsim.studies.policies import POLICIES, Policy

@@ -9,15 +9,15 @@ import polars as pl
 
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
+from addictsim.logs import Log, LogFacts
 from addictsim.logs.sessions import Split
-from addictsim.logs.table import Log, LogFacts
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
 from addictsim.stats.small_groups import MIN_USERS
+from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as sources
-from addictsim.studies.config import StudyConfig
 from addictsim.studies.design import Design, agreement, breakdown, compare_policies, in_group, plan, untestable_reasons
 from addictsim.studies.feeds import CustomPolicy, StudySessions, VideoLists, count_users, first_rows, persons, spans
 from addictsim.studies.outcomes import OUTCOMES, WIDTH, OutcomeValues, Views, session_sums

@@ -1,10 +1,10 @@
-"""How the LLM simulator is trained."""
+"""How the LLM simulator is trained, and the record of how it went."""
 
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from addictsim.basics import Settings
+from addictsim.basics import Record, Settings
 from addictsim.simulators.llm.config import LlmConfig
 
 Phase = Literal["sft", "pooled", "personal"]
@@ -64,6 +64,7 @@ class TrainConfig(LlmConfig):
 
     @property
     def name(self) -> str:
+        """What the trained simulator is called in a run."""
         return "-".join(filter(None, ["llm", self.strategy, self.ablation]))
 
     @property
@@ -112,3 +113,48 @@ class Resources(Settings):
     def bundle(self) -> dict[str, float]:
         """What each asks Ray for. Half a CPU leaves room for Ray Data on a small machine; threads share the cores."""
         return {"CPU": 0.5} | ({"GPU": 1.0} if self.gpu else {})
+
+
+class StepLog(Record):
+    """One optimiser step."""
+
+    step: int
+    phase: Phase
+    reward: float | None
+    """The mean over the step's answers; null in supervised steps."""
+    kl: float
+    entropy: float
+    views: int
+    """Logged views that the step learned from."""
+    seconds: float
+    rollout_gap: float | None = None
+    """The largest difference between the rollouts' log-probabilities and the trainer's own."""
+    validation_crps: float | None = None
+
+
+class TrainingLog(Record):
+    """training.json."""
+
+    model: str
+    strategy: str
+    steps: list[StepLog] = []
+    chosen_step: int = 0
+    """The checkpoint of the last phase with the lowest validation CRPS."""
+
+    @property
+    def views(self) -> int:
+        """Over all steps."""
+        return sum(step.views for step in self.steps)
+
+    @property
+    def seconds(self) -> float:
+        """Over all steps."""
+        return sum(step.seconds for step in self.steps)
+
+    def __str__(self) -> str:
+        if not self.steps:
+            return f"{self.model}, untrained."
+        return (
+            f"{self.model} trained with {self.strategy} for {len(self.steps)} steps on {self.views:,} views "
+            f"({self.views / self.seconds:,.0f} a second); validation chose step {self.chosen_step}."
+        )

@@ -1,4 +1,4 @@
-"""One lesson's loss, under any strategy, in pieces that each fit one forward pass."""
+"""One batch's loss, under any strategy, in microbatches that each fit one forward pass."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,19 +9,18 @@ from torch import Tensor
 
 from addictsim.addiction.utility import stock
 from addictsim.basics import Array, Rows
-from addictsim.simulators.llm.network import Network, Passage, answer_rows, batches
+from addictsim.simulators.llm.network import Network, TokenSequence, answer_rows, group_by_length
 from addictsim.simulators.llm.simulator import policy
 from addictsim.simulators.rollout import streams, uniform
 from addictsim.training import objectives, rewards
-from addictsim.training.lessons import Course, Examples, Lesson, Targets
-from addictsim.training.rollouts import Group
+from addictsim.training.batches import Batch, Group, LabelledPrompts, Targets, TrainingSetup
 
 LEAVING_BETA = 4.0
 """Leaving is rare and a session's length compounds every error in it, so it is held closer to the fast simulator."""
 
 
 @dataclass(frozen=True)
-class Taken(Rows):
+class RolloutSteps(Rows):
     """Answers that a rollout gave, with their session's reward."""
 
     prior_n2k: Array
@@ -34,14 +33,16 @@ class Taken(Rows):
 
 
 @dataclass(frozen=True)
-class Piece:
-    passages: list[Passage]
-    views: Targets | Taken
+class Microbatch:
+    """As much of a batch as fits one forward pass."""
+
+    sequences: list[TokenSequence]
+    views: Targets | RolloutSteps
 
 
 @dataclass(frozen=True)
 class Terms:
-    """For each view of a piece."""
+    """For each view of a microbatch."""
 
     loss: Tensor
     measures: Tensor
@@ -49,39 +50,46 @@ class Terms:
     rollout_gap: float
 
 
-def split_up(passages: list[Passage], views: Targets | Taken, own: slice, max_tokens: int) -> Iterator[Piece]:
-    rows, passages = answer_rows(passages)[own], passages[own]
-    for batch in batches(passages, max_tokens):
-        yield Piece([passages[index] for index in batch], views[[row for index in batch for row in rows[index]]])
+def split_up(
+    sequences: list[TokenSequence], views: Targets | RolloutSteps, own: slice, max_tokens: int
+) -> Iterator[Microbatch]:
+    """This rank's share of the sequences, in microbatches of at most `max_tokens`."""
+    rows, sequences = answer_rows(sequences)[own], sequences[own]
+    for batch in group_by_length(sequences, max_tokens):
+        yield Microbatch([sequences[index] for index in batch], views[[row for index in batch for row in rows[index]]])
 
 
 class Objective:
-    def __init__(self, course: Course, network: Network, reward: rewards.Reward | None) -> None:
-        self._course, self._config, self._network = course, course.config, network
-        self._reward = reward or (rewards.utility_reward if course.config.reward == "utility" else None)
+    """The loss of the configured strategy (Eqs. 10 to 14)."""
 
-    def pieces(self, lesson: Lesson, groups: list[Group], own: slice, max_tokens: int) -> list[Piece]:
-        pieces = list(split_up(lesson.examples.passages, lesson.examples.targets, own, max_tokens))
+    def __init__(self, setup: TrainingSetup, network: Network, reward: rewards.Reward | None) -> None:
+        self._course, self._config, self._network = setup, setup.config, network
+        self._reward = reward or (rewards.utility_reward if setup.config.reward == "utility" else None)
+
+    def microbatches(self, batch: Batch, groups: list[Group], own: slice, max_tokens: int) -> list[Microbatch]:
+        """This rank's logged views, and then its rollouts."""
+        microbatches = list(split_up(batch.examples.sequences, batch.examples.targets, own, max_tokens))
         if groups:
-            taken = Taken.join([self._taken(group, lesson) for group in groups])
-            pieces += split_up(
-                [passage for group in groups for passage in group.passages], taken, slice(None), max_tokens
+            taken = RolloutSteps.join([self._taken(group, batch) for group in groups])
+            microbatches += split_up(
+                [sequence for group in groups for sequence in group.sequences], taken, slice(None), max_tokens
             )
-        return pieces
+        return microbatches
 
-    def terms(self, piece: Piece, lesson: Lesson) -> Terms:
-        config, views = self._config, piece.views
+    def terms(self, microbatch: Microbatch, batch: Batch) -> Terms:
+        """One forward pass."""
+        config, views = self._config, microbatch.views
         prior, label = self._tensor(views.prior_n2k), self._tensor(views.bin)[:, None]
-        reference, reference_leave = self._reference(piece.passages, prior)
-        outputs = self._network(piece.passages)
+        reference, reference_leave = self._reference(microbatch.sequences, prior)
+        outputs = self._network(microbatch.sequences)
         log_p, leave = policy(outputs, prior, config)
         kl = objectives.exact_kl(log_p, reference)
         loss, reward, gap = torch.zeros_like(kl), torch.zeros_like(kl)[:, None], 0.0
-        if lesson.phase == "sft":
+        if batch.phase == "sft":
             loss -= log_p.gather(1, label)[:, 0]
         else:
             if isinstance(views, Targets):
-                answers, reward = self._answer(views, log_p.detach().exp().cpu().numpy(), lesson)
+                answers, reward = self._answer(views, log_p.detach().exp().cpu().numpy(), batch)
                 behaviour, share = log_p.detach().gather(1, answers), torch.ones_like(reward)
                 advantage = objectives.group_advantage(reward, config.scale_advantage)
             else:
@@ -111,40 +119,42 @@ class Objective:
 
     def idle(self) -> Tensor:
         """A loss of zero, from the same passes through the network as `terms` makes."""
-        passages = [Passage([0], [0])]
-        self._reference(passages, self._tensor(np.zeros((1, 2, len(self._course.basis.bins)))))
-        return self._network(passages).sum() * 0
+        sequences = [TokenSequence([0], [0])]
+        self._reference(sequences, self._tensor(np.zeros((1, 2, len(self._course.basis.bins)))))
+        return self._network(sequences).sum() * 0
 
     @torch.no_grad()
-    def crps(self, examples: Examples, max_tokens: int) -> float:
+    def crps(self, examples: LabelledPrompts, max_tokens: int) -> float:
         """Over the bins' centres, in units of C."""
         total = 0.0
-        for piece in split_up(examples.passages, examples.targets, slice(None), max_tokens):
-            assert isinstance(piece.views, Targets)
-            log_p, _ = policy(self._network(piece.passages), self._tensor(piece.views.prior_n2k), self._config)
+        for microbatch in split_up(examples.sequences, examples.targets, slice(None), max_tokens):
+            assert isinstance(microbatch.views, Targets)
+            log_p, _ = policy(
+                self._network(microbatch.sequences), self._tensor(microbatch.views.prior_n2k), self._config
+            )
             below = log_p.exp().cumsum(-1)[:, :-1].cpu().numpy()
-            truth = np.arange(below.shape[1]) >= piece.views.bin[:, None]
-            total += ((below - truth) ** 2 * np.diff(piece.views.centres_nk)).sum()
+            truth = np.arange(below.shape[1]) >= microbatch.views.bin[:, None]
+            total += ((below - truth) ** 2 * np.diff(microbatch.views.centres_nk)).sum()
         return total / len(examples.targets)
 
     @torch.no_grad()
-    def _reference(self, passages: list[Passage], prior: Tensor) -> tuple[Tensor, Tensor]:
+    def _reference(self, sequences: list[TokenSequence], prior: Tensor) -> tuple[Tensor, Tensor]:
         if self._config.prior:
             return prior[:, 0].log_softmax(-1), prior[:, 1]
         with self._network.model.disable_adapter():
-            return policy(self._network(passages), prior, self._config)
+            return policy(self._network(sequences), prior, self._config)
 
-    def _answer(self, views: Targets, chance_nk: Array, lesson: Lesson) -> tuple[Tensor, Tensor]:
+    def _answer(self, views: Targets, chance_nk: Array, batch: Batch) -> tuple[Tensor, Tensor]:
         """Draw a group of answers for each view, and reward them. The draws do not depend on who makes them."""
-        course, centres = self._course, views.centres_nk
-        draws = uniform(streams(course.seed, lesson.step, views.id[:, None], np.arange(self._config.group_size)))
+        setup, centres = self._course, views.centres_nk
+        draws = uniform(streams(setup.seed, batch.step, views.id[:, None], np.arange(self._config.group_size)))
         chosen = (draws[..., None] >= chance_nk.cumsum(-1)[:, None, :-1]).sum(-1)
 
         def answers(consumption_ng: Array) -> rewards.Answers:
             stocks = np.broadcast_to(views.stock[:, None, None], (*consumption_ng.shape, 1))
             logged, coefficients = (
                 np.take_along_axis(centres, views.bin[:, None], 1),
-                course.coefficients(views.user, lesson.phase),
+                setup.coefficients(views.user, batch.phase),
             )
             return rewards.Answers(
                 consumption_ng[..., None], stocks, logged, views.stock[:, None], coefficients, np.ones(1)
@@ -153,31 +163,29 @@ class Objective:
         if self._reward:
             reward = rewards.checked(self._reward, answers(np.take_along_axis(centres, chosen, 1)))
         else:
-            reward = np.take_along_axis(rewards.exact_energy(answers(centres), chance_nk, course.spread), chosen, 1)
+            reward = np.take_along_axis(rewards.exact_energy(answers(centres), chance_nk, setup.spread), chosen, 1)
         return self._tensor(chosen), self._tensor(reward)
 
-    def _taken(self, group: Group, lesson: Lesson) -> Taken:
-        course, config, logged = self._course, self._config, group.logged
+    def _taken(self, group: Group, batch: Batch) -> RolloutSteps:
+        setup, config, logged = self._course, self._config, group.logged
         size, length = group.consumption_gj.shape
         place = np.arange(length)
-        stocks = stock(group.consumption_gj.ravel(), np.tile(place, size), course.basis.utility).reshape(
-            1, size, length
-        )
+        stocks = stock(group.consumption_gj.ravel(), np.tile(place, size), setup.basis.utility).reshape(1, size, length)
         answers = rewards.Answers(
             group.consumption_gj[None],
             stocks,
             logged.consumption[None],
-            stock(logged.consumption, place, course.basis.utility)[None],
-            course.coefficients(logged.context.showing.user[:1], lesson.phase),
+            stock(logged.consumption, place, setup.basis.utility)[None],
+            setup.coefficients(logged.context.showing.user[:1], batch.phase),
             config.phi ** (place + 1),
         )
         if self._reward:
             reward = rewards.checked(self._reward, answers)[0]
         else:
-            reward = rewards.sampled_energy(answers, course.spread, centred=config.strategy != "ppo")[0]
+            reward = rewards.sampled_energy(answers, setup.spread, centred=config.strategy != "ppo")[0]
         advantage = objectives.group_advantage(torch.from_numpy(reward), config.scale_advantage).numpy()
         share = (0.0 if config.ablation == "sparse-reward" else config.eta) ** place[::-1]
-        return Taken(
+        return RolloutSteps(
             group.prior_n2k,
             group.bin,
             group.log_p,

@@ -20,6 +20,7 @@ def clipped_loss(log_p_ng: Tensor, behaviour_ng: Tensor, advantage_ng: Tensor, e
 
 
 def exact_kl(log_p_nk: Tensor, reference_nk: Tensor) -> Tensor:
+    """The divergence from the reference, summed over all bins."""
     return (log_p_nk.exp() * (log_p_nk - reference_nk)).sum(-1)
 
 

@@ -59,6 +59,7 @@ def sampled_energy(answers: Answers, spread: Array, centred: bool) -> Array:
 
 
 def checked(reward: Reward, answers: Answers) -> Array:
+    """Call a reward, and refuse a result of the wrong shape."""
     rewards, shape = np.asarray(reward(answers), float), answers.consumption_ngj.shape[:2]
     if rewards.shape != shape or not np.isfinite(rewards).all():
         raise InputError(

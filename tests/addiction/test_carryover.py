@@ -7,7 +7,7 @@ import pytest
 from addictsim.addiction.carryover import Carryover, measure_carryover
 from addictsim.addiction.grouping import Levels
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World

@@ -10,8 +10,8 @@ from addictsim.addiction.core import core_reading, fit_core, fit_core_with
 from addictsim.addiction.regression import Sums, fit_pooled, fit_users
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError
-from addictsim.logs import formats
 from addictsim.logs.engine import LocalEngine
+from addictsim.logs.read import formats
 from addictsim.logs.sessions import SessionConfig
 from tests.support import score_partition
 

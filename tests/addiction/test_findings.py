@@ -9,7 +9,7 @@ from addictsim.addiction import robustness
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.regression import Sums, fit_pooled
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from addictsim.addiction.grouping import FREQUENCY, MAX_OTHER_COLUMNS, NOT_STATED, OTHERS, RARE, group_users
-from addictsim.logs.table import Log, LogFacts
+from addictsim.logs import Log, LogFacts
 
 
 def grouped(views_per_user=None, dataset=None, **columns):

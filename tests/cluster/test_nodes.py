@@ -15,7 +15,7 @@ from addictsim.distributed.local import local_cluster
 from addictsim.distributed.trainers import train_on_ray
 from addictsim.pipeline.job import Job, absolute_only, perform, preflight
 from addictsim.training.config import Resources
-from addictsim.training.loop import Trainer, run_lessons
+from addictsim.training.loop import Trainer, run_training
 
 
 def job(verb, *paths, recipe="cpu", **settings):
@@ -66,14 +66,14 @@ def test_what_a_worker_cannot_see_or_hold_is_refused(driver, own_disk, tmp_path,
     assert {path.name for path in own_disk.iterdir()} == {"log.csv", "model"}
 
 
-def test_a_checkpoint_travels_to_the_trainers_and_back(driver, make_course, tmp_path):
-    course, lessons = make_course()
+def test_a_checkpoint_travels_to_the_trainers_and_back(driver, make_setup, tmp_path):
+    setup, batches = make_setup()
     for name in ("whole", "resumed"):
         (tmp_path / name).mkdir()
-    run_lessons(Trainer(course, Resources()), lessons, tmp_path / "whole")
-    run_lessons(Trainer(course, Resources()), lessons[:2], tmp_path / "resumed")
-    # Without the first lessons, only the checkpoint can lead to the same weights.
-    train_on_ray(course, lessons[2:], Resources(), None, tmp_path / "resumed", no_progress)
+    run_training(Trainer(setup, Resources()), batches, tmp_path / "whole")
+    run_training(Trainer(setup, Resources()), batches[:2], tmp_path / "resumed")
+    # Without the first batches, only the checkpoint can lead to the same weights.
+    train_on_ray(setup, batches[2:], Resources(), None, tmp_path / "resumed", no_progress)
     for file in ("checkpoint.safetensors", "adapter/adapter_model.safetensors"):
         resumed, whole = (load_file(tmp_path / name / file) for name in ("resumed", "whole"))
         torch.testing.assert_close(resumed, whole, atol=1e-4, rtol=1e-3)

@@ -11,7 +11,8 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError
 from addictsim.distributed.cluster import connected
 from addictsim.distributed.core import fit_core_on_ray
-from addictsim.logs import formats, partitions
+from addictsim.logs import partitions
+from addictsim.logs.read import formats
 
 
 @pytest.fixture(scope="module", autouse=True)

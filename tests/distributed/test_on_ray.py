@@ -17,9 +17,8 @@ import addictsim
 from addictsim.basics import no_progress
 from addictsim.distributed.cluster import connected
 from addictsim.distributed.trainers import train_on_ray
-from addictsim.training.config import Resources
-from addictsim.training.history import TrainingLog
-from addictsim.training.loop import Trainer, run_lessons
+from addictsim.training.config import Resources, TrainingLog
+from addictsim.training.loop import Trainer, run_training
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -32,9 +31,9 @@ def state(folder):
     return load_file(folder / "checkpoint.safetensors")
 
 
-def trained(folder, course, lessons, reward=None, progress=no_progress, **resources):
+def trained(folder, setup, batches, reward=None, progress=no_progress, **resources):
     folder.mkdir()
-    train_on_ray(course, lessons, Resources(**resources), reward, folder, progress)
+    train_on_ray(setup, batches, Resources(**resources), reward, folder, progress)
     return state(folder)
 
 
@@ -84,19 +83,19 @@ def test_a_study_on_ray_data_equals_the_local_one(own_run):
 
 
 @pytest.mark.parametrize("shard", [False, True])
-def test_two_workers_give_the_gradient_of_one(make_course, tmp_path, shard):
-    course, lessons = make_course(rollouts_per_step=3)
-    run_lessons(Trainer(course, Resources()), lessons[:1], tmp_path)
+def test_two_workers_give_the_gradient_of_one(make_setup, tmp_path, shard):
+    setup, batches = make_setup(rollouts_per_step=3)
+    run_training(Trainer(setup, Resources()), batches[:1], tmp_path)
     resources = {"shard": True, "rollout_backend": "transformers", "batch_tokens": 100} if shard else {}
-    two = trained(tmp_path / "two", course, lessons[:1], workers=2, **resources)
+    two = trained(tmp_path / "two", setup, batches[:1], workers=2, **resources)
     # After one step, Adam's first moment is a tenth of the gradient.
     gradients = {name: 10 * values for name, values in state(tmp_path).items() if name.endswith("exp_avg")}
     assert max(values.abs().max() for values in gradients.values()) > 0.01
     torch.testing.assert_close({name: 10 * two[name] for name in gradients}, gradients, atol=1e-6, rtol=1e-4)
 
 
-def test_a_killed_worker_and_a_killed_actor_change_nothing(make_course, tmp_path):
-    course, lessons = make_course(steps=8, views_per_step=0)
+def test_a_killed_worker_and_a_killed_actor_change_nothing(make_setup, tmp_path):
+    setup, batches = make_setup(steps=8, views_per_step=0)
 
     def reward_that_kills(victims):
         def reward(answers):
@@ -114,9 +113,9 @@ def test_a_killed_worker_and_a_killed_actor_change_nothing(make_course, tmp_path
 
         return reward
 
-    whole = trained(tmp_path / "whole", course, lessons, reward_that_kills([]), rollout_backend="transformers")
+    whole = trained(tmp_path / "whole", setup, batches, reward_that_kills([]), rollout_backend="transformers")
     broken = trained(
-        tmp_path / "broken", course, lessons, reward_that_kills(["actor", "worker"]), rollout_backend="transformers"
+        tmp_path / "broken", setup, batches, reward_that_kills(["actor", "worker"]), rollout_backend="transformers"
     )
     assert (tmp_path / "actor").exists() and (tmp_path / "worker").exists()
     torch.testing.assert_close(broken, whole, atol=0, rtol=0)

@@ -5,7 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.read import ReadConfig
 from tests.support import read_log
 
 ANY = ReadConfig(min_views=1)

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig
-from addictsim.logs.downloads import DOWNLOADS, Download, fetch_dataset
+from addictsim.logs.read import ReadConfig
+from addictsim.logs.sources.downloads import DOWNLOADS, Download, fetch_dataset
 from tests.support import read_log
 
 LOG = b"user_id,video_id,time_ms,play_time_ms,duration_ms,is_rand,tab\n1,2,1650000000000,4000,9000,0,1\n"
@@ -67,7 +67,7 @@ class Handler(BaseHTTPRequestHandler):
 def httpd(monkeypatch):
     """`cuts` holds the bytes that each answer gets before the connection is closed."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("addictsim.logs.downloads._PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("addictsim.logs.sources.downloads._PAUSES_SECONDS", (0, 0, 0))
     with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
         httpd.asked, httpd.cuts, httpd.refusals, httpd.ranges = [], [], [], True
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()

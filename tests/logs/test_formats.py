@@ -14,11 +14,10 @@ from polars.testing import assert_frame_equal
 
 import addictsim
 from addictsim.basics import InputError
-from addictsim.logs import formats
-from addictsim.logs.config import ReadConfig, Source
-from addictsim.logs.reading import Reading
-from addictsim.logs.times import as_instants
-from addictsim.logs.values import as_ids, as_numbers, as_seconds, decimal_mark
+from addictsim.logs.read import ReadConfig, Source, formats
+from addictsim.logs.read.reading import Reading
+from addictsim.logs.read.times import as_instants
+from addictsim.logs.read.values import as_ids, as_numbers, as_seconds, decimal_mark
 from tests.support import read_log
 
 ROWS = pl.DataFrame(
@@ -183,7 +182,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 def test_a_log_past_the_limit_is_refused_from_its_headers(tmp_path, monkeypatch):
     (tmp_path / "log.csv").write_text(CSV)
-    monkeypatch.setattr("addictsim.logs.reading.MAX_ROWS", 3)
+    monkeypatch.setattr("addictsim.logs.read.reading.MAX_ROWS", 3)
     with pytest.raises(InputError, match="shorter period"):
         read_log(tmp_path, ReadConfig())
 

@@ -13,8 +13,8 @@ from deltalake import DeltaTable, write_deltalake
 from polars.testing import assert_frame_equal
 
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import Reading
+from addictsim.logs.read import ReadConfig
+from addictsim.logs.read.reading import Reading
 from tests.support import read_log
 
 ROWS = pl.DataFrame(
@@ -83,7 +83,7 @@ def test_a_deletion_vector_removes_its_rows_and_changes_the_fingerprint(tmp_path
     write_deltalake(tmp_path, ROWS.to_arrow(), configuration={"delta.enableDeletionVectors": "true"})
     add = next(action["add"] for action in actions(tmp_path) if "add" in action)
     pyarrow.parquet.write_table(ROWS.to_arrow(), tmp_path / add["path"], row_group_size=7)
-    monkeypatch.setattr("addictsim.logs.formats.CHUNK_ROWS", 5)
+    monkeypatch.setattr("addictsim.logs.read.formats.CHUNK_ROWS", 5)
     before, gone = fingerprint(tmp_path), [1, 4, 7, 8, 22]
     # The library writes none, so this is the protocol's inline form: a roaring bitmap in Z85.
     bitmap = struct.pack("<IQIIIHHI5H", 1681511377, 1, 0, 12346, 1, 0, len(gone) - 1, 16, *gone)

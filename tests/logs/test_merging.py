@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import addictsim
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.read import ReadConfig
 from tests.support import read_log
 
 COLUMNS = ["user_id", "video_id", "watch_seconds", "duration_seconds", "click", "category"]

@@ -10,12 +10,12 @@ import pytest
 import addictsim
 from addictsim.addiction.catalog import Catalog
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig, Source
 from addictsim.logs.engine import LocalEngine, Scratch
 from addictsim.logs.partitions import Partitions
-from addictsim.logs.reading import Reading
+from addictsim.logs.read import ReadConfig, Source
+from addictsim.logs.read.reading import Reading
+from addictsim.logs.read.times import as_instants
 from addictsim.logs.sessions import SessionConfig
-from addictsim.logs.times import as_instants
 from tests.support import read_log
 
 ZONES = ["America/Los_Angeles", "America/Sao_Paulo", "Europe/London", "Asia/Kolkata", "Asia/Tokyo"]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig
-from addictsim.logs.reading import Reading
+from addictsim.logs.read import ReadConfig
+from addictsim.logs.read.reading import Reading
 from tests.support import read_log
 
 START = 1_709_280_000  # 2024-03-01 08:00 UTC

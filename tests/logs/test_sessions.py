@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addictsim.logs.ordering import by_user_and_time
-from addictsim.logs.sessions import SessionConfig, Split, with_sessions
+from addictsim.logs.sessions import SessionConfig, Split, by_user_and_time, with_sessions
 
 quick = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 logs = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 40).map(lambda k: 30 * k)), min_size=1, max_size=30)

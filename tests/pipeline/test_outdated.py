@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import addictsim
-from addictsim.store import manifest
+from addictsim import store as manifest
 
 RELEASES = {1: "4cca569", 2: "d1301ca"}
 STUDY = {"policies": ["nfm"], "samples": 1, "sessions": 25, "horizon": 3, "llm_views": 100}

@@ -5,13 +5,13 @@ import polars as pl
 import pytest
 
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.evaluation.results import ERRORS, Difference, Errors, Evaluation, Scores, SimulatorScores
-from addictsim.logs.config import ReadConfig
+from addictsim.evaluation import ERRORS, Difference, Errors, Evaluation, Scores, SimulatorScores
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World
 from addictsim.stats.intervals import Interval
-from addictsim.training.history import StepLog, TrainingLog
+from addictsim.training.config import StepLog, TrainingLog
 from tests.support import audit_in_memory, read_log, score_partition
 
 

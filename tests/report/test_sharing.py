@@ -12,7 +12,7 @@ from addictsim.addiction.findings import Audit
 from addictsim.report.page import render_comparison, render_report
 from addictsim.report.summary import summarise
 from addictsim.report.tables import aggregate_tables
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import export_feeds
 from addictsim.studies.results import Study
 from addictsim.studies.study import run_study

@@ -12,7 +12,7 @@ from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
 from addictsim.simulators.memory import recall_logged
 from addictsim.simulators.newcomers import welcome
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.study import compare_sessions
 
 NEW_VIDEOS = pl.DataFrame({"video_id": ["x", "y", "z"], "duration_seconds": [20, 21, 20]})

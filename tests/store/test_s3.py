@@ -17,8 +17,8 @@ from deltalake import DeltaTable, write_deltalake
 
 import addictsim
 from addictsim.basics import InputError, in_threads
-from addictsim.logs.config import ReadConfig
-from addictsim.logs.files import locate
+from addictsim.logs.read import ReadConfig
+from addictsim.logs.read.files import locate
 from addictsim.store import bucket as lease
 from addictsim.store.filesystem import StoragePath
 from addictsim.store.folder import RunFolder

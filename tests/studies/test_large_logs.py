@@ -5,7 +5,7 @@ import addictsim
 from addictsim.pipeline.lookups import with_known
 from addictsim.simulators import baselines
 from addictsim.simulators.baselines import MEDIAN, boosted_quantiles
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import export_feeds
 from addictsim.studies.policies import MAX_FEED_VIEWS
 

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import addictsim
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.study import run_study
 
 USERS, SESSIONS, CATEGORIES, PER_CATEGORY, HORIZON = 600, 8, 12, 40, 150

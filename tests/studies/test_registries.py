@@ -22,7 +22,7 @@ POLICIES = """
 USE = """
 import json, sys, addictsim
 from addictsim.pipeline.hosting import ServedRun
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 run = addictsim.whatif(sys.argv[1], policies=["short-first", "views:2"], samples=1, quiet=True)
 served = ServedRun(run.location)
 offered = served.describe(served.open("fast", 1))

@@ -10,15 +10,14 @@ import pytest
 
 import addictsim
 from addictsim.basics import InputError
+from addictsim.logs import Log, LogFacts
 from addictsim.logs.sessions import Split
-from addictsim.logs.table import Log, LogFacts
 from addictsim.logs.world import play_feeds
 from addictsim.pipeline.hosting import ServedRun
 from addictsim.report.page import render_report
 from addictsim.service.answers import check_request
 from addictsim.service.messages import SimulateRequest
-from addictsim.studies import simulate
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig, simulate
 from addictsim.studies.design import AveragedSimulator, breakdown, in_group
 from addictsim.studies.feeds import export_feeds, sample_rows
 from addictsim.studies.policies import POLICIES
@@ -236,7 +235,7 @@ def test_a_mistake_gets_one_line(planted, settings, message):
 
 
 def test_settings_and_policies_load_without_the_heavy_libraries():
-    code = "import sys, addictsim.studies.config; print({'numpy', 'polars', 'torch'} & set(sys.modules))"
+    code = "import sys, addictsim.studies; print({'numpy', 'polars', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

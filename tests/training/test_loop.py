@@ -6,64 +6,63 @@ from safetensors.torch import load_file
 
 import addictsim
 from addictsim.logs.sessions import Split
-from addictsim.training.config import Resources, TrainConfig
-from addictsim.training.history import TrainingLog
-from addictsim.training.loop import Trainer, run_lessons
-from addictsim.training.rollouts import roll_out
+from addictsim.training.batches import roll_out
+from addictsim.training.config import Resources, TrainConfig, TrainingLog
+from addictsim.training.loop import Trainer, run_training
 
 ADAPTER = "adapter/adapter_model.safetensors"
 
 
-def gradient(course, lesson, **resources):
-    trainer = Trainer(course, Resources(**resources))
-    trainer.backward(lesson, roll_out(trainer.simulator, course, lesson, trainer.own_sessions(lesson)))
+def gradient(setup, batch, **resources):
+    trainer = Trainer(setup, Resources(**resources))
+    trainer.backward(batch, roll_out(trainer.simulator, setup, batch, trainer.own_sessions(batch)))
     return torch.cat([weights.grad.flatten() for weights in trainer.weights.values()])
 
 
 @pytest.mark.parametrize("strategy", ["sft", "ppo", "grpo", "m2a"])
-def test_every_strategy_learns_from_its_own_signal(make_course, tmp_path, strategy):
+def test_every_strategy_learns_from_its_own_signal(make_setup, tmp_path, strategy):
     """With no prior and no KL term, only the labels or the rewards can improve a random model."""
     sizes = {"steps": 30, "views_per_step": 150, "validation_views": 500, "checkpoint_steps": 30}
-    course, lessons = make_course(strategy=strategy, prior=False, beta=0, leaving=False, learning_rate=0.01, **sizes)
-    trainer = Trainer(course, Resources())
-    before = trainer.objective.crps(course.validation, 1024)
-    run_lessons(trainer, lessons, tmp_path)
-    assert trainer.objective.crps(course.validation, 1024) < 0.97 * before
+    setup, batches = make_setup(strategy=strategy, prior=False, beta=0, leaving=False, learning_rate=0.01, **sizes)
+    trainer = Trainer(setup, Resources())
+    before = trainer.objective.crps(setup.validation, 1024)
+    run_training(trainer, batches, tmp_path)
+    assert trainer.objective.crps(setup.validation, 1024) < 0.97 * before
     assert any((tmp_path / "tensorboard").iterdir())
 
 
-def test_the_stages_and_ablations_differ_as_named(make_course):
+def test_the_stages_and_ablations_differ_as_named(make_setup):
     def phases(**settings):
         return "".join(phase[:2] for phase in TrainConfig(steps=5, warm_start_steps=1, **settings).phases)
 
     assert (phases(), phases(strategy="grpo"), phases(strategy="base")) == ("sfpopopepe", "sfpopopopo", "")
     assert (phases(ablation="no-stage-1"), phases(ablation="no-stage-2")) == ("sfpepe", "sfpopo")
-    course, lessons = make_course()
-    full = gradient(course, lessons[-1])
+    setup, batches = make_setup()
+    full = gradient(setup, batches[-1])
     for change in ({"strategy": "grpo"}, {"ablation": "sparse-reward"}):
-        course, lessons = make_course(**change)
-        assert not torch.allclose(gradient(course, lessons[-1]), full, atol=1e-6)
+        setup, batches = make_setup(**change)
+        assert not torch.allclose(gradient(setup, batches[-1]), full, atol=1e-6)
 
 
-def test_batching_and_activation_checkpoints_do_not_change_the_gradient(make_course):
-    course, lessons = make_course()
-    frugal = gradient(course, lessons[0], batch_tokens=16, checkpoint_activations=True)
-    torch.testing.assert_close(frugal, gradient(course, lessons[0]), atol=1e-6, rtol=1e-4)
+def test_batching_and_activation_checkpoints_do_not_change_the_gradient(make_setup):
+    setup, batches = make_setup()
+    frugal = gradient(setup, batches[0], batch_tokens=16, checkpoint_activations=True)
+    torch.testing.assert_close(frugal, gradient(setup, batches[0]), atol=1e-6, rtol=1e-4)
 
 
-def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(make_course, tmp_path):
-    course, lessons = make_course(steps=6, strategy="ppo")
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(make_setup, tmp_path):
+    setup, batches = make_setup(steps=6, strategy="ppo")
     (whole := tmp_path / "whole").mkdir()
-    run_lessons(Trainer(course, Resources()), lessons, whole)
+    run_training(Trainer(setup, Resources()), batches, whole)
 
     def crash(done, _total):
         if done == 3:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_lessons(Trainer(course, Resources()), lessons, tmp_path, progress=crash)
+        run_training(Trainer(setup, Resources()), batches, tmp_path, progress=crash)
     done = []
-    run_lessons(Trainer(course, Resources()), lessons, tmp_path, progress=lambda step, _: done.append(step))
+    run_training(Trainer(setup, Resources()), batches, tmp_path, progress=lambda step, _: done.append(step))
     assert done == [3, 4, 5, 6]
     assert (tmp_path / ADAPTER).read_bytes() == (whole / ADAPTER).read_bytes()
     resumed, unbroken = (load_file(folder / "checkpoint.safetensors") for folder in (tmp_path, whole))

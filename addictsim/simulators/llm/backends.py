@@ -13,7 +13,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from addictsim.basics import Array, InputError
 from addictsim.simulators.llm.config import Backend, LlmConfig
-from addictsim.simulators.llm.network import Network, Passage, answer_rows, batches, best_dtype
+from addictsim.simulators.llm.network import Network, TokenSequence, answer_rows, best_dtype, group_by_length
 
 CACHE_SESSIONS = 64
 """Sessions that share one KV cache and one forward pass."""
@@ -23,29 +23,37 @@ Continuation: TypeAlias = Callable[[Array, list[list[int]]], Array]
 """From session indices and each one's whole prompt so far to the logits of its next answer."""
 
 
-class Engine(Protocol):
-    def score(self, passages: Sequence[Passage]) -> Array:
-        """The answers' logits at every end of every passage."""
+class LlmBackend(Protocol):
+    """Runs a language model."""
 
-    def follow(self) -> Continuation: ...
+    def score(self, sequences: Sequence[TokenSequence]) -> Array:
+        """The answers' logits at every end of every sequence."""
 
-    def load_adapter(self, folder: Path) -> None: ...
+    def follow(self) -> Continuation:
+        """For prompts that grow, a view at a time."""
+
+    def load_adapter(self, folder: Path) -> None:
+        """Use the LoRA adapter in this folder from now on."""
 
 
-class TransformersEngine:
+class TransformersBackend:
+    """An `LlmBackend` in this process, with a KV cache."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
 
     @torch.no_grad()
-    def score(self, passages: Sequence[Passage]) -> Array:
-        rows = answer_rows(passages)
+    def score(self, sequences: Sequence[TokenSequence]) -> Array:
+        """See `LlmBackend`."""
+        rows = answer_rows(sequences)
         logits = np.empty((rows[-1].stop, len(self.network.head.rows)), np.float32)
-        for batch in batches(passages, 16_384 if self.network.device.type == "cuda" else 1024):
-            outputs = self.network([passages[index] for index in batch])
+        for batch in group_by_length(sequences, 16_384 if self.network.device.type == "cuda" else 1024):
+            outputs = self.network([sequences[index] for index in batch])
             logits[[row for index in batch for row in rows[index]]] = outputs[:, :-1].cpu().numpy()
         return logits
 
     def follow(self) -> Continuation:
+        """See `LlmBackend`."""
         caches: dict[int, _Cache] = {}
 
         def next_logits(rows: Array, prompts: list[list[int]]) -> Array:
@@ -59,6 +67,7 @@ class TransformersEngine:
         return next_logits
 
     def load_adapter(self, folder: Path) -> None:
+        """See `LlmBackend`."""
         self.network.load_adapter(folder)
 
 
@@ -98,7 +107,9 @@ class _Cache:
         return output.logits[torch.arange(len(rows)), lengths - 1, :-1].cpu().numpy()
 
 
-class VllmEngine:
+class VllmBackend:
+    """An `LlmBackend` on vLLM."""
+
     def __init__(self, config: LlmConfig, answers: list[int]) -> None:
         import vllm
 
@@ -121,13 +132,16 @@ class VllmEngine:
             **(on_cpu if device.type == "cpu" else {}),
         )
 
-    def score(self, passages: Sequence[Passage]) -> Array:
-        return self._logits([passage.tokens[: end + 1] for passage in passages for end in passage.ends])
+    def score(self, sequences: Sequence[TokenSequence]) -> Array:
+        """See `LlmBackend`."""
+        return self._logits([sequence.tokens[: end + 1] for sequence in sequences for end in sequence.ends])
 
     def follow(self) -> Continuation:
+        """See `LlmBackend`."""
         return lambda _rows, prompts: self._logits(prompts)
 
     def load_adapter(self, folder: Path) -> None:
+        """See `LlmBackend`."""
         from vllm.lora.request import LoRARequest
 
         # Under an id or a name that it has seen, vLLM would silently serve the old weights or their cached prefixes.
@@ -141,23 +155,27 @@ class VllmEngine:
         return np.array([[table[token].logprob for token in self._answers] for table in tables], np.float32)
 
 
-def open_engine(backend: Backend, config: LlmConfig, answers: list[int]) -> Engine:
+def open_backend(backend: Backend, config: LlmConfig, answers: list[int]) -> LlmBackend:
+    """Load the model. `answers` are the tokens that it may answer with."""
     check_backend(backend)
     if backend == "vllm":
-        return VllmEngine(config, answers)
-    return TransformersEngine(Network(load_model(config, default_device()), answers))
+        return VllmBackend(config, answers)
+    return TransformersBackend(Network(load_model(config, default_device()), answers))
 
 
 def check_backend(backend: str) -> None:
+    """Refuse a backend that is not installed."""
     if backend == "vllm" and find_spec("vllm") is None:
         raise InputError("vLLM is not installed: install AddictSim with its vllm extra, or use transformers.")
 
 
 def default_device() -> torch.device:
+    """This process's GPU, if it has one."""
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
 def load_tokenizer(config: LlmConfig) -> Any:
+    """That of the configured model."""
     return _pretrained(transformers.AutoTokenizer, config.model, "tokenizer.json")
 
 

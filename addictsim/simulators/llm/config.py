@@ -10,6 +10,8 @@ Backend = Literal["transformers", "vllm"]
 
 
 class LlmConfig(Settings):
+    """The model and its prompt."""
+
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Hugging Face causal language model, by name or folder."""
     prompt: Literal["transcript", "per-view"] = "transcript"

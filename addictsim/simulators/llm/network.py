@@ -23,7 +23,7 @@ PADDING_TOKENS = 48
 """A new batch is worth starting to save this much padding."""
 
 
-class Passage(NamedTuple):
+class TokenSequence(NamedTuple):
     """Tokens in which each of `ends` is the last of a prompt, so that the model's output there is an answer."""
 
     tokens: list[int]
@@ -75,9 +75,11 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return self.head.rows.device
 
     def pad(self, sequences: Sequence[Sequence[int]]) -> Tensor:
+        """Token ids as one tensor, padded on the right."""
         return pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True).to(self.device)
 
     def run(self, **inputs: Any) -> Any:
@@ -85,13 +87,14 @@ class Network(nn.Module):
         with torch.autocast(self.device.type, torch.bfloat16, self._half):
             return self.model(**inputs)
 
-    def forward(self, passages: Sequence[Passage]) -> Tensor:
-        """The outputs at every end of every passage. Padding is on the right, where a causal model needs no mask."""
-        outputs = self.run(input_ids=self.pad([passage.tokens for passage in passages]), use_cache=False).logits
-        rows = [row for row, passage in enumerate(passages) for _ in passage.ends]
-        return outputs[rows, [end for passage in passages for end in passage.ends]]
+    def forward(self, sequences: Sequence[TokenSequence]) -> Tensor:
+        """The outputs at every end of every sequence. Padding is on the right, where a causal model needs no mask."""
+        outputs = self.run(input_ids=self.pad([sequence.tokens for sequence in sequences]), use_cache=False).logits
+        rows = [row for row, sequence in enumerate(sequences) for _ in sequence.ends]
+        return outputs[rows, [end for sequence in sequences for end in sequence.ends]]
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """The adapter and the value head, by name."""
         return {name: weights for name, weights in self.named_parameters() if weights.requires_grad}
 
     def adapter_weights(self) -> dict[str, Tensor]:
@@ -100,6 +103,7 @@ class Network(nn.Module):
         return {name: values.detach().to("cpu", copy=True) for name, values in weights.items()}
 
     def load_adapter(self, folder: Path) -> None:
+        """From a folder in PEFT's format."""
         if isinstance(self.model, PeftModel):
             set_peft_model_state_dict(self.model, load_peft_weights(str(folder), device="cpu"))
         else:
@@ -114,6 +118,7 @@ class Network(nn.Module):
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
 
     def checkpoint_activations(self) -> None:
+        """Recompute activations in the backward pass, to save memory."""
         self.model.activation_checkpointing_enable()
         # Transformers would otherwise carry gradients all the way down through layers that have no adapter.
         self.model.disable_input_require_grads()
@@ -138,12 +143,12 @@ def with_lora(model: Any, rank: int, layers: int | None, seed: int) -> PeftModel
     return adapted
 
 
-def batches(passages: Sequence[Passage], max_tokens: int) -> Iterator[list[int]]:
-    """Group passages by length, so that little of a batch is padding. Yields their indices."""
+def group_by_length(sequences: Sequence[TokenSequence], max_tokens: int) -> Iterator[list[int]]:
+    """Group sequences by length, so that little of a batch is padding. Yields their indices."""
     batch: list[int] = []
     width = padding = 0
-    for index in sorted(range(len(passages)), key=lambda index: -len(passages[index].tokens)):
-        length = len(passages[index].tokens)
+    for index in sorted(range(len(sequences)), key=lambda index: -len(sequences[index].tokens)):
+        length = len(sequences[index].tokens)
         padding += width - length
         if batch and (width * (len(batch) + 1) > max_tokens or padding > max(PADDING_TOKENS, max_tokens // 16)):
             yield batch
@@ -155,10 +160,10 @@ def batches(passages: Sequence[Passage], max_tokens: int) -> Iterator[list[int]]
         yield batch
 
 
-def answer_rows(passages: Sequence[Passage]) -> list[range]:
-    """Where each passage's answers stand among those of all."""
-    stops = accumulate(len(passage.ends) for passage in passages)
-    return [range(stop - len(passage.ends), stop) for passage, stop in zip(passages, stops, strict=True)]
+def answer_rows(sequences: Sequence[TokenSequence]) -> list[range]:
+    """Where each sequence's answers stand among those of all."""
+    stops = accumulate(len(sequence.ends) for sequence in sequences)
+    return [range(stop - len(sequence.ends), stop) for sequence, stop in zip(sequences, stops, strict=True)]
 
 
 def best_dtype(device: torch.device) -> torch.dtype:

@@ -17,7 +17,7 @@ from addictsim.basics import InputError
 from addictsim.simulators.basis import FEATURE_NAMES, Basis
 from addictsim.simulators.interface import Context
 from addictsim.simulators.llm.config import LlmConfig
-from addictsim.simulators.llm.network import Passage
+from addictsim.simulators.llm.network import TokenSequence
 
 WINDOW_VIEWS = 32
 """A transcript starts afresh after this many views, so a session of any length fits any model."""
@@ -26,7 +26,7 @@ FIELD_TOKENS = 4
 PROFILE = ("gender", "age", "residence", "income")
 
 
-class Piece(NamedTuple):
+class ViewPrompt(NamedTuple):
     """The parts of one view's prompt."""
 
     position: int
@@ -42,16 +42,19 @@ class Transcript:
         self._per_view = per_view
         self._lines: list[list[int]] = []
 
-    def add(self, piece: Piece) -> list[int]:
-        if piece.position == 0 or (not self._per_view and piece.position % WINDOW_VIEWS == 0):
+    def add(self, view: ViewPrompt) -> list[int]:
+        """The whole prompt for one more view."""
+        if view.position == 0 or (not self._per_view and view.position % WINDOW_VIEWS == 0):
             self._lines = []
         else:
-            self._lines[-1] = [*self._lines[-1], piece.previous_answer]
-        self._lines = [*(self._lines[-RECENT_VIEWS:] if self._per_view else self._lines), piece.line]
-        return piece.header + [token for line in self._lines for token in line]
+            self._lines[-1] = [*self._lines[-1], view.previous_answer]
+        self._lines = [*(self._lines[-RECENT_VIEWS:] if self._per_view else self._lines), view.line]
+        return view.header + [token for line in self._lines for token in line]
 
 
 class Prompter:
+    """Writes the prompts of one model for one run."""
+
     def __init__(self, tokenizer: Any, basis: Basis, config: LlmConfig) -> None:
         self._tokenizer, self._basis, self._config = tokenizer, basis, config
         self._per_view = config.prompt == "per-view"
@@ -67,9 +70,11 @@ class Prompter:
             )
 
     def transcript(self) -> Transcript:
+        """An empty one."""
         return Transcript(self._per_view)
 
-    def pieces(self, context: Context) -> Iterator[Piece]:
+    def view_prompts(self, context: Context) -> Iterator[ViewPrompt]:
+        """Each view's own tokens."""
         showing, bins = context.showing, self._basis.bins
         expected, habit = (context.features[:, FEATURE_NAMES.index(f"{of}_consumption")] for of in ("expected", "user"))
         usual = bins.assign(expected.clip(0), showing.duration_seconds)
@@ -89,17 +94,19 @@ class Prompter:
                     self._encode("Viewer") + self._profile(int(user)) + self._encode(f" {ascii_lowercase[keenness[i]]}")
                 )
                 line = self._encode(f" {ascii_lowercase[bands[i]]}") + about + [self.answers[usual[i]]]
-            yield Piece(int(context.position[i]), self._opening + header, self.answers[context.previous_bin[i]], line)
+            yield ViewPrompt(
+                int(context.position[i]), self._opening + header, self.answers[context.previous_bin[i]], line
+            )
 
-    def passages(self, context: Context) -> list[Passage]:
-        """For consecutive sessions. Prompts that continue one another share a passage."""
-        passages: list[Passage] = []
+    def sequences(self, context: Context) -> list[TokenSequence]:
+        """For consecutive sessions. Prompts that continue one another share a sequence."""
+        sequences: list[TokenSequence] = []
         transcript = self.transcript()
-        for piece in self.pieces(context):
-            tokens = transcript.add(piece)
-            continues = not self._per_view and piece.position % WINDOW_VIEWS > 0
-            passages.append(Passage(tokens, [*(passages.pop().ends if continues else []), len(tokens) - 1]))
-        return passages
+        for view in self.view_prompts(context):
+            tokens = transcript.add(view)
+            continues = not self._per_view and view.position % WINDOW_VIEWS > 0
+            sequences.append(TokenSequence(tokens, [*(sequences.pop().ends if continues else []), len(tokens) - 1]))
+        return sequences
 
     def _instructions(self) -> list[int]:
         minute = np.array([60.0])

@@ -11,16 +11,18 @@ from addictsim.basics import Array
 from addictsim.simulators.basis import Basis
 from addictsim.simulators.fast import FastSimulator
 from addictsim.simulators.interface import Context, Follower, Forecast
-from addictsim.simulators.llm.backends import Engine, load_tokenizer, open_engine
+from addictsim.simulators.llm.backends import LlmBackend, load_tokenizer, open_backend
 from addictsim.simulators.llm.config import Backend, LlmConfig
 from addictsim.simulators.llm.prompts import Prompter
 
 
 @dataclass(frozen=True)
 class LlmSimulator:
+    """A `Simulator` with one member, which by default corrects the fast simulator's forecast."""
+
     config: LlmConfig
     prompter: Prompter
-    engine: Engine
+    engine: LlmBackend
     fast: FastSimulator
     members: int = 1
 
@@ -28,21 +30,26 @@ class LlmSimulator:
     def open(
         cls, config: LlmConfig, basis: Basis, fast: FastSimulator, adapter: Path | None, backend: Backend
     ) -> "LlmSimulator":
+        """Load the model, and its adapter if it was trained."""
         prompter = Prompter(load_tokenizer(config), basis, config)
-        engine = open_engine(backend, config, prompter.answers)
+        engine = open_backend(backend, config, prompter.answers)
         if adapter:
             engine.load_adapter(adapter)
         return cls(config, prompter, engine, fast)
 
     def replay(self, context: Context) -> Forecast:
-        return self._forecast(self.engine.score(self.prompter.passages(context)), context)
+        """See `Simulator`."""
+        return self._forecast(self.engine.score(self.prompter.sequences(context)), context)
 
     def follow(self, member: Array) -> Follower:
+        """See `Simulator`."""
         transcripts, next_logits = [self.prompter.transcript() for _ in member], self.engine.follow()
 
         def forecast(rows: Array, context: Context) -> Forecast:
-            pieces = zip(rows, self.prompter.pieces(context), strict=True)
-            return self._forecast(next_logits(rows, [transcripts[row].add(piece) for row, piece in pieces]), context)
+            view_prompts = zip(rows, self.prompter.view_prompts(context), strict=True)
+            return self._forecast(
+                next_logits(rows, [transcripts[row].add(view) for row, view in view_prompts]), context
+            )
 
         return forecast
 

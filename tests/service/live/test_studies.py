@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 
 from addictsim import InputError
 from addictsim.service.messages import OPEN_STUDIES
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig
 from addictsim.studies.study import run_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,4 +1,4 @@
-"""What will be read, and which column is which, decided from the headers alone."""
+"""What will be read and which column is which, decided from the headers, and the tables that are joined to the log."""
 
 import re
 from dataclasses import dataclass
@@ -8,12 +8,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from addictsim.basics import InputError
-from addictsim.logs.config import NAMES, REQUIRED, ReadConfig, Source, parse_source
-from addictsim.logs.datasets import DATASETS, OWN_LOG, Dataset, SideTable, recognise
-from addictsim.logs.files import File, locate
-from addictsim.logs.formats import Table, frame_table, open_table
-from addictsim.logs.table import LogFacts
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from addictsim.basics import Array, InputError
+from addictsim.logs import LogFacts
+from addictsim.logs.keys import keys_of, places
+from addictsim.logs.read import NAMES, REQUIRED, ReadConfig, Source, parse_source
+from addictsim.logs.read.files import File, locate
+from addictsim.logs.read.formats import InputTable, frame_table, load_together, open_table
+from addictsim.logs.read.values import Ids, spell_ids
+from addictsim.logs.sources import DATASETS, OWN_LOG, Dataset, SideTable, recognise
 
 _KEYS = ("user_id", "video_id", "timestamp")
 _FEED_COLUMNS = {"policy", "user_id", "session_id", "video_id"}
@@ -30,7 +36,7 @@ class Side:
     """A table of users or videos. One that the user gave has no `preset`."""
 
     kind: str
-    tables: list[Table]
+    tables: list[InputTable]
     key: str
     preset: SideTable | None = None
 
@@ -40,7 +46,7 @@ class Inputs:
     """A log's tables and side tables."""
 
     dataset: Dataset
-    parts: list[Table]
+    parts: list[InputTable]
     sides: list[Side]
     sources: dict[str, Source]
     """The column that holds each of ours. An optional one may turn out to be absent."""
@@ -112,7 +118,7 @@ def _tabular(files: list[File]) -> list[File]:
     return files if len(files) == 1 else [file for file in files if file.looks_tabular]
 
 
-def _open_all(files: list[File], known: set[str], encoding: str) -> list[Table]:
+def _open_all(files: list[File], known: set[str], encoding: str) -> list[InputTable]:
     """A folder may hold a read-me or metadata that is no table. Where the log is of that kind too, it is an error."""
     tables, errors = [], {}
     for file in files:
@@ -145,13 +151,13 @@ def _sources(preset: dict[str, str], config: ReadConfig) -> dict[str, Source]:
     }
 
 
-def _log_parts(tables: list[Table], dataset: Dataset, sources: dict[str, Source]) -> list[Table]:
+def _log_parts(tables: list[InputTable], dataset: Dataset, sources: dict[str, Source]) -> list[InputTable]:
     """The tables that are the log, or look so like it that passing over them could lose rows."""
 
-    def keys(table: Table) -> int:
+    def keys(table: InputTable) -> int:
         return sum(bool(holders(name, sources, table.columns)) for name in _KEYS)
 
-    def is_feeds(table: Table) -> bool:
+    def is_feeds(table: InputTable) -> bool:
         return set(table.columns) >= _FEED_COLUMNS and not holders("timestamp", sources, table.columns)
 
     if dataset is OWN_LOG:
@@ -161,7 +167,7 @@ def _log_parts(tables: list[Table], dataset: Dataset, sources: dict[str, Source]
     return parts + [table for table in tables if table is not parts[0] and not keys(table) and _lacks_header(table)]
 
 
-def _lacks_header(table: Table) -> bool:
+def _lacks_header(table: InputTable) -> bool:
     return len(table.columns) >= len(_KEYS) and any(re.fullmatch(r"[\d_]+", column) for column in table.columns[1:])
 
 
@@ -208,3 +214,71 @@ def _check_columns(inputs: Inputs, config: ReadConfig) -> None:
             f"(it has {', '.join(part.columns[:30])}). "
             f"Map yours, as in --column {name}={guess}{_OTHER_FIXES.get(name, '')}."
         )
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A side table's rows for the ids of some views."""
+
+    kind: str
+    columns: pl.DataFrame
+    """One row for each of the log's ids, in their order."""
+    found: pl.Series
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A side table, read once. It is held in NumPy and Arrow, which the workers of a node share without copies."""
+
+    name: str
+    """Of its file, which only an error may show."""
+    label: str
+    """For notes and reports."""
+    kind: str
+    from_user: bool
+    keys: Array
+    """Sorted, one for each of `rows`."""
+    rows: pa.Table
+    notes: list[str]
+
+    @classmethod
+    def read(cls, side: Side) -> "Lookup":
+        """The first row of each id counts."""
+        name, what = side.tables[0].name, side.kind.removesuffix("_id")
+        label = f"the data set's {what} table" if side.preset else f"--{what}s"
+        if side.preset:
+            kept = [pl.col(column) if isinstance(column, str) else column for column in side.preset.columns]
+            kept = [column for column in kept if column.meta.output_name() in side.tables[0].columns]
+            rows, ragged = load_together(side.tables, {side.key, *(column.meta.output_name() for column in kept)})
+            rows = rows.select(side.key, *kept)
+        else:
+            rows, ragged = load_together(side.tables)
+        written, text = spell_ids(rows[side.key], f"{side.key} in {name}")
+        ids = text.gather(written)
+        keys, first = np.unique(keys_of(ids.drop_nulls()), return_index=True)
+        notes = [f"{ragged:,} rows of {label} have the wrong number of fields and were left out."] if ragged else []
+        if repeats := ids.count() - len(keys):
+            notes.append(f"{repeats:,} rows of {label} repeat an id. The first row of each id was used.")
+        table = rows.drop(side.key).filter(ids.is_not_null())[first] if rows.width > 1 else pl.DataFrame()
+        arrow = table.to_arrow(compat_level=pl.CompatLevel.oldest())
+        return cls(name, label, side.kind, not side.preset, keys, arrow, notes)
+
+    def join(self, ids: Ids) -> Joined:
+        """An id that the table lacks gets nulls."""
+        rows = places(self.keys, keys_of(ids.names))
+        columns = self.rows.take(pa.array(rows, mask=rows < 0)) if self.rows.num_columns else None
+        return Joined(self.kind, pl.DataFrame(columns), pl.Series(rows >= 0))
+
+    def check_match(self, joined: int, views: int, gives_durations: bool) -> list[str]:
+        """Stop where a user's table joins no view, or too few to give the durations. Returns any alert."""
+        if self.from_user and joined <= gives_durations * views // 10:
+            found = (
+                f"Only {joined / views:.1%} of the views have a {self.kind} that"
+                if joined
+                else f"No {self.kind} of the log"
+            )
+            fix = ", or say --column duration_seconds=none" if gives_durations else ""
+            raise InputError(f"{found} is in {self.name}. Write ids alike in both (007 is not 7){fix}.")
+        if joined >= 0.9 * views:
+            return []
+        return [f"Only {joined / views:.1%} of the views have a row in {self.label}. The rest lack its columns."]

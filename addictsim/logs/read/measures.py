@@ -1,18 +1,78 @@
-"""A row's time, watch time, duration and click: read, checked for their units, and dropped where unusable."""
+"""A row's time, watch time, duration and click: checked for their units and against the clock."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
 
 import numpy as np
 import polars as pl
 
-from addictsim.basics import Array, InputError
-from addictsim.logs.config import NANOSECONDS, Source
-from addictsim.logs.ledger import Account, Ledger
-from addictsim.logs.table import NOMINAL_DURATION_SECONDS
-from addictsim.logs.timeline import Timeline
-from addictsim.logs.times import EARLIEST, LATEST
-from addictsim.logs.values import as_seconds, as_text, unreadable
+from addictsim.basics import Array, InputError, Rows
+from addictsim.logs import NOMINAL_DURATION_SECONDS
+from addictsim.logs.read import NANOSECONDS, Source
+from addictsim.logs.read.dropped_rows import Account, RowTracker
+from addictsim.logs.read.times import EARLIEST, LATEST
+from addictsim.logs.read.values import as_seconds, as_text, unreadable
+from addictsim.logs.sessions import by_user_and_time
+
+_FEWEST_GAPS = 200
+_SHORTEST_CUT_SECONDS, _LONGEST_CUT_SECONDS = 60.0, 3600.0
+
+
+@dataclass(frozen=True)
+class Timeline(Rows):
+    """Rows that share a timestamp are in the order of the files. A missing watch time or duration is NaN."""
+
+    row: Array
+    """Each one's place in the table that it came from."""
+    user: Array
+    video: Array
+    time_us: Array
+    watch: Array
+    duration: Array
+
+    @classmethod
+    def of(cls, kept: Array, user: pl.Series, video: pl.Series, columns: dict[str, pl.Series]) -> "Timeline":
+        """Of the rows that are `kept`."""
+        rows = np.flatnonzero(kept)
+        users, times = user.gather(rows).to_numpy(), columns["timestamp"].gather(rows).dt.epoch("us").to_numpy()
+        order, times = by_user_and_time(users, times)
+        rows = rows[order]
+        watch, duration = (
+            columns[name].to_numpy()[rows] if name in columns else np.full(len(rows), np.nan)
+            for name in ("watch_seconds", "duration_seconds")
+        )
+        return cls(rows, users[order], video.gather(rows).to_numpy(), times, watch, duration)
+
+    def gaps(self) -> tuple[Array, Array]:
+        """The seconds since the user's previous row, and until their next. Infinite where there is none."""
+        between = np.where(np.diff(self.user) == 0, np.diff(self.time_us) / 1e6, np.inf)
+        return np.append(np.inf, between)[: len(self)], np.append(between, np.inf)[: len(self)]
+
+    def overlaps(self) -> tuple[Array, Array]:
+        """By user code: the views, and those that play during the one before, whichever end the timestamps mark.
+
+        Rows that share a timestamp or come at a fixed beat show how they were logged, not when they were played.
+        """
+        since, until = self.gaps()
+        overlapping = (since > 0) & (since != until) & (since + 1 < np.minimum(self.watch, np.roll(self.watch, 1)))
+        return np.bincount(self.user), np.bincount(self.user, overlapping)
+
+
+def pause_cut_seconds(gaps: Array) -> float:
+    """Where the gaps between events stop being watching: three standard deviations out in their log-normal bulk.
+
+    The bulk is placed by two quantiles of the gaps below the cut, so that the pauses themselves do not move it.
+    """
+    cut = _LONGEST_CUT_SECONDS
+    for _ in range(3):
+        watched = gaps[(gaps > 0) & (gaps <= cut)]
+        if len(watched) < _FEWEST_GAPS:
+            break
+        middle, upper = np.quantile(np.log(watched), [0.5, 0.8413])
+        cut = float(np.clip(np.exp(middle + 3 * (upper - middle)), _SHORTEST_CUT_SECONDS, _LONGEST_CUT_SECONDS))
+    return round(cut)
+
 
 CLICK_SECONDS = 7.0
 LONGEST_WATCH_SECONDS = 86_400.0
@@ -26,36 +86,36 @@ _SAMPLE_ROWS = 200_000
 _FEWEST_ROWS_A_FILE = 20
 
 
-def drop_unreadable(ledger: Ledger, what: str, raw: pl.Series, read: pl.Series, fix: str) -> None:
+def drop_unreadable(tracker: RowTracker, what: str, raw: pl.Series, read: pl.Series, fix: str) -> None:
     """Drop the rows whose cell holds something that could not be read."""
-    lost = unreadable(raw, read) & pl.Series(ledger.kept)
+    lost = unreadable(raw, read) & pl.Series(tracker.kept)
     if lost.any():
         # Digits are masked, since a wrongly mapped column can hold ids.
         shape = as_text(raw.filter(lost).head(1)).str.replace_all(r"\d", "9").str.replace_all(r"\p{L}", "a")[0]
         fix = f"{raw.name} has values of the form {str(shape)[:40]!r}. {fix}"
-    ledger.drop(f"an unreadable {what}", lost, fix)
+    tracker.drop(f"an unreadable {what}", lost, fix)
 
 
-def check_times(ledger: Ledger, raw: pl.Series, times: pl.Series, relative: bool | None) -> bool:
+def check_times(tracker: RowTracker, raw: pl.Series, times: pl.Series, relative: bool | None) -> bool:
     """Drop the rows with no usable time. Returns whether the clock is relative, which is to say starts near 1970."""
-    drop_unreadable(ledger, "timestamp", raw, times, "Write times as 2024-03-01 20:15:00 or as Unix times.")
-    ledger.drop("no timestamp", times.is_null(), f"Fill {raw.name}, or map another column with --column timestamp=.")
+    drop_unreadable(tracker, "timestamp", raw, times, "Write times as 2024-03-01 20:15:00 or as Unix times.")
+    tracker.drop("no timestamp", times.is_null(), f"Fill {raw.name}, or map another column with --column timestamp=.")
     if relative is None:
-        sample = _sample(ledger, times)
+        sample = _sample(tracker, times)
         middle = cast(datetime | None, sample.median())
         # A clock that stands at zero in most rows is a placeholder, not a relative clock.
         relative = middle is not None and middle < EARLIEST and (sample == middle).sum() <= len(sample) / 2
     if relative:
-        ledger.note("The clock has an unknown zero, so dates and times of day mean nothing.")
+        tracker.note("The clock has an unknown zero, so dates and times of day mean nothing.")
         return True
     fix = f"They are not between {EARLIEST.year} and {LATEST.year}: check the unit of --column timestamp={raw.name}."
-    ledger.drop("an implausible timestamp", ~times.is_between(EARLIEST, LATEST), fix)
+    tracker.drop("an implausible timestamp", ~times.is_between(EARLIEST, LATEST), fix)
     return False
 
 
-def check_time_of_day(ledger: Ledger, times: pl.Series, zone: str | None) -> None:
+def check_time_of_day(tracker: RowTracker, times: pl.Series, zone: str | None) -> None:
     """Stop where the timestamps are mere dates."""
-    local = _sample(ledger, times).dt.convert_time_zone(zone or "UTC")
+    local = _sample(tracker, times).dt.convert_time_zone(zone or "UTC")
     if len(local) > 1 and (local == local.dt.truncate("1d")).all():
         raise InputError(
             "The timestamps are dates with no time of day, so sessions cannot be found. "
@@ -68,9 +128,9 @@ def seconds(raw: pl.Series, source: Source, mark: str) -> pl.Series:
     return as_seconds(raw, NANOSECONDS[source.unit or "s"], mark)
 
 
-def check_units(ledger: Ledger, columns: dict[str, pl.Series], sources: dict[str, Source]) -> None:
+def check_units(tracker: RowTracker, columns: dict[str, pl.Series], sources: dict[str, Source]) -> None:
     """Stop where the typical watch time or duration shows a wrong unit."""
-    samples = {name: _sample(ledger, columns[name]) for name in _PLAUSIBLE_SECONDS if name in columns}
+    samples = {name: _sample(tracker, columns[name]) for name in _PLAUSIBLE_SECONDS if name in columns}
     wrong = {}
     for name, sample in samples.items():
         median, (low, high) = cast(float | None, sample.filter(sample > 0).median()), _PLAUSIBLE_SECONDS[name]
@@ -93,16 +153,16 @@ def check_units(ledger: Ledger, columns: dict[str, pl.Series], sources: dict[str
             )
 
 
-def count_units(ledger: Ledger, columns: dict[str, pl.Series], piece: Array, rows: Timeline) -> None:
+def count_units(tracker: RowTracker, columns: dict[str, pl.Series], piece: Array, rows: Timeline) -> None:
     """Gather what `check_mixed_units` needs. `piece` is that of each row of the table."""
     for name in [name for name in _PLAUSIBLE_SECONDS if name in columns]:
         values, (low, high) = columns[name].to_numpy(), _PLAUSIBLE_SECONDS[name]
-        known = (values > 0) & ledger.kept
+        known = (values > 0) & tracker.kept
         size = piece.max() + 1
         counts = np.array([np.bincount(piece[known & own], None, size) for own in (True, values < low, values > high)])
-        ledger.account.unit_counts[name] = {int(k): counts[:, k] for k in np.flatnonzero(counts[0])}
+        tracker.account.unit_counts[name] = {int(k): counts[:, k] for k in np.flatnonzero(counts[0])}
     beyond = _beyond_clock(rows)
-    ledger.account.beyond_clock = [int(beyond.sum()), int((beyond[1:] & beyond[:-1]).sum())]
+    tracker.account.beyond_clock = [int(beyond.sum()), int((beyond[1:] & beyond[:-1]).sum())]
 
 
 def check_mixed_units(account: Account, files: list[tuple[str, range]], sources: dict[str, Source]) -> None:
@@ -131,7 +191,7 @@ def _beyond_clock(rows: Timeline) -> Array:
     return beyond
 
 
-def shorten_unattended(ledger: Ledger, columns: dict[str, pl.Series], trust_units: bool) -> None:
+def shorten_unattended(tracker: RowTracker, columns: dict[str, pl.Series], trust_units: bool) -> None:
     """Count a video that was left playing as played once. Dropping it would join two views that were not neighbours."""
     watch = columns["watch_seconds"]
     duration = columns.get("duration_seconds", pl.repeat(0.0, len(watch), eager=True))
@@ -140,27 +200,27 @@ def shorten_unattended(ledger: Ledger, columns: dict[str, pl.Series], trust_unit
         duration = duration.fill_null(NOMINAL_DURATION_SECONDS)
     unattended = ((watch > UNATTENDED_SECONDS) & (watch > UNATTENDED_PLAYS * duration)).fill_null(False)
     columns["watch_seconds"] = duration.zip_with(unattended, watch)
-    ledger.alert(
+    tracker.alert(
         f"{{}} views were left playing, for over {UNATTENDED_SECONDS / 60:g} minutes and {UNATTENDED_PLAYS} times "
         "the video's length. Each counts as played once.",
-        int((unattended.to_numpy() & ledger.kept).sum()),
+        int((unattended.to_numpy() & tracker.kept).sum()),
     )
 
 
-def check_watch(ledger: Ledger, raw: pl.Series, watch: pl.Series) -> None:
+def check_watch(tracker: RowTracker, raw: pl.Series, watch: pl.Series) -> None:
     """Drop impossible watch times. A blank one may yet turn out to be the start of a view."""
-    drop_unreadable(ledger, "watch time", raw, watch, "Write plain numbers, and check --decimal.")
-    ledger.drop("a negative watch time", watch < 0, f"Check --column watch_seconds={raw.name}.")
+    drop_unreadable(tracker, "watch time", raw, watch, "Write plain numbers, and check --decimal.")
+    tracker.drop("a negative watch time", watch < 0, f"Check --column watch_seconds={raw.name}.")
 
 
-def check_click_score(ledger: Ledger, raw: pl.Series, score: pl.Series, judge: bool) -> None:
+def check_click_score(tracker: RowTracker, raw: pl.Series, score: pl.Series, judge: bool) -> None:
     """Drop the rows whose score is no probability. If asked to `judge`, stop where they are many."""
     fix = "Give probabilities, or leave the column out with --column click_score=none."
     outside = ~score.is_between(0, 1)
     # Dropping many would keep only the rows whose logit or percentage happens to be small.
-    if judge and _sample(ledger, outside).sum() > 0.1 * min(ledger.kept.sum(), _SAMPLE_ROWS) + 1:
+    if judge and _sample(tracker, outside).sum() > 0.1 * min(tracker.kept.sum(), _SAMPLE_ROWS) + 1:
         raise InputError(f"Many values of {raw.name} lie outside 0 to 1. {fix}")
-    ledger.drop("no click score from 0 to 1", outside.fill_null(True), fix)
+    tracker.drop("no click score from 0 to 1", outside.fill_null(True), fix)
 
 
 def derived_click(watch: pl.Series, duration: pl.Series) -> pl.Series:
@@ -168,6 +228,6 @@ def derived_click(watch: pl.Series, duration: pl.Series) -> pl.Series:
     return (watch > CLICK_SECONDS) | (watch >= duration.fill_null(NOMINAL_DURATION_SECONDS))
 
 
-def _sample(ledger: Ledger, column: pl.Series) -> pl.Series:
+def _sample(tracker: RowTracker, column: pl.Series) -> pl.Series:
     step = len(column) // _SAMPLE_ROWS + 1
-    return column.gather_every(step).filter(ledger.kept[::step])
+    return column.gather_every(step).filter(tracker.kept[::step])

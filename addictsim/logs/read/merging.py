@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from addictsim.basics import Array, InputError, Rows
-from addictsim.logs.timeline import Timeline
+from addictsim.logs.read.measures import Timeline
 
 LONGEST_PAUSE_SECONDS = 1800.0
 """After a longer one, the same video is another view."""

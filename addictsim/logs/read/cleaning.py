@@ -6,19 +6,17 @@ import numpy as np
 import polars as pl
 
 from addictsim.basics import Array, InputError
-from addictsim.logs import ledger as reasons
-from addictsim.logs import measures, profiles
-from addictsim.logs.conditions import Condition, parse_condition
-from addictsim.logs.config import LABELS, ReadConfig
+from addictsim.logs import NOMINAL_DURATION_SECONDS
 from addictsim.logs.engine import PLACE
-from addictsim.logs.inputs import Inputs, holders
-from addictsim.logs.joins import Joined, Lookup
-from addictsim.logs.ledger import Ledger
-from addictsim.logs.merging import RowForm, infer_form, merge_rows
-from addictsim.logs.table import NOMINAL_DURATION_SECONDS
-from addictsim.logs.timeline import Timeline, pause_cut_seconds
-from addictsim.logs.times import ZoneUse, date_order, read_times
-from addictsim.logs.values import Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
+from addictsim.logs.read import LABELS, ReadConfig, measures, profiles
+from addictsim.logs.read import dropped_rows as reasons
+from addictsim.logs.read.conditions import Condition, parse_condition
+from addictsim.logs.read.dropped_rows import RowTracker
+from addictsim.logs.read.inputs import Inputs, Joined, Lookup, holders
+from addictsim.logs.read.measures import Timeline, pause_cut_seconds
+from addictsim.logs.read.merging import RowForm, infer_form, merge_rows
+from addictsim.logs.read.times import ZoneUse, date_order, read_times
+from addictsim.logs.read.values import Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
@@ -56,7 +54,7 @@ def id_column(rows: pl.DataFrame, inputs: Inputs, name: str) -> pl.Series:
 
 
 class Cleaning:
-    """The steps of reading whole users' rows. No row is removed until the end: the ledger marks them.
+    """The steps of reading whole users' rows. No row is removed until the end: the tracker marks them.
 
     Unless conventions are `given`, they are inferred from these rows, and the units are checked.
     """
@@ -65,7 +63,7 @@ class Cleaning:
         self, rows: pl.DataFrame, inputs: Inputs, lookups: list[Lookup], config: ReadConfig, given: Conventions | None
     ) -> None:
         self.rows, self.place = rows.drop(PLACE), rows[PLACE].to_numpy()
-        self.inputs, self.lookups, self.config, self.ledger = inputs, lookups, config, Ledger(len(rows))
+        self.inputs, self.lookups, self.config, self.tracker = inputs, lookups, config, RowTracker(len(rows))
         self.conventions, self.infers = given or Conventions(), given is None
         self.ids: dict[str, Ids] = {}
         self.joined: list[Joined] = []
@@ -90,19 +88,19 @@ class Cleaning:
 
     def _identify(self) -> None:
         """Read the ids, and join the side tables on them."""
-        ledger = self.ledger
+        tracker = self.tracker
         user, video = (id_column(self.rows, self.inputs, name) for name in ("user_id", "video_id"))
         self.ids = {"user_id": (users := as_ids(user, user.name)), "video_id": as_ids(video, video.name)}
-        ledger.drop(reasons.RAGGED, self.place < 0, "Quote the text and numbers that hold the separator.")
-        ledger.drop("blank row", self.rows.select(pl.all_horizontal(pl.all().is_null())).to_series())
-        ledger.drop(reasons.NO_USER, users.codes.is_null(), f"Check --column user_id={user.name}.")
-        ledger.drop(reasons.LOGGED_OUT, users.names.str.contains(PLACEHOLDER_ID).gather(users.codes))
-        ledger.drop("no video_id", self.ids["video_id"].codes.is_null(), f"Check --column video_id={video.name}.")
+        tracker.drop(reasons.RAGGED, self.place < 0, "Quote the text and numbers that hold the separator.")
+        tracker.drop("blank row", self.rows.select(pl.all_horizontal(pl.all().is_null())).to_series())
+        tracker.drop(reasons.NO_USER, users.codes.is_null(), f"Check --column user_id={user.name}.")
+        tracker.drop(reasons.LOGGED_OUT, users.names.str.contains(PLACEHOLDER_ID).gather(users.codes))
+        tracker.drop("no video_id", self.ids["video_id"].codes.is_null(), f"Check --column video_id={video.name}.")
         for lookup in self.lookups:
             self.joined.append(lookup.join(self.ids[lookup.kind]))
             for note in lookup.notes:
-                ledger.note(note)
-        ledger.account.synthetic = "synthetic" in self.rows.columns and as_flags(self.rows["synthetic"]).any()
+                tracker.note(note)
+        tracker.account.synthetic = "synthetic" in self.rows.columns and as_flags(self.rows["synthetic"]).any()
 
     def _convert(self) -> None:
         sources, conventions = self.inputs.sources, self.conventions
@@ -121,7 +119,7 @@ class Cleaning:
                 self.columns[name] = as_numbers(raw, conventions.mark)
             elif name != "timestamp":
                 self.columns[name] = as_labels(raw) if name in LABELS else as_flags(raw)
-        filled = self.ledger.account.filled
+        filled = self.tracker.account.filled
         for name in self.raw.keys() & _OPTIONAL:
             filled[name] = self.columns[name].count() or as_labels(self.raw[name]).count()
         if self.infers:
@@ -131,7 +129,7 @@ class Cleaning:
 
     def _read_clock(self) -> None:
         """Each row's instant and, where users have zones of their own, its offset from UTC."""
-        ledger, conventions, raw, given = self.ledger, self.conventions, self.raw["timestamp"], self.config.timezone
+        tracker, conventions, raw, given = self.tracker, self.conventions, self.raw["timestamp"], self.config.timezone
         config = self.config.model_copy(update={"date_order": conventions.date_order or self.config.date_order})
         times, zones = read_times(raw, self.inputs.sources["timestamp"], config, conventions.mark), self._zones()
         if self.infers:
@@ -139,11 +137,11 @@ class Cleaning:
             conventions.zones = ZoneUse.infer(times, zones, given)
         instants, offsets = conventions.zones.apply(times, zones, given)
         self.columns["timestamp"] = instants
-        conventions.relative_clock = measures.check_times(ledger, raw, instants, conventions.relative_clock)
+        conventions.relative_clock = measures.check_times(tracker, raw, instants, conventions.relative_clock)
         if self.infers and not (conventions.relative_clock or self.inputs.dataset.name or "session_id" in self.columns):
-            measures.check_time_of_day(ledger, instants, given)
+            measures.check_time_of_day(tracker, instants, given)
         if note := conventions.zones.note:
-            ledger.note(note)
+            tracker.note(note)
         if offsets is not None and not conventions.relative_clock:
             self.columns["utc_offset_minutes"] = offsets
 
@@ -157,7 +155,7 @@ class Cleaning:
         return next((as_labels(column) for column in found if column is not None), None)
 
     def _watch_from_gaps(self) -> None:
-        ledger, conventions, limit = self.ledger, self.conventions, self.config.longest_gap_minutes
+        tracker, conventions, limit = self.tracker, self.conventions, self.config.longest_gap_minutes
         if not self.inputs.earlier:
             rows = self._merge(self._timeline(), RowForm())
             gaps = np.full(len(self.rows), np.inf)
@@ -168,35 +166,35 @@ class Cleaning:
             conventions.pause_seconds = 60 * limit if limit else pause_cut_seconds(rows.watch)
         # A gap that the video's own length explains is watching, however long it is.
         longest = conventions.pause_seconds if limit else np.fmax(conventions.pause_seconds, rows.duration + 5)
-        ledger.drop("no next event in the session", rows.row[rows.watch > longest])
-        ledger.drop("same time as the next event", rows.row[rows.watch == 0])
-        ledger.alert(
+        tracker.drop("no next event in the session", rows.row[rows.watch > longest])
+        tracker.drop("same time as the next event", rows.row[rows.watch == 0])
+        tracker.alert(
             "Watch time is the gap to the user's next event. A gap of over "
             f"{conventions.pause_seconds:,.0f} s counts as a pause, and gives no view."
         )
 
     def _describe_users(self) -> None:
-        ledger, conventions, users = self.ledger, self.conventions, self.ids["user_id"]
+        tracker, conventions, users = self.tracker, self.conventions, self.ids["user_id"]
         named = profiles.named_columns(self.rows, self.inputs, self.config.profile)
-        kept = pl.Series(ledger.kept)
+        kept = pl.Series(tracker.kept)
         user, times = users.codes.filter(kept), self.columns["timestamp"].filter(kept)
         if self.infers:
             spare = self.rows.drop(named).filter(kept)
             conventions.constant, conventions.changing = profiles.constant_columns(spare, user, self.inputs)
         if conventions.constant:
-            ledger.note(f"Constant within users, so taken as profile columns: {', '.join(conventions.constant)}.")
+            tracker.note(f"Constant within users, so taken as profile columns: {', '.join(conventions.constant)}.")
         for name in conventions.changing:
-            ledger.alert(f"{name} changes within many users, so forms no groups. To use it, give --profile {name}.")
+            tracker.alert(f"{name} changes within many users, so forms no groups. To use it, give --profile {name}.")
         columns = []
         for name in (*named, *conventions.constant):
             values, changing = profiles.usual_values(self.rows[name].filter(kept), user, times, len(users.names))
-            ledger.alert(f"{name} changes within {{}} users. Each has the value of most of their rows.", changing)
+            tracker.alert(f"{name} changes within {{}} users. Each has the value of most of their rows.", changing)
             columns.append(values)
         columns += [column for joined in self.joined if joined.kind == "user_id" for column in joined.columns]
         self.profiles, lost = profiles.typed_profiles(columns, self.inputs, conventions.mark, conventions.profile_types)
         if self.infers:
             conventions.profile_types = {name: column.dtype for name, column in self.profiles.items()}
-        tell = ledger.alert if "age_group" in self.profiles else ledger.note
+        tell = tracker.alert if "age_group" in self.profiles else tracker.note
         tell("The age of {} users is a code, a band that spans 18, or no number of years: it counts as unknown.", lost)
 
     def _select(self, condition: Condition) -> None:
@@ -214,30 +212,30 @@ class Cleaning:
         else:
             names = dict.fromkeys([*self.columns, *self.profiles, *self.rows.columns])
             raise InputError(f"--where: the log has no column {name}. It has {', '.join(list(names)[:30])}.")
-        self.ledger.account.holders.append(condition.holders(column, user, self.config, self.conventions.mark))
-        self.ledger.drop(reasons.NOT_SELECTED, ~condition.holds(column, self.config, self.conventions.mark))
+        self.tracker.account.holders.append(condition.holders(column, user, self.config, self.conventions.mark))
+        self.tracker.drop(reasons.NOT_SELECTED, ~condition.holds(column, self.config, self.conventions.mark))
 
     def _check_values(self) -> None:
-        ledger, raw, columns = self.ledger, self.raw, self.columns
+        tracker, raw, columns = self.tracker, self.raw, self.columns
         if "watch_seconds" in raw:
-            measures.check_watch(ledger, raw["watch_seconds"], columns["watch_seconds"])
+            measures.check_watch(tracker, raw["watch_seconds"], columns["watch_seconds"])
         for name, what in (("duration_seconds", "duration"), ("click", "click"), ("randomised", "randomised flag")):
             if name in columns:
                 fix = f"Correct them, or leave the column out with --column {name}=none."
-                measures.drop_unreadable(ledger, what, raw[name], columns[name], fix)
+                measures.drop_unreadable(tracker, what, raw[name], columns[name], fix)
         if "click_score" in columns:
-            measures.check_click_score(ledger, raw["click_score"], columns["click_score"], self.infers)
+            measures.check_click_score(tracker, raw["click_score"], columns["click_score"], self.infers)
 
     def _check_views(self) -> None:
         """Merge the rows of each view, and drop or shorten what cannot be one person's watching."""
-        ledger, config, conventions, columns = self.ledger, self.config, self.conventions, self.columns
+        tracker, config, conventions, columns = self.tracker, self.config, self.conventions, self.columns
         rows, logged = self._timeline(), {name: columns[name] for name in columns if name in self.raw}
         if not config.trust_units:
             if self.infers:
-                measures.check_units(ledger, logged, self.inputs.sources)
-            measures.count_units(ledger, logged, np.abs(self.place) >> 32, rows)
+                measures.check_units(tracker, logged, self.inputs.sources)
+            measures.count_units(tracker, logged, np.abs(self.place) >> 32, rows)
         too_long = columns["watch_seconds"] > measures.LONGEST_WATCH_SECONDS
-        ledger.drop("a watch time over a day", too_long, "Give its unit, as in --column watch_seconds=SOURCE:ms.")
+        tracker.drop("a watch time over a day", too_long, "Give its unit, as in --column watch_seconds=SOURCE:ms.")
         rows = self._still_kept(rows)
         if self.infers:
             # The public data sets are known to have one row for each view.
@@ -245,30 +243,30 @@ class Cleaning:
             conventions.form = infer_form(rows, choice, config.watch_from_gaps)
         no_watch = "no watch time", "Check --column watch_seconds=SOURCE, or select the views with --where."
         if "start row" not in conventions.form.actions:
-            ledger.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
+            tracker.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
         rows = self._merge(self._still_kept(rows), conventions.form)
-        ledger.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
+        tracker.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
 
         views, overlapping = rows.overlaps()
         if self.infers and views.any():
             conventions.overlap_share = float(np.mean(overlapping[views > 0] / views[views > 0]))
         is_shared = overlapping > 30 + views * (0.05 + 3 * conventions.overlap_share)
-        ledger.drop(reasons.SHARED_ID, rows.row[is_shared[rows.user] & (not config.trust_units)])
-        measures.shorten_unattended(ledger, columns, config.trust_units)
+        tracker.drop(reasons.SHARED_ID, rows.row[is_shared[rows.user] & (not config.trust_units)])
+        measures.shorten_unattended(tracker, columns, config.trust_units)
         rows = self._still_kept(rows)
         too_few = np.bincount(rows.user)[rows.user] < config.min_views
-        ledger.drop(f"user has fewer than {config.min_views} views", rows.row[too_few])
+        tracker.drop(f"user has fewer than {config.min_views} views", rows.row[too_few])
 
     def _merge(self, rows: Timeline, form: RowForm) -> Timeline:
         """Leave one row for each view: its earliest, with the whole watch time and a click if any row had one."""
-        ledger, merged = self.ledger, merge_rows(rows, form)
+        tracker, merged = self.tracker, merge_rows(rows, form)
         repeats, parts = rows.row[merged.repeats], rows.row[merged.parts]
         if self.inputs.dataset.rows_share_a_view:
-            ledger.drop(reasons.SAME_VIEW, repeats)
-        ledger.drop(reasons.DUPLICATE, np.intersect1d(repeats, self._duplicates(rows, merged.repeats)))
-        ledger.drop(reasons.REPEAT, repeats)
-        ledger.drop(reasons.RESENT, rows.row[merged.resent])
-        ledger.drop(reasons.SAME_VIEW, np.delete(parts, merged.starts))
+            tracker.drop(reasons.SAME_VIEW, repeats)
+        tracker.drop(reasons.DUPLICATE, np.intersect1d(repeats, self._duplicates(rows, merged.repeats)))
+        tracker.drop(reasons.REPEAT, repeats)
+        tracker.drop(reasons.RESENT, rows.row[merged.resent])
+        tracker.drop(reasons.SAME_VIEW, np.delete(parts, merged.starts))
         if len(parts):
             first, view = parts[merged.starts], np.searchsorted(merged.starts, np.arange(len(parts)), "right")
             table = pl.DataFrame({name: column.gather(parts) for name, column in self.columns.items()})
@@ -292,7 +290,7 @@ class Cleaning:
         return suspects[~written.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()]
 
     def _tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        ledger, kept = self.ledger, pl.Series(self.ledger.kept)
+        tracker, kept = self.tracker, pl.Series(self.tracker.kept)
         codes = {name: ids.codes.filter(kept) for name, ids in self.ids.items()}
         counts = {name: np.bincount(codes[name].to_numpy(), minlength=len(ids.names)) for name, ids in self.ids.items()}
         ranks = {
@@ -302,27 +300,27 @@ class Cleaning:
         duration = columns.get("duration_seconds", pl.repeat(0.0, len(codes["user_id"]), eager=True))
         columns["duration_seconds"] = duration = duration.set((duration <= 0).fill_null(False), None)
         endless = f"{{}} views have no duration, and count as complete after {NOMINAL_DURATION_SECONDS:g} s."
-        ledger.note(endless, duration.null_count())
+        tracker.note(endless, duration.null_count())
         derived = measures.derived_click(columns["watch_seconds"], duration)
-        ledger.note(reasons.BLANK_CLICKS, columns["click"].null_count() if "click" in columns else 0)
+        tracker.note(reasons.BLANK_CLICKS, columns["click"].null_count() if "click" in columns else 0)
         columns["click"] = columns["click"].fill_null(derived) if "click" in columns else derived
         if "randomised" in columns:
             columns["randomised"] = columns["randomised"].fill_null(False)
         if "utc_offset_minutes" in columns:
-            ledger.alert(
+            tracker.alert(
                 "{} views have no time zone, and are left out of night use.", columns["utc_offset_minutes"].null_count()
             )
         names = {name: ids.names.gather(codes[name]) for name, ids in self.ids.items()}
         ordered = {name: columns[name] for name in (*_WRITTEN, "utc_offset_minutes") if name in columns}
         users = pl.DataFrame({"user_id": self.ids["user_id"].names} | self.profiles).filter(counts["user_id"] > 0)
-        ledger.account.joined = [int(counts[side.kind][side.found.to_numpy()].sum()) for side in self.joined]
+        tracker.account.joined = [int(counts[side.kind][side.found.to_numpy()].sum()) for side in self.joined]
         return pl.DataFrame(ranks | names | ordered).rechunk(), users
 
     def _timeline(self) -> Timeline:
-        return Timeline.of(self.ledger.kept, self.ids["user_id"].codes, self.ids["video_id"].codes, self.columns)
+        return Timeline.of(self.tracker.kept, self.ids["user_id"].codes, self.ids["video_id"].codes, self.columns)
 
     def _still_kept(self, rows: Timeline) -> Timeline:
-        return rows if len(rows) == np.count_nonzero(self.ledger.kept) else rows[self.ledger.kept[rows.row]]
+        return rows if len(rows) == np.count_nonzero(self.tracker.kept) else rows[self.tracker.kept[rows.row]]
 
     def _written(self, name: str, kind: str = "video_id") -> pl.Series | None:
         """A column of the log. A side table of this kind supplies it, or fills its blanks."""

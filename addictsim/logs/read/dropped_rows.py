@@ -105,7 +105,7 @@ class Account:
         raise InputError(f"The log is too thin: none of its {self.rows_read:,} rows is left ({account}). {fix}")
 
 
-class Ledger:
+class RowTracker:
     """Marks the rows of one table as they are dropped, and keeps their account."""
 
     def __init__(self, rows: int) -> None:

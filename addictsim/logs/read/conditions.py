@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig, Source, column_name
-from addictsim.logs.times import as_instants
-from addictsim.logs.values import BLANK, as_flags, as_labels, as_numbers
+from addictsim.logs.read import ReadConfig, Source, column_name
+from addictsim.logs.read.times import as_instants
+from addictsim.logs.read.values import BLANK, as_flags, as_labels, as_numbers
 from addictsim.stats.small_groups import MIN_USERS, is_plain, is_round
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

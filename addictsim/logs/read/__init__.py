@@ -1,4 +1,4 @@
-"""How to read a log. Kept free of Polars, so that the command line starts at once."""
+"""From any source to clean views: files, formats, values, times, joins and dropped rows. Here are the settings."""
 
 import codecs
 import re

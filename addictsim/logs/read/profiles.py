@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from addictsim.basics import InputError
-from addictsim.logs.config import ATTRIBUTES, column_name
-from addictsim.logs.inputs import Inputs
-from addictsim.logs.values import BLANK, MISSING, as_labels, as_numbers
+from addictsim.logs.read import ATTRIBUTES, column_name
+from addictsim.logs.read.inputs import Inputs
+from addictsim.logs.read.values import BLANK, MISSING, as_labels, as_numbers
 
 _MOST_LABELS = 50
 _SAMPLE_ROWS = 50_000

@@ -4,6 +4,7 @@ Text is loaded as text. A reader that guessed types would make 7 of the id 007, 
 """
 
 import codecs
+import csv
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -13,14 +14,148 @@ from typing import Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 
 from addictsim.basics import InputError
-from addictsim.logs import delimited
-from addictsim.logs.config import column_name
-from addictsim.logs.files import HEAD_BYTES, File, Span, readable
-from addictsim.logs.lakes import DeltaPart
-from addictsim.logs.values import as_text
+from addictsim.logs.read import column_name
+from addictsim.logs.read.files import HEAD_BYTES, DeltaPart, File, Span, readable
+from addictsim.logs.read.values import as_text
+
+_HIVE_SEPARATOR = "\x01"
+_HEADER_WITHIN_LINES = 100
+_BLOCK_BYTES = 1 << 22
+_BLOCKS_A_CHUNK = 24
+_MOST_RAGGED_ROWS = 100_000
+"""In one chunk."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file is delimited, and where its rows begin."""
+
+    skip: int
+    separator: str
+    header: list[str]
+    encoding: str
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether a byte shows where a line ends."""
+        return "\n".encode(self.encoding).removeprefix(codecs.BOM_UTF8) == b"\n"
+
+    def is_whole_row(self, line: bytes) -> bool:
+        """Whether a line has a cell for each column, and closes every quote that it opens."""
+        text = line.decode(self.encoding, "replace").rstrip("\r")
+        cells = re.sub(r'"[^"]*"', "", text)
+        return '"' not in cells and cells.count(self.separator) == len(self.header) - 1
+
+
+def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -> Layout:
+    """The line and separator that give the most known column names, then the most cells, then the earliest.
+
+    General sniffers go by the shape of the rows, and take a title padded with separators for the header.
+    """
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(head)
+    except UnicodeError:
+        raise _wrong_encoding(name, encoding) from None
+    lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"), maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+    if "\0" in lines[0]:
+        raise _wrong_encoding(name, encoding)
+    separators = _HIVE_SEPARATOR if _HIVE_SEPARATOR in lines[0] else f",\t;|{_HIVE_SEPARATOR}"
+    splits = [
+        (number + 1, separator, cells)
+        for number, line in enumerate(lines)
+        for separator in separators
+        for cells in csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
+    ]
+    best = max(splits, key=lambda split: (len({column_name(c) for c in split[2]} & set(known)), len(split[2])))
+    return Layout(*best, encoding)
+
+
+def read_chunks(
+    layout: Layout, stray_returns: bool, span: Span, wanted: Collection[str] | None
+) -> Iterator[tuple[pl.DataFrame, int]]:
+    """Rows, each time with the number that were left out for not fitting the header."""
+    file = span.file
+    name, ragged, last_ragged = file.path.name, list[str](), ""
+
+    def set_aside(row: Any) -> str:
+        if row.text.strip():
+            ragged.append(row.text)
+        return "skip" if len(ragged) < _MOST_RAGGED_ROWS else "error"
+
+    # A quote that is never closed swallows the rows after it: into a ragged row, or unnoticed into the last cell.
+    cell = f"[^{layout.separator}\n]*"
+    whole_row = f"\n({cell}[{layout.separator}]){{{len(layout.header) - 1}}}{cell}"
+    for table in _tables(span, layout, stray_returns, wanted, set_aside):
+        rows, left_out = pl.DataFrame(table), ragged[:]
+        del ragged[: len(left_out)]  # Arrow reads ahead, and may be adding more
+        suspects = pl.concat([pl.Series(left_out, dtype=pl.String), rows.to_series(rows.width - 1)])
+        if len(layout.header) > 3 and suspects.str.contains(whole_row * 2).any():
+            raise InputError(f"{name} has a quote that is never closed. Export it again with its text quoted properly.")
+        last_ragged = left_out[-1] if left_out else last_ragged
+        yield rows, len(left_out)
+    if last_ragged and not file.compression:
+        with file.open_seekable() as stream:
+            tail = stream.read_at(min(file.size_bytes, HEAD_BYTES), max(file.size_bytes - HEAD_BYTES, 0))
+        if tail.rpartition(b"\n")[2].decode(layout.encoding, "replace") == last_ragged:
+            raise InputError(
+                f"{name} ends in the middle of a row, as if cut short. Copy it again, or delete that line."
+            )
+
+
+def _tables(
+    span: Span, layout: Layout, stray_returns: bool, wanted: Collection[str] | None, on_ragged: Any
+) -> Iterator[pa.Table]:
+    # The names are distinct, even where the header repeats itself.
+    cells = {f"{cell}\0{index}": column_name(cell) for index, cell in enumerate(layout.header)}
+    schema = pa.schema((name, pa.string()) for name, cell in cells.items() if not wanted or cell in wanted)
+    batches: list[pa.RecordBatch] = []
+    file, skip = span.file, 0 if span.number else layout.skip
+    with span.open() as stream:
+        try:
+            reader = pyarrow.csv.open_csv(
+                pa.BufferReader(stream.read().replace(b"\r", b" ")) if stray_returns else stream,
+                pyarrow.csv.ReadOptions(
+                    skip_rows=skip, column_names=list(cells), encoding=layout.encoding, block_size=_BLOCK_BYTES
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator,
+                    quote_char=False if layout.separator == _HIVE_SEPARATOR else '"',  # Hive quotes nothing
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(cells, pa.string()),
+                    include_columns=schema.names,
+                    null_values=["", "\\N"],
+                    strings_can_be_null=True,
+                ),
+            )
+            schema = reader.schema
+            for batch in reader:
+                batches.append(batch)
+                if len(batches) == _BLOCKS_A_CHUNK:
+                    yield pa.Table.from_batches(batches)
+                    batches = []
+        except (pa.ArrowInvalid, UnicodeError) as error:
+            if isinstance(error, UnicodeError) or "UTF8" in str(error):
+                raise _wrong_encoding(file.path.name, layout.encoding) from None
+            if "straddl" in str(error):
+                raise InputError(
+                    f"{file.path.name} has a row of over {_BLOCK_BYTES >> 20} MiB, or a quote that is never closed. "
+                    "Export it again with its text quoted properly."
+                ) from None
+            if not re.search("Empty CSV|Could not skip", str(error)):  # nothing follows the header
+                raise
+    yield pa.Table.from_batches(batches, schema)
+
+
+def _wrong_encoding(name: str, encoding: str) -> InputError:
+    return InputError(f"{name} is not {encoding} text. Save it as UTF-8, or give --encoding (gb18030, cp1252, utf-16).")
+
 
 CHUNK_ROWS = 1 << 20
 _JSON_CHUNK_BYTES = 1 << 27
@@ -42,7 +177,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     """A file or DataFrame of which only the header has been read."""
 
     name: str
@@ -56,7 +191,7 @@ class Table:
         return list(self.types)
 
 
-def open_table(file: File, known: Collection[str], encoding: str, stray_returns: bool = False) -> Table:
+def open_table(file: File, known: Collection[str], encoding: str, stray_returns: bool = False) -> InputTable:
     """Look at the start of a file. `known` holds column names by which to tell the header from titles above it."""
     name = file.path.name
     with readable(name), file.open() as stream:
@@ -77,22 +212,22 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
                 spans = _spans(file, lines, lambda line: line.lstrip().startswith(b"{"))
                 pieces = [Piece(lines // len(spans), partial(_read_json, file, span)) for span in spans]
         else:
-            layout = delimited.find_header(name, head, known, encoding)
+            layout = find_header(name, head, known, encoding)
             types = {column_name(cell): pl.String() for cell in layout.header if column_name(cell)}
             spans = _spans(file, lines if layout.can_be_cut and not stray_returns else 1, layout.is_whole_row)
-            read = partial(delimited.read_chunks, layout, stray_returns)
+            read = partial(read_chunks, layout, stray_returns)
             pieces = [Piece(lines // len(spans), partial(read, span)) for span in spans]
     # A Delta table's older files lack the columns that were added since.
     constants = {name: None for _, name in file.delta.columns} if file.delta else {}
     named = {column_name(key): value for key, value in (*constants.items(), *file.partitions)}
     folders = {key: value for key, value in named.items() if key not in types}
     tidy = [Piece(piece.rows, partial(_tidy_chunks, piece.chunks, name, folders)) for piece in pieces]
-    return Table(name, types | dict.fromkeys(folders, pl.String()), tidy, file)
+    return InputTable(name, types | dict.fromkeys(folders, pl.String()), tidy, file)
 
 
-def frame_table(frame: Any) -> Table:
+def frame_table(frame: Any) -> InputTable:
     """A Polars, pandas or Arrow table."""
-    if isinstance(frame, Table):
+    if isinstance(frame, InputTable):
         return frame
     with readable("The DataFrame", "Give each column one type."):
         if type(frame).__module__.startswith("pandas") and hasattr(frame, "columns"):
@@ -106,10 +241,12 @@ def frame_table(frame: Any) -> Table:
             raise InputError(f"A log is a path or a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
         rows = _tidy(_from_arrow(frame) if isinstance(frame, pa.Table) else frame.lazy().collect(), "The DataFrame")
     slices = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
-    return Table("the DataFrame", dict(rows.schema), [Piece(len(part), partial(_in_memory, part)) for part in slices])
+    return InputTable(
+        "the DataFrame", dict(rows.schema), [Piece(len(part), partial(_in_memory, part)) for part in slices]
+    )
 
 
-def load_together(tables: Sequence[Table], wanted: Collection[str] | None = None) -> tuple[pl.DataFrame, int]:
+def load_together(tables: Sequence[InputTable], wanted: Collection[str] | None = None) -> tuple[pl.DataFrame, int]:
     """All the rows of one table after another, and the number left out for not fitting their header."""
     frames, ragged = zip(*(chunk for t in tables for piece in t.pieces for chunk in piece.chunks(wanted)), strict=True)
     return stack(frames), sum(ragged)

@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, TypeAlias
 import polars as pl
 
 from addictsim.basics import InputError, Mapper, in_threads
-from addictsim.logs.conditions import parse_condition
-from addictsim.logs.config import NAMES, ReadConfig
-from addictsim.logs.datasets import Dataset
+from addictsim.logs import InputFile, Join, LogFacts
 from addictsim.logs.engine import PLACE
-from addictsim.logs.files import file_record, readable
-from addictsim.logs.formats import CHUNK_ROWS, Piece, Table, frame_table
-from addictsim.logs.inputs import Inputs, Side, find_inputs
-from addictsim.logs.joins import Lookup
-from addictsim.logs.ledger import LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, Account
-from addictsim.logs.measures import check_mixed_units
-from addictsim.logs.table import InputFile, Join, LogFacts
-from addictsim.logs.views import Conventions
+from addictsim.logs.read import NAMES, ReadConfig
+from addictsim.logs.read.cleaning import Conventions
+from addictsim.logs.read.conditions import parse_condition
+from addictsim.logs.read.dropped_rows import LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, Account
+from addictsim.logs.read.files import file_record, readable
+from addictsim.logs.read.formats import CHUNK_ROWS, InputTable, Piece, frame_table
+from addictsim.logs.read.inputs import Inputs, Lookup, Side, find_inputs
+from addictsim.logs.read.measures import check_mixed_units
+from addictsim.logs.sources import Dataset
 from addictsim.stats.sums import add
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyarrow import dataset as arrow
 
-LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table | Table"
+LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table | InputTable"
 
 MAX_ROWS = 20_000_000_000
 
@@ -79,7 +78,7 @@ class Reading:
         inputs = find_inputs(pl.DataFrame(views.head(1, columns=names)), config)
         dataset = Dataset(facts.dataset, sampled_unless=() if facts.sampled_feed else ("",))
         parts, side = (
-            [Table("the run", dict.fromkeys(names, pl.String()), pieces)],
+            [InputTable("the run", dict.fromkeys(names, pl.String()), pieces)],
             Side("user_id", [frame_table(profiles)], "user_id"),
         )
         return cls(replace(inputs, dataset=dataset, parts=parts, sides=[side], earlier=facts), config, facts.inputs)
