@@ -78,6 +78,8 @@ def test_the_python_examples_run(page, desk):
 def test_the_commands_run(page, desk):
     for line in commands(page):
         words = shlex.split(line, comments=True)
+        if words[1] == "audit" and "RUN" in words:
+            shutil.rmtree("RUN")  # it was trained on another log
         if "reordered.csv" in words:
             Path("reordered.csv").write_text(Path("candidates.csv").read_text().replace("\nlogged,", "\nmine,"))
         verb, arguments, settings = _parse(words[1:])

@@ -28,9 +28,9 @@ def llm(brief):
 def released(llm, tmp_path_factory):
     """By format, a folder with log.csv, run and run-export. The second has an LLM."""
     log = (
-        addictsim.generate(users=30, videos=30, session_views=7, seed=5)
+        addictsim.generate(users=30, videos=30, session_views=4, seed=5)
         .log.group_by("user_id", maintain_order=True)
-        .head(16)
+        .head(12)
     )
     folders, writers = {}, []
     for number, commit in RELEASES.items():
@@ -82,7 +82,7 @@ def test_the_log_redoes_a_released_audit_and_its_other_results_stay(released, tm
     assert (run.evaluation, run.study) == (evaluation, study) and "audit" not in run.outdated
     assert {"fast", "evaluation", "whatif"} <= set(run.outdated)
     assert not any(path.stat().st_mode & 0o077 for path in run.path.rglob("*"))
-    assert run.environment().reset(seed=0) and "fast" not in run.outdated and run.fast().members == 2
+    assert "fast" not in addictsim.update(run).outdated and run.fast().members == 2
 
 
 def test_commands_redo_what_they_need_and_keep_the_llm_and_the_results(released, llm, tmp_path, capsys):
@@ -126,5 +126,5 @@ def test_an_llm_of_other_views_plays_as_before_on_what_it_was_built_on(released,
 def test_raising_one_method_outdates_that_stage_and_what_follows(own_run, monkeypatch, capsys):
     monkeypatch.setitem(manifest.METHODS, "basis", manifest.METHODS["basis"] + 1)
     assert own_run.outdated == ["fast"]
-    assert not addictsim.update(own_run).outdated
+    assert own_run.environment().reset(seed=0) and not own_run.outdated
     assert redone(capsys) == ["Fit habits and ranking"]  # which gives the same bytes, so the rest stands

@@ -119,7 +119,7 @@ def test_policies_that_a_log_cannot_test_are_named(sample_log, tmp_path):
 
 
 def test_a_grid_resumes_and_is_reported_beside_the_paper(sample_log, brief, tmp_path, capsys):
-    sizes = {"test_views": 300, "free_views": 20, "llm_views": 100, "sessions": 25, "engine": "local"}
+    sizes = {"test_views": 500, "free_views": 20, "llm_views": 100, "sessions": 25, "engine": "local"}
     settings = (
         {name: value for name, value in QUICK.items() if name != "simulator"} | brief | sizes | {"ablations": False}
     )
