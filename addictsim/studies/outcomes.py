@@ -1,7 +1,7 @@
 """The outcomes of a study. One field of `Outcomes` adds an outcome to the JSON, the report, the API and its page.
 
 Each is a function of sums over sessions. So any set of sessions can be summed alone, and an interval comes from leaving
-out each cluster of users in turn.
+out each cluster of users in turn. The HTTP client imports this file, so whatever needs Numba is imported where used.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,13 +10,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Literal
 
-import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.curve import find_peak
-from addictsim.addiction.regression import PooledFit, Sums, solve
-from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Record
 from addictsim.stats.intervals import Interval, margin_with_refits
 
@@ -42,6 +38,11 @@ class Views:
     def total(self, values: Array) -> Array:
         """Each session's sum of a value of its views."""
         return np.add.reduceat(values, np.cumsum(self.counts) - self.counts, dtype=float)
+
+    @cached_property
+    def session(self) -> Array:
+        """The number of each view's session."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
 
     @cached_property
     def minutes(self) -> Array:
@@ -93,44 +94,35 @@ def _repeats(views: Views) -> tuple[Array, Array]:
     return views.total(neighbours & (category == before)), views.total(neighbours)
 
 
-@numba.njit(cache=True, nogil=True)
-def _diversity(counts: Array, category: Array) -> Array:
-    sums, seen, start = np.zeros((2, len(counts))), np.zeros(category.max() + 1), 0
-    for s, length in enumerate(counts):
-        known, alike = 0, 0.0
-        for code in category[start : start + length]:
-            if code >= 0:
-                known, alike = known + 1, alike + seen[code]
-                seen[code] += 1
-        for code in category[start : start + length]:
-            if code >= 0:
-                seen[code] = 0
-        if known > 1:
-            sums[0, s], sums[1, s] = 1 - alike / (known * (known - 1) / 2), 1
-        start += length
-    return sums
+def _diversity(views: Views) -> tuple[Array, Array]:
+    category = views["category"]
+    known, size = views.total(category >= 0), int(category.max()) + 2
+    keys, same = np.unique((views.session * size + category)[category >= 0], return_counts=True)
+    alike = np.bincount(keys // size, same * (same - 1), len(known))
+    return (known > 1) - alike / np.maximum(known * (known - 1), 1), known > 1
 
 
-@numba.njit(cache=True, nogil=True)
-def _carryover(counts: Array, surprise: Array) -> Array:
+def _carryover(views: Views) -> tuple[Array, Array]:
     """As in the audit's test: the last view is dropped, since leaving depends on it, and the rest are centred."""
-    sums, start = np.zeros((2, len(counts))), 0
-    for s, length in enumerate(counts):
-        n = length - 1
-        if n > 2:
-            mean, squares, products = surprise[start : start + n].mean(), 0.0, 0.0
-            for i in range(start, start + n):
-                squares += (surprise[i] - mean) ** 2
-                products += (surprise[i] - mean) * (surprise[i - 1] - mean) if i > start else 0.0
-            sums[0, s] = products + squares / n
-            # What the numerator would be, to first order, for each unit of carry-over.
-            sums[1, s] = squares / (n - 1) * (n - 1 - (4 * n - 6) / n + 2 * (n - 1) * (n - 2) / n**2)
-        start += length
-    return sums
+    used = views["position"] < np.where(views.counts > 3, views.counts - 1, 0)[views.session]
+    n = np.maximum(views.counts - 1, 3)
+    centred = used * (views["surprise"] - (views.total(used * views["surprise"]) / n)[views.session])
+    # A session's last view is zero here, so no product spans two sessions.
+    squares, products = views.total(centred**2), views.total(centred * np.roll(centred, 1))
+    # The denominator is what the numerator would be, to first order, for each unit of carry-over.
+    return products + squares / n, squares / (n - 1) * (n - 1 - (4 * n - 6) / n + 2 * (n - 1) * (n - 2) / n**2)
 
 
 def _moments(views: Views) -> list[Array]:
+    from addictsim.addiction.regression import Sums
+
     return list(Sums.of(views.table).moments_u44[:, :3].reshape(-1, 12).T)
+
+
+def _peak_seconds(a: Array, b: Array, _w: Array) -> Array:
+    from addictsim.addiction.utility import to_seconds
+
+    return to_seconds(np.clip(a / b, 0, 10))
 
 
 def _of_curve(
@@ -139,6 +131,8 @@ def _of_curve(
     """An outcome that is a function of the utility curve's a, b and w. Its sums are X'W(X, y), 3 × 4."""
 
     def fitted(sums: Array) -> Array:
+        from addictsim.addiction.regression import solve
+
         moments = sums.reshape(*sums.shape[:-1], 3, 4)
         return value(*np.moveaxis(solve(moments[..., :3], moments[..., 3]), -1, 0))
 
@@ -150,9 +144,6 @@ _MINUTES = Outcome("Minutes", ".2f", lambda v: (v.minutes, 1), headline=True, ch
 _VIEWS = Outcome("Views", ".1f", lambda v: (v.counts, 1), check="views per session")
 _LONG = Outcome("Long sessions", ".1%", _long, (0, 1), headline=True, check="the share of long sessions", is_long=True)
 _PREFERENCE = Outcome("Preference", ".3f", lambda v: (v.total(v["preference"]), v.counts), headline=True)
-_DIVERSITY = Outcome("Diversity", ".1%", lambda v: _diversity(v.counts, v["category"]), (0, 1))
-_PEAK_SECONDS = _of_curve("Peak, seconds", ".1f", lambda a, b, w: to_seconds(np.clip(a / b, 0, 10)), 0)
-_CARRYOVER = Outcome("Carry-over", ".3f", lambda v: _carryover(v.counts, v["surprise"]), (-np.inf, np.inf), "curve")
 
 
 class Outcomes(Record):
@@ -165,7 +156,7 @@ class Outcomes(Record):
     long_session_share: Annotated[_Figure, _LONG] = None
     mean_preference: Annotated[_Figure, _PREFERENCE] = None
     """Click score plus the share completed (Eq. 5), per view."""
-    category_diversity: Annotated[_Figure, _DIVERSITY] = None
+    category_diversity: Annotated[_Figure, Outcome("Diversity", ".1%", _diversity, (0, 1))] = None
     """The chance that two views of one session differ in category, averaged over sessions."""
     repeat_share: Annotated[_Figure, Outcome("Repeats", ".1%", _repeats, (0, 1))] = None
     """The share of views, after a session's first, that have the category of the one before."""
@@ -176,9 +167,9 @@ class Outcomes(Record):
     """a/b in units of C, wherever it falls. The paper calls this number minutes. Null unless b is clearly positive."""
     peak_consumption: Annotated[_Figure, _of_curve("Peak", ".2f", lambda a, b, w: a / b, 0, shown=False)] = None
     """The same, but null where the curve has no peak inside the data."""
-    peak_seconds: Annotated[_Figure, _PEAK_SECONDS] = None
+    peak_seconds: Annotated[_Figure, _of_curve("Peak, seconds", ".1f", _peak_seconds, 0)] = None
     """The same peak as a watch time for one video."""
-    carryover: Annotated[_Figure, _CARRYOVER] = None
+    carryover: Annotated[_Figure, Outcome("Carry-over", ".3f", _carryover, (-np.inf, np.inf), "curve")] = None
     """How much of one view's unexpected C shows in the next."""
 
 
@@ -215,6 +206,9 @@ class OutcomeValues:
     @classmethod
     def of(cls, sums_cms: Array, longest_consumption: float = np.inf) -> "OutcomeValues":
         """From `session_sums` added up by cluster of users and by member of the simulator."""
+        from addictsim.addiction.curve import find_peak
+        from addictsim.addiction.regression import PooledFit
+
         total, present = sums_cms.sum((0, 1)), sums_cms[..., 0].sum(1) > 0
         values, abw = _evaluate(total), [_INDEX[name] for name in "abw"]
         influence = values - _evaluate(total - sums_cms)

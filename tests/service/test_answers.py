@@ -142,7 +142,7 @@ def test_a_group_takes_in_newcomers_by_their_profile(answerer, fast_run):
 
     def changed(age):
         users = pl.DataFrame(feeds).select("user_id", profile=pl.struct(age=age)).to_dicts()
-        request = WhatifRequest(sessions=feeds, users=users, policies=["limit:0.1"], group="age<18")
+        request = WhatifRequest(sessions=feeds, users=users, policies=["limit:0.1"], group=["age<18", "age>9"])
         return answerer.compare(request, request.sessions).policies["limit:0.1"].sessions_changed
 
     assert changed(40) == 0 and changed(15) > 0.5

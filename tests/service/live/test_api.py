@@ -109,7 +109,8 @@ def test_metrics_add_up_over_replicas_and_hold_no_callers_text(service, http):
     before = metric(http, "addictsim_requests_total", route="/v1/studies/{id}", status="404")
     for _ in range(20):
         http.get("/v1/studies/private")
-    service.wait_until(lambda: metric(http, "addictsim_requests_total", route="/v1/studies/{id}") >= before + 20)
+    labels = {"route": "/v1/studies/{id}", "status": "404"}
+    service.wait_until(lambda: metric(http, "addictsim_requests_total", **labels) >= before + 20)
     assert metric(http, "addictsim_requests_total", route="/v1/studies/{id}", status="404") == before + 20
     assert metric(http, "addictsim_replicas") == 2 and "private" not in http.get("/metrics").text
 
