@@ -148,6 +148,8 @@ class Study(Record):
     untestable: dict[str, str] = Field(default_factory=dict)
     agreement: list[Agreement] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    own_users: dict[str, int] = Field(default_factory=dict)
+    """How many users each of the user's own policies has feeds for, whether or not it could be tested."""
     plain_texts: list[str] = Field(default_factory=list)
     """The names of the user's own policies, and the values in the group's conditions, that name nobody."""
 
@@ -178,7 +180,7 @@ def shareable(study: Study, simulator_names: Mapping[str, str] | None = None) ->
     # Names are keys here, and labels are what is shown.
     shown = {name: policy.label for name, policy in known.items() if policy}
     for number, name in enumerate(own, 1):
-        is_few = name in main.policies and not _has_enough(main.policies[name])
+        is_few = not _has_enough(main.policies[name]) if name in labels else study.own_users.get(name, 0) < MIN_USERS
         shown[name] = name if name in study.plain_texts and not is_few else f"Own policy {number}"
     # An older study played stops and counted long sessions on a sampled feed too.
     stops = [name for name, policy in known.items() if policy and policy.role == "stop" and study.sampled_feed]
@@ -278,14 +280,10 @@ def summarise(study: Study | None) -> list[str]:
     base = main.policies[study.baseline]
     lines = warnings_of(study)
     if base.minutes_per_session:
-        lines.append(
-            f"The baseline, {base.label}, gives {base.minutes_per_session:.2f} minutes a session, by the {name} "
-            f"simulator on {main.sessions:,} sessions."
-        )
-    if study.config.group:
-        lines.append(
-            f"The policies apply only to users with {study.config.group_name}; the changes below are over everyone."
-        )
+        source = f"by the {name} simulator on {main.sessions:,} sessions"
+        lines.append(f"The baseline, {base.label}, gives {base.minutes_per_session:.2f} minutes a session, {source}.")
+    if group := study.config.group_name:
+        lines.append(f"The policies apply only to users with {group}; the changes below are over everyone.")
     lines += _findings([policy for policy in main.policies.values() if policy is not base])
     cap = main.policies.get("cap")
     if cap and cap.label == Policy.parse("cap").label and study.baseline == "logged" and cap.verdict in _REPEATS:

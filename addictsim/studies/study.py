@@ -102,6 +102,7 @@ def run_study(
         untestable=full.untestable,
         agreement=agreed,
         notes=notes,
+        own_users={name: count_users(sessions.person[lists.lengths > 0]) for name, lists in sessions.given.items()},
     )
     ids = pl.concat([basis.catalog.users["user_id"], *([] if table is None else [table["user_id"]])])
     return study.checked(lambda texts: ids.filter(ids.is_in(texts)))

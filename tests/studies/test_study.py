@@ -192,6 +192,7 @@ def test_a_log_that_cannot_test_a_policy_says_so(tmp_path, views, drop, reason):
     parts = run.basis(), run.views, {"fast": run.fast()}, StudyConfig(samples=1), 0
     own = run_study(*parts, custom={"best first": lambda table: table.sort("score", descending=True)})
     assert own.untestable == {"best first": study.untestable["nfm"]} and "best first cannot be tested" in str(own)
+    assert "Ann Lee" not in str(run_study(*parts, custom={"Ann Lee": lambda table: table.head(3)}))
     served, feeds = ServedRun(run.location), [{"user_id": 1, "video_ids": [1, 2]}]
     for refused in (
         lambda: run_study(*parts, feeds=run.views.select("user_id", "video_id", policy=pl.lit("mine"), session_id=1)),
