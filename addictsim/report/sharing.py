@@ -57,7 +57,8 @@ class Shared:
         ]
         models = _numbered(paths, filter(_PUBLIC_MODEL.fullmatch, paths), "own model ")
         if evaluation and evaluation.users < MIN_USERS:
-            withheld.append(f"The evaluation has fewer than {MIN_USERS} users, so its figures are not shown.")
+            fix = ": raise --test-views" if evaluation.views < evaluation.held_out_views else ""
+            withheld.append(f"The evaluation has fewer than {MIN_USERS} users, so its figures are not shown{fix}.")
             evaluation = reproduction = None
         if study and not (study := shareable(study, names)):
             withheld += summarise(None)
