@@ -26,8 +26,7 @@ from addictsim.pipeline.hosting import ServedRun
 from addictsim.pipeline.job import ARGUMENTS
 from addictsim.pipeline.options import flag
 from addictsim.service.client import sessions_of
-from addictsim.service.messages import CompareRequest as Comparing
-from addictsim.service.messages import Feed, SimulateRequest
+from addictsim.service.messages import CompareRequest, Feed, SimulateRequest
 
 COMMAND = [sys.executable, "-m", "addictsim"]
 PORT, FEED_VIDEOS, POLICIES, HELD_OUT = 8765, 30, ["nfm", "mmr", "pmmf", "limit:10"], 2000
@@ -99,7 +98,7 @@ def requests_in_python(run: Path, users: int) -> Times:
     return requests(
         users,
         lambda feeds: answerer.simulate([SimulateRequest(sessions=parsed(feeds))]),
-        lambda feeds: answerer.compare(Comparing(policies=POLICIES), parsed(feeds)),
+        lambda feeds: answerer.compare(CompareRequest(policies=POLICIES), parsed(feeds)),
     )
 
 

@@ -24,7 +24,7 @@ from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import held_out, sample_rows
 from addictsim.studies.policies import Policy
 from addictsim.studies.rerankers import Ranker
-from addictsim.studies.simulate import assign_clusters as deal
+from addictsim.studies.simulate import assign_clusters
 from addictsim.studies.study import run_study
 from tests.support import read_log, score_partition
 
@@ -47,7 +47,7 @@ def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Basis
 def true_totals(world: World, basis: Basis, views: pl.DataFrame, horizon: int, seed: int) -> dict[str, Array]:
     """Each policy's true minutes and views per session, on the feeds that the study showed."""
     config = StudyConfig()
-    slate, _ = deal(held_out(views, sample_rows(views, config.sessions, seed), horizon, seed), seed)
+    slate, _ = assign_clusters(held_out(views, sample_rows(views, config.sessions, seed), horizon, seed), seed)
     ranker, repeats = Ranker(basis, slate, config.page, seed), max(TRUE_PLAYS // len(slate), 1)
     users, videos = (
         table.cast(pl.Int64).to_numpy() for table in (basis.catalog.users[:, 0], basis.catalog.videos[:, 0])

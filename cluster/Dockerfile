@@ -1,4 +1,4 @@
-# From the root of the repository: docker build --file cluster/Dockerfile --tag addictsim:0.1.0 .
+# From the root of the repository: docker build --file cluster/Dockerfile --tag addictsim:0.2.0 .
 # torch's and vLLM's wheels bring CUDA, so a GPU node needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from addictsim.basics import InputError
 from addictsim.pipeline.results import Run
-from addictsim.report.cells import as_text
+from addictsim.report.cells import escape_formulas
 from addictsim.report.tables import aggregate_tables
 from addictsim.store.files import local_path, replacing_own
 
@@ -54,7 +54,7 @@ def write_table(table: pl.DataFrame, path: Path) -> None:
     elif name.endswith(".jsonl"):
         table.write_ndjson(path)
     elif name.endswith((".csv", ".csv.gz")):
-        safe = table.with_columns(as_text(pl.col(pl.String)))
+        safe = table.with_columns(escape_formulas(pl.col(pl.String)))
         safe.write_csv(path, compression="gzip" if name.endswith(".gz") else "uncompressed")
     else:
         raise InputError(f"{path.name} must end in .csv, .csv.gz, .jsonl or .parquet.")

@@ -20,7 +20,7 @@ from addictsim.pipeline.options import General, Inference, Naming, Options, chan
 from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
-from addictsim.report.cells import as_text
+from addictsim.report.cells import escape_formulas
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
@@ -132,7 +132,7 @@ def load_feeds(source: Any) -> pl.DataFrame:
     if ragged:
         raise InputError(f"The feeds have rows that do not fit the header ({ragged:,}): mend or drop them.")
     if from_files:
-        rows = rows.with_columns(as_text(pl.col(pl.String), undo=True))
+        rows = rows.with_columns(escape_formulas(pl.col(pl.String), undo=True))
     # Ids are read exactly as the log's were, or they would not be found in it.
     ids = {name: as_ids(rows[name], name) for name in ("user_id", "video_id")}
     columns = {name: own.names.gather(own.codes) for name, own in ids.items()}

@@ -73,7 +73,7 @@ class Table:
             *([part for pair in zip(row, wide, strict=True) for part in _parts(*pair)] for row in self.rows),
         ]
         texts = [cell for row in rows for cell in row if isinstance(cell, str)]
-        escaped = iter(pl.select(as_text(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
+        escaped = iter(pl.select(escape_formulas(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
         text = io.StringIO()
         csv.writer(text).writerows([next(escaped) if isinstance(cell, str) else cell for cell in row] for row in rows)
         return text.getvalue()
@@ -85,7 +85,7 @@ def _parts(cell: Cell, wide: bool) -> list[Cell]:
     return [cell, None, None] if wide else [cell]
 
 
-def as_text(cells: pl.Expr, undo: bool = False) -> pl.Expr:
+def escape_formulas(cells: pl.Expr, undo: bool = False) -> pl.Expr:
     """Put an apostrophe before text that a spreadsheet would run as a formula, or take it off again."""
     # Text that already starts with apostrophes gets one more, so that undoing gives back exactly what there was.
     formula = r"('*(?:\s*[=+\-@＝＋－＠]|[\t\r]))"

@@ -9,8 +9,9 @@ from addictsim.basics import InputError, Settings
 from addictsim.studies.policies import MAX_FEED_VIEWS, POLICIES, Policy
 
 MAX_POLICIES = 64
-_POLICIES_HELP = f"""Any of {", ".join(POLICIES)}, with a strength if you like, as in mmr:0.3 or limit:20.
-By default all of them, or only your own where you give feeds."""
+_DEFAULTS = [name if kind.strength is None else f"{name}:{kind.strength:g}" for name, kind in POLICIES.items()]
+_POLICIES_HELP = f"""Any of {", ".join(f"{name} ({Policy.parse(name).label})" for name in _DEFAULTS)}. The number
+is a strength, which you may change or leave out. By default all of them, or only your own where you give feeds."""
 _CONDITION = re.compile(r"\s*([^<>=!]*[^<>=!\s])\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
 
 

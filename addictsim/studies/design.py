@@ -237,7 +237,7 @@ def _assumption(arms: list[Arm]) -> str | None:
     if len(arms) == 3:
         low, high = (100 * arm.take_up for arm in arms[1:])
         return f"A break's take-up is assumed, not learned: {low:g}% to {high:g}% of prompts end the session."
-    return "A limit assumes that nobody comes back to make up the time." if arms[0].role == "stop" else None
+    return "Ending a session assumes that nobody makes up the time later." if arms[0].role == "stop" else None
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ class PolicyKind(NamedTuple):
     """A policy at any strength."""
 
     label: str
-    """{} stands for the strength."""
+    """{} stands for the strength. Without it, a strength other than the default is added at the end."""
     role: Literal["order", "rerank", "cap", "stop"]
-    """An order sorts the candidates, and needs no categories. A re-ranker is also compared with the NFM ranking. A cap
-    reorders the baseline's feed, and a stop ends its sessions early."""
+    """An order sorts the candidates. A re-ranker does too, and is also compared with the NFM ranking. A cap reorders
+    the baseline's feed, and a stop ends its sessions early. Re-rankers and caps need a log with categories."""
     apply: Callable[[Any, float], Array]
     """Takes a `rerankers.Ranker` and the strength, and returns the candidates' rows in the order to show. A stop's
     takes a `simulate.Watched` instead, and returns whether it is due at each view."""
@@ -103,5 +103,6 @@ class Policy(NamedTuple):
     def label(self) -> str:
         """The name that readers see."""
         kind = POLICIES[self.kind]
-        tuned = kind.role == "rerank" and self.strength != kind.strength
-        return f"{kind.label} at {self.strength:g}" if tuned else kind.label.format(f"{self.strength:g}")
+        if "{}" in kind.label or kind.strength in (None, self.strength):
+            return kind.label.format(f"{self.strength:g}")
+        return f"{kind.label} at {self.strength:g}"

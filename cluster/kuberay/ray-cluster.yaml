@@ -19,7 +19,7 @@ spec:
           - {name: shared, persistentVolumeClaim: {claimName: addictsim-shared}}
         containers:
           - name: ray-head
-            image: &image addictsim:0.1.0 # built from cluster/Dockerfile, under the name that you pushed it as
+            image: &image addictsim:0.2.0 # built from cluster/Dockerfile, under the name that you pushed it as
             env: &env
               - {name: HF_HOME, value: /shared/huggingface}
             envFrom: &s3 # the AWS_* variables, if logs or runs are on S3

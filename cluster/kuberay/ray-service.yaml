@@ -36,7 +36,7 @@ spec:
             - {name: shared, persistentVolumeClaim: {claimName: addictsim-shared}}
           containers:
             - name: ray-head
-              image: &image addictsim:0.1.0 # built from cluster/Dockerfile, under the name that you pushed it as
+              image: &image addictsim:0.2.0 # built from cluster/Dockerfile, under the name that you pushed it as
               env: &env
                 - {name: HF_HOME, value: /shared/huggingface}
                 - {name: RAY_SERVE_ENABLE_HA_PROXY, value: "1"} # several times the requests of Serve's own proxy
