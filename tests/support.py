@@ -1,5 +1,6 @@
 """Single steps of the audit, for tests and benchmarks that need no run folder."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 from addictsim.addiction.streaming import audit_partitions
@@ -8,6 +9,7 @@ from addictsim.logs import partitions
 from addictsim.logs.engine import LocalEngine, Scratch
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.read.reading import Reading
+from addictsim.logs.read.values import rank_ids
 from addictsim.logs.sessions import SessionConfig, with_sessions
 
 ANY_SIZE = 10**12
@@ -32,4 +34,5 @@ def audit_in_memory(log, config, seed=0):
     def write(table, part, rows):
         tables[table] = rows
 
+    log = replace(log, views=log.views.with_columns(video=rank_ids(log.views["video_id"]).codes))
     return audit_partitions(Partitions.of(log), log, config, seed, LocalEngine(), write)[0], tables["users"]

@@ -87,7 +87,7 @@ def test_a_planted_difference_is_found_among_many_meaningless_columns(log):
     log = replace(log, profiles=log.profiles.select("user_id", "gender", *noise))
     views = scored(log)
     female = (log.profiles["gender"] == "female").gather(views["user"])
-    views = views.with_columns(pl.col.preference + 0.1 * pl.col.consumption * pl.col.stock * female)
+    views = views.with_columns(pl.col.click_score + 0.1 * pl.col.consumption * pl.col.stock * female)
     found = [cohort for cohort in audited(log, views=views)[0].groups if cohort.differs]
     assert [cohort.group for cohort in found] == ["female", "male"]
     assert found[0].w_difference.low < 0.1 < found[0].w_difference.high
@@ -96,7 +96,8 @@ def test_a_planted_difference_is_found_among_many_meaningless_columns(log):
 def test_shuffling_removes_a_planted_w_and_sigma_is_refitted(log):
     views = scored(log)
     c, noise = pl.col.consumption, np.random.default_rng(0).normal(0, 0.05, len(views))
-    views = views.with_columns(preference=1.5 * c - 0.4 * c * c + 0.2 * c * pl.col.stock + pl.Series(noise))
+    planted = 1.5 * c - 0.4 * c * c + 0.2 * c * pl.col.stock + pl.Series(noise)
+    views = views.with_columns(pl.col.click_score + planted - pl.col.preference)
     audit = audited(log, views=views)[0]
     checks = audit.robustness
     assert audit.pooled.w == pytest.approx(0.2, abs=0.005)
