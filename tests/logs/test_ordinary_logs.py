@@ -57,7 +57,8 @@ def banded(log, minor):
 )
 def test_minors_are_found_however_their_band_is_written(log, label):
     minors = read(log, where=("age<18",)).profiles["user_id"]
-    assert read(banded(log, label), where=("age<18",)).profiles["user_id"].equals(minors)
+    found = read(banded(log, label), where=("age<18",)).profiles
+    assert found["user_id"].equals(minors) and found["age"].is_between(13, 17).all()  # 0 would count as unknown
 
 
 def test_minors_in_a_band_reach_the_report_and_the_simulator(log, audit):
