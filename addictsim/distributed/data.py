@@ -30,13 +30,13 @@ class RayEngine:
 
     def map(self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]) -> Iterator[Result]:
         """See `Engine`."""
-        dataset = _read([partial(_numbered, part, read) for part, read in tables.items()])
+        dataset = _read([partial(_numbered_block, part, read) for part, read in tables.items()])
         dataset.context.target_max_block_size = None  # a table stays one block
         return (result for _, result in _map_parts(dataset, function))
 
     def shuffle(self, readers: Sequence[Reader], count: int) -> Shuffled:
         """The shuffled rows stay in Ray's object store, which spills to disk what it cannot hold."""
-        dataset = _read(readers)
+        dataset = _read([partial(_blocks_to_shuffle, read) for read in readers])
         dataset.context.shuffle_input_batch_bytes = _SHUFFLE_TASK_BYTES
         try:
             dataset = dataset.repartition(count, keys=[PART]).materialize()
@@ -107,7 +107,7 @@ def quiet(dataset: Dataset) -> Dataset:
 
 
 class _Readers(Datasource):
-    def __init__(self, readers: Sequence[Reader]) -> None:
+    def __init__(self, readers: Sequence[Callable[[], Iterable[pa.Table]]]) -> None:
         super().__init__()
         self._readers = readers
 
@@ -116,23 +116,25 @@ class _Readers(Datasource):
 
     def get_read_tasks(self, parallelism: int, *_more: Any, **_named: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None, input_files=None)
-        return [ReadTask(partial(_read_blocks, read), unknown) for read in self._readers]
+        return [ReadTask(read, unknown) for read in self._readers]
 
 
-def _read(readers: Sequence[Reader]) -> Dataset:
+def _read(readers: Sequence[Callable[[], Iterable[pa.Table]]]) -> Dataset:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     return quiet(ray.data.read_datasource(_Readers(readers), override_num_blocks=len(readers)))
 
 
-def _read_blocks(read: Reader) -> Iterator[pa.Table]:
+def _blocks_to_shuffle(read: Reader) -> Iterator[pa.Table]:
     """A column's type goes into its name, since files may differ in it and Ray can only join blocks that agree."""
     for rows in read():
         named = rows.rename({name: f"{name}\t{dtype}" for name, dtype in rows.schema.items() if name != PART})
         yield named.to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
-def _numbered(part: int, read: Reader) -> list[pl.DataFrame]:
-    return [stack(list(read())).with_columns(pl.lit(part, pl.Int16).alias(PART))]
+def _numbered_block(part: int, read: Reader) -> list[pa.Table]:
+    """It keeps Polars' own layout of text, which Arrow could not shuffle, and so is not copied."""
+    rows = stack(list(read())).with_columns(pl.lit(part, pl.Int16).alias(PART))
+    return [rows.to_arrow(compat_level=pl.CompatLevel.newest())]
 
 
 def _parts_of(block: pa.Table) -> Iterator[tuple[int, pl.DataFrame]]:
@@ -148,7 +150,7 @@ def _parts_of(block: pa.Table) -> Iterator[tuple[int, pl.DataFrame]]:
     for part in parts:
         rows = (table.filter(pl.col(PART) == part) if len(parts) > 1 else table).drop(PART).rechunk()
         if PLACE in rows.columns and not rows[PLACE].abs().is_sorted():
-            rows = rows.sort(pl.col(PLACE).abs(), maintain_order=True)
+            rows = rows[np.argsort(rows[PLACE].abs().to_numpy(), kind="stable")]  # which merges sorted runs quickly
         yield part, rows
 
 

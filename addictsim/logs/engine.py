@@ -1,6 +1,7 @@
 """The two things that the audit asks of an engine, to map tables and to shuffle their rows, and the in-process one."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -9,6 +10,7 @@ from typing import Protocol, TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from addictsim.basics import Array, in_threads
 from addictsim.logs.read.formats import stack
@@ -94,7 +96,9 @@ class LocalEngine:
 
     def map(self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]) -> Iterable[Result]:
         """See `Engine`."""
-        return in_threads(lambda part: function(part, stack(list(tables[part]()))), list(tables), self.threads)
+        # With a table on every core, BLAS's own threads would only wait for each other.
+        with threadpool_limits(1, "blas") if len(tables) > 1 else nullcontext():
+            yield from in_threads(lambda part: function(part, stack(list(tables[part]()))), list(tables), self.threads)
 
     def shuffle(self, readers: Sequence[Reader], count: int) -> Shuffled:
         """Each chunk is stored in order of partition, and a partition takes its stretch of every chunk."""
