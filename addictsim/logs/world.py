@@ -32,6 +32,10 @@ class World(Settings):
     """The share of a view's C, beyond what is usual for that user at that moment, that is added to the next view's."""
     minor_carryover: float | None = Field(None, gt=-0.9, lt=0.9)
     """The same for users under 18, where it differs."""
+    carryover_spread: float = Field(0.0, ge=0, le=0.3)
+    """How much users differ in carry-over."""
+    category_carryover: float = Field(0.0, ge=-0.3, le=0.3)
+    """Added to the carry-over from a video of "topic 1"."""
     user_spread: float = Field(0.12, ge=0)
     """How much users differ in watch time and in patience. At 0.3 they are very different."""
     video_spread: float = Field(0.12, ge=0)
@@ -41,7 +45,9 @@ class World(Settings):
     mood_spread: float = Field(0.05, ge=0)
     """How much one user's sessions differ."""
     mood_persistence: float = Field(1.0, ge=0, le=1)
-    """Below 1 the mood wanders within a session, which only randomised exposure can tell from carry-over."""
+    """Below 1 the mood wanders within a session, so that long views follow long views without causing them."""
+    mood_stay: float = 0.0
+    """How much each unit of mood lowers the odds of leaving."""
     drift: float = -0.02
     """The change in C for each unit of ln(1 + position), on average. Each user has their own slope."""
     clumping: float = Field(0.0, ge=0, lt=1)
@@ -56,6 +62,16 @@ class World(Settings):
     """How much a skip raises the odds of leaving."""
     stock_stay: float = 0.0
     """How much each unit of recent unusual watching, fading by a tenth a view, lowers the odds of leaving."""
+    category_stay: float = 0.0
+    """How much a video of "topic 1" lowers the odds of leaving. At 1.3 it cuts leaving by about 70%."""
+    rank_by_history: float = Field(0.0, ge=0, le=2)
+    """After a long view the ranker serves a better and longer video, more often in the same category. 0.5 is strong."""
+    rank_by_taste: float = Field(0.0, ge=0, le=3)
+    """The log odds that the ranker gives a category for each standard deviation of the user's taste for it."""
+    rank_by_mood: float = Field(0.0, ge=0, le=2)
+    """As `rank_by_history`, but after a view in a good mood, which the log does not show."""
+    search_share: float = Field(0.0, ge=0, le=1)
+    """The share of sessions on the surface "search", where users pick better and longer videos in a better mood."""
     randomised_share: float = Field(0.0, ge=0, le=1)
     """The share of views whose video is drawn at random from the catalogue."""
     views_per_timestamp: int = Field(1, ge=1)
@@ -90,6 +106,9 @@ class Rules(NamedTuple):
     repeat_stay: float
     leave_after_skip: float
     stock_stay: float
+    mood_stay: float
+    category_stay: float
+    category_carryover: float
 
 
 def rules_of(world: World) -> Rules:
@@ -104,11 +123,12 @@ def population_of(world: World) -> Population:
     level = world.user_spread * rng.standard_normal(users).clip(-2, 2.5)
     duration_seconds = rng.lognormal(math.log(22), 0.7, videos).clip(4, 300).round(1)
     quality = world.video_spread * rng.standard_normal(videos).clip(-2.5, 2.5)
+    own_carryover = world.carryover_spread * np.random.default_rng([world.seed, 3]).standard_normal(users)
     return Population(
         age=age.clip(max=85),
         level=_TYPICAL_C + level,
         slope=world.drift * rng.normal(1, 0.5, users),
-        carryover=np.where(age < 18, minor_carryover, world.carryover),
+        carryover=(np.where(age < 18, minor_carryover, world.carryover) + own_carryover).clip(-0.9, 0.9),
         leave_log_odds=-math.log(world.session_views - 1) - level + rng.normal(0, 1.5 * world.user_spread, users),
         taste_uc=rng.normal(0, world.taste_spread, (users, world.categories)),
         category=rng.permutation(videos) % world.categories,
@@ -135,7 +155,8 @@ def step(
     repeat = category == last_category
     usual = traits.level[user] + mood + traits.slope[user] * math.log1p(position)
     liking = traits.appeal[video] + traits.taste_uc[user, category] + rules.repeat_watch * repeat
-    mean = max(usual + liking + traits.carryover[user] * surprise, 0.05)
+    carryover = traits.carryover[user] + rules.category_carryover * (last_category == 0)
+    mean = max(usual + liking + carryover * surprise, 0.05)
 
     # A skip or a proper watch, mixed so that the mean is exactly `mean` and the planted effects are the true ones.
     skip_chance = 0.5 / (1 + math.exp(3 * (mean - _TYPICAL_C)))
@@ -148,6 +169,7 @@ def step(
     stock = _STOCK_KEPT * stock + surprise
     state[0], state[1], state[2], state[3] = mood, surprise, stock, category
     pull = rules.leave_after_skip * skipped - rules.repeat_stay * repeat - rules.stock_stay * stock
+    pull -= rules.mood_stay * mood + rules.category_stay * (category == 0)
     return 10.0**consumption - 1, rng.random() < 1 / (1 + math.exp(-traits.leave_log_odds[user] - pull))
 
 
