@@ -1,0 +1,87 @@
+"""The carry-over test: does watching one video for longer cause a longer view of the next?
+
+The instrument is the luck of the feed. The test makes three passes over partitions of whole users, and between them
+fits weights to a sample: the videos' appeal, then their effects given each view's history, then the evidence.
+"""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from addictsim.addiction.carryover.evidence import Evidence, Outcomes, UserSpread
+from addictsim.addiction.carryover.feed import Feed, VideoTotals
+from addictsim.addiction.carryover.findings import Carryover, conclude, odd_surfaces
+from addictsim.addiction.carryover.history import Design, History, PickedSurfaces
+from addictsim.addiction.carryover.luck import Luck, Weights
+from addictsim.addiction.grouping import Levels
+
+__all__ = ["Carryover", "Measured", "fit_design", "fit_weights", "measure_carryover", "sample_feed"]
+
+_SAMPLE_VIEWS = 1_000_000
+
+
+def measure_carryover(
+    views: pl.DataFrame,
+    groups: dict[str, Levels] | None = None,
+    seed: int = 0,
+    *,
+    sampled_feed: bool = False,
+    feed_surfaces: tuple[str, ...] = (),
+) -> Carryover:
+    """Test views in session order. `groups` is by attribute. The test draws nothing at random, so any `seed` will do.
+
+    Pass `sampled_feed` where the log is known to omit most views; a very sparse one is recognised anyway.
+    """
+    return Measured.of(views, groups, sampled_feed=sampled_feed, feed_surfaces=feed_surfaces).carryover
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The test of a log that is one partition, with what it found for each view and user."""
+
+    carryover: Carryover
+    outcomes: Outcomes
+    spread: UserSpread | None
+
+    @classmethod
+    def of(
+        cls,
+        views: pl.DataFrame,
+        groups: dict[str, Levels] | None = None,
+        *,
+        sampled_feed: bool = False,
+        feed_surfaces: tuple[str, ...] = (),
+    ) -> "Measured":
+        """As `measure_carryover`."""
+        feed = Feed.of(views)
+        design = fit_design(sample_feed(feed), sampled_feed, feed_surfaces)
+        outcomes = _outcomes(feed, design)
+        spread = UserSpread.fit(outcomes)
+        return cls(conclude(Evidence.of(outcomes, groups or {}), design, spread), outcomes, spread)
+
+
+def sample_feed(feed: Feed) -> Feed:
+    """As much of a sample as the weights need."""
+    return feed.thinned(_SAMPLE_VIEWS)
+
+
+def fit_design(sample: Feed, sampled_feed: bool, feed_surfaces: tuple[str, ...]) -> Design:
+    """Before the first pass. Where there are several surfaces, a trial on the sample shows which are no feed."""
+    design = Design.fit(sample, PickedSurfaces(feed_surfaces))
+    if not feed_surfaces and sum(not design.picked.reason(name) for name in design.surfaces) > 1:
+        odd = odd_surfaces(Evidence.of(_outcomes(sample, design), {}), design)
+        design = Design.fit(sample, PickedSurfaces(by_evidence=odd))
+    return replace(design, timing=replace(design.timing, logged_share=0.0)) if sampled_feed else design
+
+
+def fit_weights(sample: Feed, design: Design, appeal: VideoTotals) -> Weights:
+    """After the first pass."""
+    return Weights.fit(History.of(sample, design, appeal), design)
+
+
+def _outcomes(feed: Feed, design: Design) -> Outcomes:
+    appeal, sample = VideoTotals.merge([design.totals(feed)]), sample_feed(feed)
+    history = History.of(sample, design, appeal)
+    weights = Weights.fit(history, design)
+    luck = Luck.of(history, weights) if sample is feed else weights.luck(feed, appeal)
+    return Outcomes.of(luck, VideoTotals.merge([luck.totals()]))

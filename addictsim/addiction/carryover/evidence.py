@@ -1,0 +1,184 @@
+"""What a partition adds to the carry-over test, as sums of a fixed size, and each user's own carry-over."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from addictsim.addiction.carryover.feed import Feed, VideoTotals
+from addictsim.addiction.carryover.history import STOCK_KEPT
+from addictsim.addiction.carryover.luck import Luck
+from addictsim.addiction.grouping import Levels
+from addictsim.basics import Additive, Array
+from addictsim.stats.instruments import InstrumentSums
+
+CLUSTERS = 256
+"""Users are dealt at random into this many clusters, so that the sums do not grow with the log."""
+DURATIONS = ("under 15 s", "15 to 30 s", "30 to 60 s", "1 to 3 min", "3 min or more", "no duration")
+_DURATION_CUTS_SECONDS = (15, 30, 60, 180, np.inf)
+_BOTH = ("duration", "appeal")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A partition's `Luck` once the effect of each next video is known."""
+
+    luck: Luck
+    video_effect: Array
+    """What each view's video adds to C, through its duration and beyond, whoever sees it. It is shrunk."""
+    next: Array
+    next_steady: Array
+    rest_seconds: Array
+    """Less what the later videos' own grip adds."""
+    later_grip: Array
+    next_session: Array
+    """The residual of the first view of the user's next session."""
+    shared_22n: Array
+
+    @classmethod
+    def of(cls, luck: Luck, effects: VideoTotals) -> "Outcomes":
+        """`effects` is merged from `Luck.totals` over the whole log."""
+        history, weights, series, feed = luck.history, luck.weights, luck.series, luck.history.feed
+        effect, residual, shared = luck.remove_videos(effects)
+        surprise, duration = feed.next(residual) / (weights.next_weight or 1), history.series_3n[1]
+        later_grip = feed.after(duration + effect * history.weight / (weights.view_weight or 1))
+        firsts = np.flatnonzero(feed.position == 0)
+        returns = np.diff(feed.user[firsts], append=-1) == 0
+        return cls(
+            luck,
+            duration + history.trust * effect,
+            series["next"] + surprise,
+            series["next_steady"] + surprise,
+            series["rest"] - weights.seconds_per_unit * later_grip,
+            later_grip,
+            (np.roll(residual[firsts], -1) * returns)[feed.session] / (weights.view_weight or 1),
+            shared,
+        )
+
+    def by_user(self) -> InstrumentSums:
+        """The main test's sums, with each user as a cluster."""
+        return self.sums("next", clusters=0)
+
+    def sums(
+        self, outcome: str, cell: Array | int = 0, cells: int = 1, parts: tuple[str, ...] = _BOTH, clusters: int = CLUSTERS
+    ) -> InstrumentSums:
+        """For the effect of C on "next" or "leaves", with these `parts` of luck as the instrument."""
+        series, weights, history = self.luck.series, self.luck.weights, self.luck.history
+        z = self.luck.instruments_2n[0] if parts == _BOTH else series[parts[0]]
+        y, cell = self.next if outcome == "next" else series[outcome], np.where(history.used, cell, -1)
+        cluster_u = _clusters(history.feed) if clusters else np.arange(len(history.feed.user_keys))
+        sums = InstrumentSums.of(z, series["watched"], y, history.feed.user, cluster_u, cell, cells, clusters or len(cluster_u))
+        return sums.less(weights.noise(parts, "watched"), weights.noise(parts, outcome))
+
+
+@dataclass(frozen=True)
+class Evidence(Additive):
+    """The sums of separate sets of users add up to those of all."""
+
+    tests: dict[str, InstrumentSums]
+    groups: dict[tuple[str, str], InstrumentSums]
+    shared_22c: Array
+    """By cluster, for each instrument: the correction of the forecast, then the error of the video effects."""
+    counts: Array
+    """All views; pairs of neighbouring used views; those of them whose second video another user saw."""
+    squares: Array
+    """Over used views: of C, and of the stock, beyond the user's usual."""
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, groups: dict[str, Levels]) -> "Evidence":
+        """`groups` is by attribute."""
+        luck, history, feed = outcomes.luck, outcomes.luck.history, outcomes.luck.history.feed
+        series, (short, long), design = luck.series, luck.instruments_2n, luck.weights.design
+        cluster_u, used = _clusters(feed), history.used - 1
+
+        def plain(z: Array, x: Array, y: Array, cell: Array = used) -> InstrumentSums:
+            return InstrumentSums.of(z, x, y, feed.user, cluster_u, cell, 1, CLUSTERS)
+
+        stock, watched = feed.before(history.series_3n[0], STOCK_KEPT), series["watched_steady"]
+        unexpected = watched - outcomes.video_effect
+        rest = plain(short, series["watched"] + outcomes.later_grip, outcomes.rest_seconds)
+        tests = {
+            "persistence": plain(unexpected, unexpected, outcomes.next_steady),
+            "long next": plain(long, stock, outcomes.next_steady),
+            "long leaves": plain(long, stock, series["leaves_steady"]),
+            "long watched": plain(long, stock, watched),
+            "rest": rest.less(luck.weights.noise(_BOTH, "watched"), luck.weights.noise(_BOTH, "rest")),
+            "placebo": plain(short, series["watched"], outcomes.next_session).less(
+                luck.weights.noise(_BOTH, "watched"), 0
+            ),
+        }
+        if feed.randomised.any():
+            random = np.where(feed.randomised, used, -1)
+            tests["randomised"] = plain(history.series_3n[1:].sum(0), series["watched"], outcomes.next, random)
+        durations = np.searchsorted(_DURATION_CUTS_SECONDS, feed.duration_seconds, side="right")
+        cells = {
+            "category": (feed.category.among(design.categories), len(design.categories) + 1),
+            "duration": (durations, len(DURATIONS)),
+        }
+        for outcome in ("next", "leaves"):
+            tests[outcome] = outcomes.sums(outcome)
+            tests |= {f"{outcome} by {name}": outcomes.sums(outcome, *cell) for name, cell in cells.items()}
+        tests |= {part: outcomes.sums("next", parts=(part,)) for part in _BOTH}
+        surface = feed.surface.among(design.surfaces), len(design.surfaces) + 1
+        tests["next by surface"] = outcomes.sums("next", *surface)
+
+        by_group = {}
+        for attribute, levels in groups.items():
+            sums = outcomes.sums("next", levels.codes[feed.user], len(levels.names))
+            by_group |= {(attribute, name): sums[code] for code, name in enumerate(levels.names)}
+        cluster, follows = cluster_u[feed.user], history.used * feed.next(history.used)
+        shared = np.array([[np.bincount(cluster, own, CLUSTERS) for own in part] for part in outcomes.shared_22n])
+        counts = np.array([len(cluster), follows.sum(), (follows * feed.next(history.witnesses > 0)).sum()])
+        return cls(tests, by_group, shared, counts, np.array([watched**2, stock**2]) @ history.used)
+
+
+def _clusters(feed: Feed) -> Array:
+    return (feed.user_keys % np.uint64(CLUSTERS)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class UserSpread:
+    """How users' own carry-overs are spread, which says how far to trust each user's own views."""
+
+    mean: float
+    variance: float
+    variance_error: float
+    first_stage: float
+    noise: float
+    """The variance of a user's score for each unit of their luck's variation."""
+    reliability: float = 0.0
+    """The mean over the sample's users."""
+
+    @classmethod
+    def fit(cls, outcomes: Outcomes) -> "UserSpread | None":
+        """By the method of moments on the sample. None where luck moves nothing."""
+        sums, luck = outcomes.by_user()[0], outcomes.luck
+        if (pooled := sums.fit()) is None or pooled.first_stage_f < 10:
+            return None
+        zz, zx, zy = sums.terms.T[5:]
+        scores, first_stage = zy - pooled.value * zx, zx.sum() / zz.sum()
+        each_view = luck.instruments_2n[0] * (outcomes.next - pooled.value * luck.series["watched"])
+        chance = np.bincount(luck.history.feed.user, each_view**2, len(zz))
+        # Scores of different views are unrelated unless the user's own carry-over differs from the mean.
+        information, weight = (first_stage * zz) ** 2, 1 / (1 + zz / zz[zz > 0].mean()) ** 2
+        excess, total = weight * (scores**2 - chance), weight @ information
+        variance = excess.sum() / total
+        error = np.linalg.norm(excess - variance * weight * information) / total
+        if error < 1e-12:
+            return None
+        spread = cls(pooled.value, variance, error, first_stage, chance.sum() / zz.sum())
+        return replace(spread, reliability=spread.apply(outcomes)[1][zz > 0].mean())
+
+    @property
+    def likely_variance(self) -> float:
+        """Its posterior mean under a flat prior above zero."""
+        ratio = self.variance / self.variance_error
+        return self.variance + self.variance_error * math.sqrt(2 / math.pi) / special.erfcx(-ratio / math.sqrt(2))
+
+    def apply(self, outcomes: Outcomes) -> tuple[Array, Array]:
+        """Each user's carry-over, shrunk towards the mean, and the share of its variance that is real."""
+        zz, zx, zy = outcomes.by_user()[0].terms.T[5:]
+        signal = self.likely_variance * self.first_stage**2 * zz
+        step = self.likely_variance * self.first_stage * (zy - self.mean * zx) / (signal + self.noise)
+        return self.mean + step, signal / (signal + self.noise)

@@ -1,0 +1,249 @@
+"""The columns that the carry-over test reads, and what the timestamps say of the views' order."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numba
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.catalog import encode
+from addictsim.addiction.utility import to_seconds
+from addictsim.basics import Array
+from addictsim.logs.keys import keys_of, places
+
+_SWIPE_SECONDS = 3.0
+_BREAK_SECONDS = 600.0
+_FEW_TIES = 0.02
+_CLEAR_ERRORS = 3.5
+_PER_VIEW = ("user", "video", "position", "is_last", "consumption", "duration_seconds", "seconds", "randomised")
+
+
+def keys_by_code(views: pl.DataFrame, name: str) -> Array:
+    """The key of each `user` or `video` code."""
+    codes = views[name].to_numpy()
+    example = np.zeros(codes.max() + 1, np.int64)
+    example[codes] = np.arange(len(codes))
+    return keys_of(views[f"{name}_id"].gather(example))
+
+
+def levels_of(views: pl.DataFrame, column: str) -> list[str]:
+    """A column's labels in order; none where the log lacks it."""
+    return views[column].cast(pl.String).drop_nulls().unique().sort().to_list() if column in views.columns else []
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A text column as each view's index into `names`, or -1 where it is missing."""
+
+    codes: Array
+    names: list[str]
+
+    @classmethod
+    def of(cls, views: pl.DataFrame, column: str) -> "Labels":
+        """Of a column that the views may lack."""
+        names = levels_of(views, column)
+        return cls(encode(views[column].cast(pl.String), names) if names else np.full(len(views), -1, np.int32), names)
+
+    def commonest(self, most: int) -> list[str]:
+        """The names with the most views."""
+        counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+        return [self.names[code] for code in np.argsort(-counts, kind="stable")[:most] if counts[code]]
+
+    def among(self, names: list[str]) -> Array:
+        """Each view's index into other names. Any label that they lack comes after them all."""
+        index = {name: code for code, name in enumerate(names)}
+        return np.array([index.get(name, len(names)) for name in self.names] + [len(names)])[self.codes]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Whole users' views in session order."""
+
+    user: Array
+    video: Array
+    position: Array
+    is_last: Array
+    consumption: Array
+    duration_seconds: Array
+    """NaN for content with no duration."""
+    seconds: Array
+    randomised: Array
+    category: Labels
+    surface: Labels
+    user_keys: Array
+    video_keys: Array
+
+    @classmethod
+    def of(cls, views: pl.DataFrame) -> "Feed":
+        """Of views with sessions. A session may be cut short at either end."""
+        user, video, position = (views[name].to_numpy().astype(np.int64) for name in ("user", "video", "position"))
+        starts = (np.diff(position, prepend=-2) != 1) | (np.diff(user, prepend=-1) != 0)
+        randomised = views.get_column("randomised", default=pl.repeat(False, len(views), eager=True))
+        return cls(
+            user,
+            video,
+            np.arange(len(user)) - np.flatnonzero(starts)[np.cumsum(starts) - 1],
+            np.roll(starts, -1),
+            np.log10(1.0 + views["watch_seconds"].to_numpy()),
+            views["duration_seconds"].cast(pl.Float64).to_numpy(writable=True),
+            views["timestamp"].dt.epoch("us").to_numpy() / 1e6,
+            randomised.fill_null(False).to_numpy(),
+            Labels.of(views, "category"),
+            Labels.of(views, "surface"),
+            keys_by_code(views, "user"),
+            keys_by_code(views, "video"),
+        )
+
+    def thinned(self, views: int) -> "Feed":
+        """Evenly spaced users with about this many views at most."""
+        if len(self.user) <= views:
+            return self
+        kept = (self.user - self.user[0]) % -(-len(self.user) // views) == 0
+        category, surface = (Labels(labels.codes[kept], labels.names) for labels in (self.category, self.surface))
+        return replace(self, category=category, surface=surface, **{n: getattr(self, n)[kept] for n in _PER_VIEW})
+
+    @cached_property
+    def session(self) -> Array:
+        """Each view's session, numbered through all users."""
+        return np.cumsum(self.position == 0) - 1
+
+    @cached_property
+    def page(self) -> Array:
+        """Each view's run of views with one timestamp."""
+        return np.cumsum((self.position == 0) | (self.seconds != np.roll(self.seconds, 1))) - 1
+
+    def less_user_mean(self, values: Array) -> Array:
+        """What is left of the values once each user's mean is taken out."""
+        return values - (np.bincount(self.user, values) / np.bincount(self.user).clip(1))[self.user]
+
+    def next(self, values: Array) -> Array:
+        """The value of the next view in the session; 0 for the last."""
+        return np.roll(values, -1) * ~self.is_last
+
+    def after(self, values: Array) -> Array:
+        """The sum of the values over the rest of each view's session."""
+        return _fading(values[::-1].copy(), self.is_last[::-1].copy(), 1.0)[::-1].copy()
+
+    def before(self, values: Array, kept: float) -> Array:
+        """The sum of the values over the session's earlier views, each multiplied by `kept` for every view since."""
+        return _fading(values, self.position == 0, kept)
+
+
+@numba.njit(cache=True, nogil=True)
+def _fading(values: Array, starts: Array, kept: float) -> Array:
+    sums = np.zeros(len(values))
+    for i in range(1, len(values)):
+        if not starts[i]:
+            sums[i] = kept * (sums[i - 1] + values[i - 1])
+    return sums
+
+
+@dataclass(frozen=True)
+class VideoTotals:
+    """Sums over each video's views. The first is their number."""
+
+    keys: Array
+    sums_vk: Array
+
+    @classmethod
+    def of(cls, feed: Feed, values_nk: Array) -> "VideoTotals":
+        """One partition's part, which must be merged before it is read."""
+        sums_vk = np.stack([np.bincount(feed.video, values) for values in values_nk.T], axis=1)
+        seen = np.flatnonzero(sums_vk[:, 0])
+        return cls(feed.video_keys[seen], sums_vk[seen])
+
+    @classmethod
+    def merge(cls, parts: list["VideoTotals"]) -> "VideoTotals":
+        """The totals of all the parts, by key. A video that was seen once tells other users nothing, and is dropped."""
+        keys, index = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
+        columns = np.concatenate([part.sums_vk for part in parts]).T
+        sums_vk = np.stack([np.bincount(index, values) for values in columns], axis=1)
+        return cls(keys[sums_vk[:, 0] > 1], sums_vk[sums_vk[:, 0] > 1])
+
+    def among_others(self, feed: Feed, values_nk: Array) -> Array:
+        """For each view, its video's totals without the user's own values."""
+        seen = np.flatnonzero(np.bincount(feed.video))
+        found, sums_vk = places(self.keys, feed.video_keys[seen]), np.zeros((seen[-1] + 1, values_nk.shape[1]))
+        sums_vk[seen[found >= 0]] = self.sums_vk[found[found >= 0]]
+        return _among_others(values_nk, feed.user, feed.video, sums_vk)
+
+
+@numba.njit(cache=True, nogil=True)
+def _among_others(values_nk: Array, user: Array, video: Array, sums_vk: Array) -> Array:
+    others_kn, own_vk, start = np.zeros(values_nk.shape[::-1]), np.zeros_like(sums_vk), 0
+    for end in range(1, len(user) + 1):
+        if end < len(user) and user[end] == user[start]:
+            continue
+        for k in range(len(others_kn)):
+            for i in range(start, end):
+                own_vk[video[i], k] += values_nk[i, k]
+            for i in range(start, end):
+                if sums_vk[video[i], 0] > own_vk[video[i], 0]:
+                    others_kn[k, i] = sums_vk[video[i], k] - own_vk[video[i], k]
+        for i in range(start, end):
+            own_vk[video[i]] = 0.0
+        start = end
+    return others_kn
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Whether neighbouring rows are neighbouring views."""
+
+    tied_share: float
+    """The share of steps within sessions on which the clock stands still."""
+    order: Literal["known", "unknown", "by watch time"]
+    """Of tied views. Where it is unknown, they are left out."""
+    logged_share: float
+    """The share of the time between views that the logged watching explains. It is low in a sample of the feed."""
+
+    @classmethod
+    def of(cls, feed: Feed) -> "Timing":
+        """From a sample of the users."""
+        firsts = np.flatnonzero(np.diff(feed.page, prepend=-1))
+        continues = feed.position[firsts[1:]] > 0
+        explained = np.add.reduceat(to_seconds(feed.consumption) + _SWIPE_SECONDS, firsts)[:-1][continues]
+        elapsed = np.minimum(np.diff(feed.seconds[firsts])[continues], explained + _BREAK_SECONDS)
+        logged_share = float(min(explained.sum() / elapsed.sum(), 1.0)) if elapsed.sum() > 0 else 1.0
+        tied_share = (len(feed.user) - len(firsts)) / max(int(np.count_nonzero(feed.position)), 1)
+        return cls(tied_share, _order_of_ties(feed, firsts) if tied_share > _FEW_TIES else "known", logged_share)
+
+
+def _order_of_ties(feed: Feed, firsts: Array) -> Literal["known", "unknown", "by watch time"]:
+    """A clock that ticks once a minute ties short views, and the last of them is long. That order is the true one.
+
+    Either pattern without the other means that such ties were shuffled, or that ties were sorted by watch time.
+    Otherwise the order is known if a page's last view is more like the next page's first than other pairs are.
+    """
+    lasts, size = np.append(firsts[1:], len(feed.user)) - 1, np.bincount(feed.page)[feed.page]
+    rows = np.flatnonzero(~feed.is_last[lasts][feed.page])  # leaving cuts a page short, and depends on watch time
+    tied = rows[size[rows] > 1]
+    ties_short = _clear_sign(1 / size[rows], feed.consumption[rows], 0.05)
+    # The bar is higher here because ordinary drift with position leaves a faint slope too.
+    ends_long = _clear_sign((tied - firsts[feed.page[tied]]) / (size[tied] - 1), feed.consumption[tied], 0.2)
+    if ends_long or ties_short > 0:
+        return "known" if ends_long == ties_short == 1 else "by watch time"
+
+    pages = np.flatnonzero(~feed.is_last[lasts])
+    watched, category = feed.less_user_mean(feed.consumption), feed.category.codes
+    others = (np.bincount(feed.video, watched)[feed.video] - watched) / (np.bincount(feed.video)[feed.video] + 5)
+    length = feed.less_user_mean(np.log(np.nan_to_num(feed.duration_seconds, nan=1.0)))
+
+    def likeness(earlier: Array, later: Array) -> Array:
+        i, j = earlier[pages], later[pages + 1]
+        pairs = ((watched, watched), (others, others), (length, length), (watched, others), (watched, length))
+        return np.array([category[i] == category[j], *(first[i] * second[j] for first, second in pairs)])
+
+    usual = (likeness(firsts, firsts) + likeness(lasts, lasts)) / 2
+    near, far = likeness(lasts, firsts) - usual, likeness(firsts, lasts) - usual
+    clear = np.abs(near.sum(1)) > _CLEAR_ERRORS * np.linalg.norm(near, axis=1) + 1e-6
+    return "known" if (clear & (np.abs(near.sum(1)) > np.abs(far.sum(1)))).any() else "unknown"
+
+
+def _clear_sign(x: Array, y: Array, least_correlation: float) -> int:
+    if len(x) < 2 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return 0
+    correlation = np.corrcoef(x, y)[0, 1]
+    return int(np.sign(correlation)) if abs(correlation) > max(least_correlation, 4 / np.sqrt(len(x))) else 0

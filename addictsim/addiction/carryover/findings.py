@@ -1,0 +1,488 @@
+"""The carry-over test's results, and the rules that turn its sums into verdicts."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import model_validator
+from scipy import special
+
+from addictsim.addiction.carryover.evidence import DURATIONS, Evidence, UserSpread
+from addictsim.addiction.carryover.history import Design
+from addictsim.basics import Interval, Record
+from addictsim.stats.instruments import Estimate, InstrumentSums
+from addictsim.stats.small_groups import MIN_USERS
+
+Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
+
+SMALLEST_EFFECT = 0.05
+"""The effect that a log must be able to find, and must rule out, before it may say "none detected"."""
+MIN_POWER = 0.8
+WEAK_F = 10.0
+TWICE_AS_LONG = math.log10(2)
+"""A gripping video is one that holds the user for twice as long as expected."""
+_MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.002, 0.01
+"""So that in a huge log a tiny flaw of the model is no finding. The second is a share of the chance of leaving."""
+_STRICTNESS = 10
+"""The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
+_CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
+"""A check fails if an interval at this level lies wholly beyond the tolerance, so valid logs seldom fail one."""
+_ERRORS_TO_SETTLE = 3.65
+"""An effect of this many standard errors is found, or ruled out, 80% of the time at the strict level."""
+_MIN_LOGGED_SHARE = 0.1
+_MIN_LEAVING_CHANGE = 0.1
+"""A null result is "none detected" if it rules out a change of this share of the usual chance of leaving."""
+_USUALLY_ENOUGH = f"50,000 such views of {MIN_USERS} or more users are usually enough."
+
+
+class Finding(Record):
+    """A causal effect on the next view."""
+
+    effect: float | None = None
+    """The change in the next view's C for each unit of C that the luck of the feed adds."""
+    low: float | None = None
+    high: float | None = None
+    """The 95% interval. From -1 to 1, it tells nothing."""
+    verdict: Verdict = "inconclusive"
+    reason: str
+    rules_out: float | None = None
+    """Effects larger than this, of either sign, lie outside the interval."""
+    power: float | None = None
+    """The chance that a log like this one finds an effect of 0.05."""
+    views_needed: int | None = None
+    """About how many views like these would settle a verdict that is inconclusive for lack of them."""
+    pairs: int = 0
+    """Pairs of neighbouring views used."""
+    users: int = 0
+
+
+class GroupFinding(Finding):
+    """The intervals and verdicts of all the groups hold together at 95% (Bonferroni)."""
+
+    attribute: str
+    group: str
+
+
+class LeavingEffect(Record):
+    """A causal effect on leaving."""
+
+    change: Interval | None = None
+    """In the chance of leaving after a view. Negative: users stay."""
+    verdict: Literal["stays longer", "leaves sooner", "none detected", "inconclusive"] = "inconclusive"
+
+
+class Leaving(Record):
+    """The effects of one standard deviation more watching: in this view, and in the stock of earlier ones."""
+
+    chance: float | None = None
+    """The share of views that end a session."""
+    short_memory: LeavingEffect = LeavingEffect()
+    long_memory: LeavingEffect = LeavingEffect()
+
+
+class Content(Record):
+    """One category or band of duration. The intervals of all content hold together at 95% (Bonferroni)."""
+
+    attribute: Literal["category", "duration"]
+    name: str
+    views: int
+    users: int
+    carryover: Finding
+    """From a longer view of this content."""
+    next_view: Interval | None
+    """The change in the next view's C when this content is served in place of other content."""
+    leaving: LeavingEffect
+    """The same for leaving."""
+    leaving_share: float | None
+    """That change as a share of the chance of leaving after other content: -0.7 cuts leaving by 70%."""
+
+
+class Instrumented(Record):
+    """The effect on the next C of a view made longer by a more gripping random video."""
+
+    effect: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """Anderson and Rubin's 95% interval, valid for a weak instrument too. Null where it has no ends."""
+    first_stage_f: float | None = None
+    weak: bool = True
+    pairs: int = 0
+    users: int = 0
+
+
+class Check(Record):
+    """One test of whether the luck of the feed is a sound instrument on this log."""
+
+    name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size"]
+    passed: bool | None
+    """Null where the log cannot tell."""
+    statement: str
+
+
+class Individuals(Record):
+    """How much users differ in carry-over. Each user's own is in users.parquet."""
+
+    spread: Interval | None = None
+    """The standard deviation of users' true carry-overs."""
+    reliability: float | None = None
+    """The mean share of the variance of a user's own estimate that is real."""
+    told_apart: bool = False
+    statement: str = "The log cannot tell users' carry-overs apart."
+
+
+class Carryover(Finding):
+    """Does watching one video for longer cause a longer view of the next?"""
+
+    long_memory: Finding
+    """The effect of each unit of a stock that remembers about ten views, beyond that of the last view."""
+    persistence: Interval | None
+    """How much of an unexpectedly long view recurs in the next, for any reason, mood included. A description."""
+    causal_share: Interval | None = None
+    """The effect as a share of the persistence, where there is clearly some."""
+    rest_of_session_seconds: Interval | None = None
+    """What a video that holds the user twice as long adds to the rest of the session, with later videos unchanged."""
+    checks: list[Check] = []
+    surfaces_left_out: dict[str, str] = {}
+    """With the reason for each. A surface with under 20 users is not named."""
+    groups: list[GroupFinding] = []
+    content: list[Content] = []
+    leaving: Leaving = Leaving()
+    individuals: Individuals = Individuals()
+    instrumented: Instrumented | None = None
+    """Only where the log marks some views as randomised."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_release(cls, stored: Any) -> Any:
+        """An audit that lacks `persistence` measured nothing else, under the name `effect`."""
+        if not isinstance(stored, dict) or "persistence" in stored:
+            return stored
+        ends = {"mean": stored.get("effect"), "low": stored.get("low"), "high": stored.get("high")}
+        reason = "This audit measured only persistence, which a wandering mood also produces. Run it again."
+        return {
+            "reason": reason,
+            "long_memory": {"reason": reason},
+            "persistence": None if None in ends.values() or ends["high"] - ends["low"] >= 2 else ends,
+            "leaving": {"chance": stored.get("leaving", {}).get("chance")},
+        }
+
+
+def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> Carryover:
+    """The findings from the evidence of the whole log."""
+    tests, judge = evidence.tests, _Judge.of(evidence, design)
+    effect, leaves = judge.causal(tests["next"][0]), tests["leaves"][0].fit()
+    persistence = judge.causal(tests["persistence"][0], shared=False)
+    checks = _check(evidence, effect, persistence)
+    judge = judge.after(checks, effect)
+    overall = judge.finding(effect, tests["next"][0])
+
+    long_next, long_leaves = tests["long next"][0].fit(), tests["long leaves"][0].fit()
+    long_next = long_next and _with_shared(long_next, evidence, 1, long_next)
+    long_next, long_leaves = (_beyond(*pair, evidence) for pair in ((long_next, effect), (long_leaves, leaves)))
+    short_spread, long_spread = np.sqrt(evidence.squares / max(tests["next"].rows, 1))
+    groups = {group: sums for group, sums in sorted(evidence.groups.items()) if sums.users >= MIN_USERS}
+    enough, rest = overall.users >= MIN_USERS, tests["rest"][0].fit()
+    return Carryover(
+        **dict(overall),
+        long_memory=judge.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
+        persistence=_interval(persistence) if enough else None,
+        causal_share=None if judge.bar else _share(effect, persistence),
+        rest_of_session_seconds=None if judge.bar or judge.leaving_bar else _interval(rest, TWICE_AS_LONG),
+        checks=checks,
+        surfaces_left_out=design.left_out,
+        groups=[
+            GroupFinding(attribute=attribute, group=group, **dict(judge.finding(judge.causal(sums), sums, len(groups))))
+            for (attribute, group), sums in groups.items()
+        ],
+        content=_by_content(judge),
+        leaving=Leaving(
+            chance=design.leaving_chance,
+            short_memory=judge.leaving(leaves, short_spread),
+            long_memory=judge.leaving(long_leaves, long_spread),
+        ),
+        individuals=Individuals() if judge.bar or spread is None else _individuals(spread),
+        instrumented=_instrumented(tests["randomised"][0]) if "randomised" in tests else None,
+    )
+
+
+def odd_surfaces(evidence: Evidence, design: Design) -> tuple[str, ...]:
+    """Those whose effect differs from that of the largest surface that could be a feed."""
+    by_surface, persistence = evidence.tests["next by surface"], evidence.tests["persistence"][0].fit()
+    effects = {name: effect for code, name in enumerate(design.surfaces) if (effect := by_surface[code].fit())}
+    feed = next((effect for effect in effects.values() if not _exceeds(effect, persistence)), None)
+    return tuple(name for name, effect in effects.items() if feed and _is_far(_difference(effect, feed)))
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """What is known of the whole log that bears on every finding."""
+
+    evidence: Evidence
+    design: Design
+    overall: Estimate | None
+    bar: str | None
+    """Why no verdict on the next view can be given, whatever the estimate, and what would settle it."""
+    leaving_bar: bool
+
+    @classmethod
+    def of(cls, evidence: Evidence, design: Design) -> "_Judge":
+        timing, sums, bar = design.timing, evidence.tests["next"][0], None
+        _, pairs, known = evidence.counts
+        tied = f"{timing.tied_share:.0%} of neighbouring views share a timestamp"
+        exact = f"Exact timestamps, or rows in the order watched, would settle it: {_USUALLY_ENOUGH}"
+        if timing.logged_share < _MIN_LOGGED_SHARE:
+            bar = "The log is a sample of the feed, so neighbouring rows are seldom neighbouring views. "
+            bar += f"Whole sessions would settle it: {_USUALLY_ENOUGH}"
+        elif timing.order == "by watch time":
+            bar = f"{tied}, in an order that depends on watch time. {exact}"
+        elif timing.order == "unknown" and (sums.users < MIN_USERS or not known):
+            bar = f"{tied}, and nothing shows their order. {exact}"
+        elif not pairs:
+            bar = f"No view of a feed follows another. Whole sessions of a feed would settle it: {_USUALLY_ENOUGH}"
+        elif sums.users < MIN_USERS:
+            bar = f"A verdict needs {MIN_USERS} users with usable sessions; the log has {sums.users}."
+        judge = cls(evidence, design, sums.fit() if known else None, bar, bool(bar) or timing.order != "known")
+        if not (bar or known):
+            bar = "The videos are ones that no other user saw, so the feed could explain any likeness between views. "
+            return replace(judge, bar=f"{bar}Users who see the same videos would settle it: {_USUALLY_ENOUGH}")
+        return judge
+
+    def after(self, checks: list[Check], effect: Estimate | None) -> "_Judge":
+        """Barred from verdicts if a check failed."""
+        failed = next((check for check in checks if check.passed is False), None)
+        if self.bar or failed is None:
+            return self
+        if failed.name == "strength":
+            more = f"About {self._views_needed(effect):,} views like these" if effect else "Videos that differ in grip"
+            return replace(self, bar=f"{failed.statement} {more} would settle it, as {self._weakness()}.")
+        views = _rounded(self._shortfall(effect) * self.evidence.counts[2])
+        settle = f"About {views:,} views of videos drawn at random, and marked so, would settle it."
+        return replace(self, bar=f"{failed.statement} {settle}", leaving_bar=True)
+
+    def causal(self, sums: InstrumentSums, *, shared: bool = True) -> Estimate | None:
+        """An effect on the next view. It has the error of the video effects however few users it describes."""
+        if (estimate := sums.fit()) is None or not self.evidence.counts[2]:
+            return None
+        return _with_shared(estimate, self.evidence, 0, self.overall) if shared and self.overall else estimate
+
+    def finding(
+        self, estimate: Estimate | None, sums: InstrumentSums, among: int = 1, cause: str = "on one video"
+    ) -> Finding:
+        """The verdict on one of `among` estimates that must hold together."""
+        share = sums.rows / max(self.evidence.tests["next"].rows, 1)
+        counts = {"pairs": round(share * self.evidence.counts[2]), "users": sums.users}
+        if estimate is None or self.design.timing.order == "by watch time":
+            reason = self.bar or f"The log cannot measure carry-over: {self._weakness()}."
+            return Finding(low=-1.0, high=1.0, reason=reason, **counts)
+        alpha, logged = 0.05 / among, max(self.design.timing.logged_share, _MIN_LOGGED_SHARE)
+        # Where views may be missing, only the logged share of neighbouring rows need be neighbouring views.
+        (low, high), strict = (
+            (max(min(ends[0], ends[0] / logged), -1.0), min(max(ends[1], ends[1] / logged), 1.0))
+            for ends in map(estimate.interval, (alpha, alpha / _STRICTNESS))
+        )
+        power = float(special.ndtr(SMALLEST_EFFECT * logged / estimate.standard_error - estimate.critical_value(alpha)))
+        claimed, rules_out, needed = (low, high) if power >= MIN_POWER else strict, max(-low, high), None
+        verdict: Verdict = "inconclusive"
+        if self.bar:
+            reason = self.bar
+        elif estimate.first_stage_f >= WEAK_F and (claimed[0] > 0 or claimed[1] < 0):
+            verdict, change = ("reinforcing", "longer") if estimate.value > 0 else ("satiating", "shorter")
+            reason = f"Spending longer {cause} causes a {change} view of the next."
+        elif power >= MIN_POWER and max(-strict[0], strict[1]) < SMALLEST_EFFECT:
+            verdict, reason = "none detected", f"The log rules out an effect larger than {rules_out:.3f} either way."
+        else:
+            needed = self._views_needed(estimate, share)
+            reason = f"The log cannot tell an effect of {SMALLEST_EFFECT} from none: {self._weakness()}. "
+            reason += f"About {needed:,} views like these would settle it."
+        low, effect, high = np.clip([low, estimate.value, high], -1, 1).tolist()
+        figures = {"effect": effect, "low": low, "high": high, "rules_out": min(rules_out, 1.0), "power": power}
+        return Finding(verdict=verdict, reason=reason, views_needed=needed, **figures, **counts)
+
+    def leaving(self, estimate: Estimate | None, scale: float = 1.0, among: int = 1) -> LeavingEffect:
+        """The change in the chance of leaving for `scale` units of the cause."""
+        if estimate is None or self.evidence.tests["leaves"].users < MIN_USERS:
+            return LeavingEffect()
+        chance = self.design.leaving_chance
+        change = _interval(replace(estimate, model_error=_LEAVING_MODEL_ERROR * chance), scale, among)
+        if change is None or self.leaving_bar or estimate.first_stage_f < WEAK_F:
+            return LeavingEffect(change=change)
+        if change.low > 0 or change.high < 0:
+            return LeavingEffect(change=change, verdict="stays longer" if change.mean < 0 else "leaves sooner")
+        ruled_out = max(-change.low, change.high) < _MIN_LEAVING_CHANGE * chance
+        return LeavingEffect(change=change, verdict="none detected" if ruled_out else "inconclusive")
+
+    def _shortfall(self, estimate: Estimate | None) -> float:
+        """How many times its views an estimate needs."""
+        if estimate is None:
+            return 1.0
+        wanted = SMALLEST_EFFECT * max(self.design.timing.logged_share, _MIN_LOGGED_SHARE) / _ERRORS_TO_SETTLE
+        return max((estimate.standard_error / wanted) ** 2, WEAK_F / max(estimate.first_stage_f, 1e-3) )
+
+    def _views_needed(self, estimate: Estimate | None, share: float = 1.0) -> int:
+        return _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
+
+    def _weakness(self) -> str:
+        """The limit that touches the largest share of the log, if it touches much of it."""
+        (views, pairs, known), timing = self.evidence.counts, self.design.timing
+        unseen, unlogged, alone = 1 - known / max(pairs, 1), 1 - timing.logged_share, self.design.leaving_chance
+        tied, unused = timing.tied_share * (timing.order != "known"), 1 - self.evidence.tests["next"].rows / views
+        limits = [
+            (0.25, "it has too few views, or its videos differ too little"),
+            (alone, f"{alone:.0%} of the views end a session"),
+            (unseen, f"{unseen:.0%} of the views are of videos that no other user saw"),
+            (2 * tied, f"{tied:.0%} of neighbouring views share a timestamp, so their order is unknown"),
+            (unused * (not tied), f"{unused:.0%} of the views are on surfaces where users pick the video"),
+            (unlogged, f"{unlogged:.0%} of the time between views is unexplained, so views may be missing"),
+        ]
+        return max(limits)[1]
+
+
+def _rounded(views: float) -> int:
+    return int(float(f"{max(views, 1000):.2g}"))
+
+
+def _with_shared(estimate: Estimate, evidence: Evidence, instrument: int, overall: Estimate) -> Estimate:
+    correction, error = evidence.shared_22c[:, instrument] / overall.denominator
+    influence = correction + error - overall.shares * (correction + error).sum()
+    return replace(estimate.plus(correction.sum(), influence), model_error=_MODEL_ERROR)
+
+
+def _beyond(stock: Estimate | None, last_view: Estimate | None, evidence: Evidence) -> Estimate | None:
+    """Earlier luck also moves the last view, through the feed and through carry-over. That path is taken out."""
+    path = evidence.tests["long watched"][0].fit()
+    if stock is None or last_view is None or path is None:
+        return None
+    return stock.plus(-last_view.value * path.value, -last_view.value * path.influence - path.value * last_view.influence)
+
+
+def _interval(estimate: Estimate | None, scale: float = 1.0, among: int = 1) -> Interval | None:
+    if estimate is None or not np.isfinite(ends := estimate.interval(0.05 / among)).all():
+        return None
+    return Interval(mean=estimate.value * scale, low=ends[0] * scale, high=ends[1] * scale)
+
+
+def _share(effect: Estimate | None, persistence: Estimate | None) -> Interval | None:
+    if effect is None or persistence is None or abs(persistence.value) < 5 * persistence.standard_error:
+        return None
+    share = effect.plus(0, -effect.value / persistence.value * persistence.influence)
+    if (ends := _interval(share, 1 / persistence.value)) is None:
+        return None
+    return Interval(mean=ends.mean, low=min(ends.low, ends.high), high=max(ends.low, ends.high))
+
+
+def _difference(first: Estimate, second: Estimate) -> Estimate:
+    """The weaker instrument of the two sets the interval."""
+    weaker = min(first, second, key=lambda estimate: estimate.first_stage_f)
+    first_stage = weaker.first_stage if weaker is first else -weaker.first_stage
+    influence = first.influence - second.influence
+    return replace(weaker, value=first.value - second.value, influence=influence, first_stage=first_stage)
+
+
+def _is_far(estimate: Estimate) -> bool:
+    low, high = estimate.interval(_CHECK_LEVEL)
+    return low > _CHECK_TOLERANCE or high < -_CHECK_TOLERANCE
+
+
+def _exceeds(effect: Estimate, persistence: Estimate | None) -> bool:
+    """A mood only adds to persistence, so an effect well above it must come from somewhere else."""
+    return persistence is not None and _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT
+
+
+def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | None) -> list[Check]:
+    if evidence.tests["next"].users < MIN_USERS:
+        return []
+    strength = effect.first_stage_f if effect else 0.0
+    moves = "moves watch time clearly" if strength >= WEAK_F else "moves watch time too little"
+    statement = f"The luck of the feed {moves} (F = {strength:,.0f}; {WEAK_F:.0f} is needed)."
+    checks = [Check(name="strength", passed=strength >= WEAK_F, statement=statement)]
+    if effect is None or strength < WEAK_F:
+        return checks
+
+    def strong(name: str) -> Estimate | None:
+        sums = evidence.tests.get(name)
+        found = sums[0].fit() if sums and sums.users >= MIN_USERS else None
+        return found if found and found.first_stage_f >= WEAK_F else None
+
+    def add(name: Any, failed: bool | None, statement: str, cause: str = "") -> None:
+        passed = None if failed is None else not failed
+        checks.append(Check(name=name, passed=passed, statement=f"{statement}{f', so {cause}' if failed else ''}."))
+
+    placebo, duration, appeal, random = map(strong, ("placebo", "duration", "appeal", "randomised"))
+    knows = "the ranker may know something of the user that the log lacks"
+    if placebo and placebo.influence.any():
+        found = f"A lucky video's effect on the start of the next session, where none is due, reads {placebo.value:+.3f}"
+        add("placebo", _is_far(placebo), found, knows)
+    else:
+        add("placebo", None, "Too few users have a second session for a placebo")
+    if duration and appeal:
+        found = f"A longer video gives an effect of {duration.value:+.3f}, and a more appealing one {appeal.value:+.3f}"
+        add("duration and appeal", _is_far(_difference(duration, appeal)), found, "one of them is no luck")
+    else:
+        add("duration and appeal", None, "Only one of duration and appeal moves watch time, so they cannot be compared")
+    if random:
+        found = f"Randomised videos give an effect of {random.value:+.3f}, and all videos {effect.value:+.3f}"
+        add("randomised exposure", _is_far(_difference(random, effect)), found, knows)
+    else:
+        add("randomised exposure", None, "The log marks too few views as randomised to compare with them")
+    if persistence:
+        found = f"The effect is {effect.value:+.3f}, and persistence, which includes it, is {persistence.value:+.3f}"
+        add("size", _exceeds(effect, persistence), found, knows)
+    return checks
+
+
+def _by_content(judge: _Judge) -> list[Content]:
+    tests, shown = judge.evidence.tests, []
+    for attribute, names in (("category", judge.design.categories), ("duration", DURATIONS)):
+        sums = tests[f"next by {attribute}"]
+        large = [cell for cell in range(len(sums.terms)) if sums[cell].users >= MIN_USERS]
+        if len(large) > 1:  # with one, its difference from the rest would describe a few users
+            shown += [(attribute, names[cell], cell) for cell in large if cell < len(names)]
+    content, among = [], 3 * len(shown)
+    for attribute, name, cell in sorted(shown, key=lambda item: (item[0], item[1] if item[0] == "category" else "")):
+        sums, leaves = tests[f"next by {attribute}"], tests[f"leaves by {attribute}"]
+        leaving = judge.leaving(leaves.against_others(cell).fit(), among=among)
+        change, next_view = leaving.change, judge.causal(sums.against_others(cell), shared=False)
+        others = judge.design.leaving_chance - change.mean * sums[cell].rows / sums.rows if change else 0.0
+        content.append(
+            Content(
+                attribute=attribute,
+                name=name,
+                views=sums[cell].rows,
+                users=sums[cell].users,
+                carryover=judge.finding(judge.causal(sums[cell]), sums[cell], among),
+                next_view=_interval(replace(next_view, model_error=_MODEL_ERROR), among=among) if next_view and not judge.bar else None,
+                leaving=leaving,
+                leaving_share=max(change.mean / others, -1) if change and others > 0 else None,
+            )
+        )
+    return content
+
+
+def _individuals(spread: UserSpread) -> Individuals:
+    low, mean, high = np.sqrt((spread.variance + np.array([-1.96, 0, 1.96]) * spread.variance_error).clip(0))
+    high, told_apart = max(high, math.sqrt(spread.likely_variance)), low > 0 and spread.reliability >= 0.5
+    if told_apart:
+        statement = f"Users differ in carry-over, and each user's own estimate is {spread.reliability:.0%} reliable."
+    elif low > 0:
+        statement = "Users differ in carry-over, but have too few views each to be told apart: "
+        statement += f"each user's own estimate is only {spread.reliability:.0%} reliable."
+    else:
+        statement = "Users cannot be told apart: their own carry-overs differ no more than chance would make them."
+    interval = Interval(mean=mean, low=low, high=high)
+    return Individuals(spread=interval, reliability=spread.reliability, told_apart=told_apart, statement=statement)
+
+
+def _instrumented(sums: InstrumentSums) -> Instrumented:
+    if sums.users < MIN_USERS or (found := sums.fit()) is None:
+        return Instrumented(pairs=sums.rows, users=sums.users)
+    ends = _interval(found)
+    return Instrumented(
+        effect=found.value,
+        low=ends and ends.low,
+        high=ends and ends.high,
+        first_stage_f=found.first_stage_f,
+        weak=found.first_stage_f < WEAK_F,
+        pairs=sums.rows,
+        users=sums.users,
+    )

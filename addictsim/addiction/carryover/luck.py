@@ -1,0 +1,206 @@
+"""The luck of the feed: how much more gripping each video was than the user's history foretold, and what followed.
+
+Every weight here is fitted to a sample and applies to any partition. The estimate does not depend on the weights'
+errors to first order, so the sample need not grow with the log.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from addictsim.addiction.carryover.feed import Feed, VideoTotals
+from addictsim.addiction.carryover.history import COLUMNS, CONTEXT, PAST_APPEAL, STEADY, STOCK_KEPT, Design, History
+from addictsim.addiction.utility import to_seconds
+from addictsim.basics import Array
+from addictsim.stats.instruments import bounded_noise, products_within, solve
+
+SERIES = ("duration", "appeal", "watched", "next", "leaves", "rest", "watched_steady", "next_steady", "leaves_steady")
+"""Each less what the history foretells: the two parts of the video's grip; C; the next C, but for the next video's
+effect; leaving; and the seconds left in the session. The steady ones keep what earlier luck has done."""
+_SHARED_PRIOR_VIEWS = 5
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What the state before a view foretells of its C, of its video, and of what follows it."""
+
+    design: Design
+    half_trust_views: float
+    columns_km: Array
+    """For `SERIES`; for C given the video, from the past alone and with the context; and for two corrections."""
+    centres_mc: Array
+    """The mean of each of `SERIES`, by category and surface."""
+    noise_mm: Array
+    """The covariance between `SERIES` that the error in earlier videos' appeal causes."""
+    given_video_centres: Array
+    """The means of C less its forecast, and of the two corrections."""
+    corrections_noise: Array
+    """The covariance that the error in appeal causes between the former and each correction."""
+    view_weight: float
+    next_weight: float
+    """The mean `History.weight` of a used view, and of the view after it, which is 0 if the user left."""
+    seconds_per_unit: float
+    """How much longer a view is for each unit of C that luck adds."""
+
+    @classmethod
+    def fit(cls, history: History, design: Design) -> "Weights":
+        """From the sample's history."""
+        feed, used, before = history.feed, history.used, history.before
+        states, count = history.states(), max(int(used.sum()), 1)
+        noise = _appeal_noise(history)
+
+        # C is fitted with an effect for each video, so that a video gets no credit for the users that it is shown to.
+        known = used & (history.witnesses > 0)
+        rows, video = states[before[known]], np.unique(feed.video[known], return_inverse=True)[1]
+        net = (history.series_3n[0] - history.series_3n[1])[known]
+        within, freedom = products_within(np.column_stack([rows, net]), video), len(rows) - video.max(initial=-1) - 1
+        noise_within = bounded_noise(within[:-1, :-1], noise * freedom, freedom)
+        forecast = solve(within[:-1, :-1] - noise_within, within[:-1, -1])
+        from_past = forecast.copy()
+        from_past[CONTEXT] = 0
+
+        raw, cell = _raw_series(history, states @ from_past), _cell(feed, design)
+        products = products_within(np.column_stack([states[before[used]], raw[:6, used].T]), cell[used])
+        noise = bounded_noise(products[:COLUMNS, :COLUMNS], noise * count, count)
+        columns = _history_weights(products, noise)
+        series = raw - (columns.T @ states.T)[:, before]
+        centres = _centres(series[:, used], cell[used], design)
+        instruments = _instruments(history, series[:2] - centres[:2, cell])
+
+        # The estimates move with the forecast's weights. Adding these multiples of its normal equations, summed over
+        # the whole log, takes that movement back out and gives its error to the intervals.
+        view_weight, next_weight = history.weight.sum() / count, used @ feed.next(history.weight) / count
+        on_states = np.zeros((2, len(states)))
+        on_states[:, before + 1] = instruments
+        slopes = on_states @ states
+        slopes[:, CONTEXT] = 0
+        previous = on_states[:, before[known]]
+        previous -= np.array([(np.bincount(video, own) / np.bincount(video))[video] for own in previous])
+        corrections = np.zeros((COLUMNS, 2))
+        if freedom and next_weight:
+            slopes = slopes * freedom / (count * view_weight) - previous @ rows / next_weight
+            corrections = solve(within[:-1, :-1] - noise_within, slopes.T)
+
+        means, first_stage = rows.sum(0) / max(len(rows), 1), instruments[0] @ series[2]
+        return cls(
+            design,
+            history.half_trust_views,
+            np.column_stack([columns, from_past, forecast, corrections]),
+            centres,
+            columns.T @ noise @ columns / count,
+            np.append(net.sum() / max(len(rows), 1) - means @ forecast, means @ corrections),
+            corrections.T @ noise_within @ forecast / max(freedom, 1),
+            view_weight,
+            next_weight,
+            float(instruments[0] @ to_seconds(feed.consumption) / first_stage) if first_stage > 0 else 0.0,
+        )
+
+    def luck(self, feed: Feed, appeal: VideoTotals) -> "Luck":
+        """Of any set of whole users. `appeal` is merged from `Design.totals`."""
+        return Luck.of(History.of(feed, self.design, appeal, self.half_trust_views), self)
+
+    def noise(self, instruments: tuple[str, ...], series: str) -> float:
+        """The covariance that the error in appeal causes between a sum of `SERIES` and another."""
+        return float(sum(self.noise_mm[SERIES.index(name), SERIES.index(series)] for name in instruments))
+
+
+def _appeal_noise(history: History) -> Array:
+    """The part of the states' covariance that is error in appeal, for which appeal with random signs stands in.
+
+    Left in, it lets an earlier view's C stand for its video's quality, and a feed that clumps good videos then looks
+    like carry-over.
+    """
+    signs, noise = np.random.default_rng(0).choice([-1.0, 1.0], len(history.used)), np.zeros((COLUMNS, COLUMNS))
+    errors = replace(history, series_3n=history.series_3n * signs).states()[history.before[history.used], PAST_APPEAL]
+    noise[PAST_APPEAL, PAST_APPEAL] = errors.T @ errors * (1 - history.trust.mean()) / max(len(errors), 1)
+    return noise
+
+
+def _raw_series(history: History, from_past: Array) -> Array:
+    """`SERIES` before the history is taken out. The next C is its forecast, which users who left have too."""
+    (watched, duration, appeal), feed = history.series_3n, history.feed
+    outcomes = [watched, from_past[history.before + 1], feed.is_last]
+    return np.array([duration, appeal, *outcomes, feed.after(to_seconds(feed.consumption)), *outcomes])
+
+
+def _history_weights(products: Array, noise: Array) -> Array:
+    """The ranker's weights on the state, then those of each outcome given the video, whose effect thus stays in it."""
+    past, video = slice(COLUMNS), slice(COLUMNS, COLUMNS + 2)
+    columns = np.zeros((video.stop, len(SERIES)))
+    columns[past, :2] = solve(products[past, past] - noise, products[past, video])
+    columns[:, 2:6] = solve(products[: video.stop, : video.stop], products[: video.stop, video.stop :])
+    steady = slice(STEADY.start, video.stop)
+    columns[steady, 6:] = solve(products[steady, steady], products[steady, video.stop : -1])
+    return columns[past]
+
+
+def _cell(feed: Feed, design: Design) -> Array:
+    return feed.category.among(design.categories) * (len(design.surfaces) + 1) + feed.surface.among(design.surfaces)
+
+
+def _centres(series_mn: Array, cell: Array, design: Design) -> Array:
+    """Luck is measured within a category, which the ranker may pick by taste. Outcomes keep the category's effect."""
+    shape = len(design.categories) + 1, len(design.surfaces) + 1
+    counts, *sums = (np.bincount(cell, own, shape[0] * shape[1]).reshape(shape) for own in (None, *series_mn))
+    by_surface = np.sum(sums, axis=1, keepdims=True) / counts.sum(0).clip(1)
+    centres = np.repeat(by_surface, shape[0], axis=1)
+    centres[:2] = (sums[:2] + by_surface[:2]) / (counts + 1)
+    return centres.reshape(len(series_mn), -1)
+
+
+def _instruments(history: History, parts_2n: Array) -> Array:
+    luck = history.used * parts_2n.sum(0)
+    return np.array([luck, history.used * history.feed.before(luck, STOCK_KEPT)])
+
+
+@dataclass(frozen=True)
+class Luck:
+    """The series of some whole users, one value for each view."""
+
+    history: History
+    weights: Weights
+    series: dict[str, Array]
+    instruments_2n: Array
+    """This view's luck, and the fading sum of earlier views' luck."""
+    unforeseen: Array
+    """C less the effects of history, context, surface and duration. Its mean over a video's views is that video's."""
+    corrections_2n: Array
+
+    @classmethod
+    def of(cls, history: History, weights: Weights) -> "Luck":
+        """Apply the sample's weights."""
+        foretold, before, count = history.times(weights.columns_km), history.before, len(SERIES)
+        series = _raw_series(history, foretold[count]) - np.take(foretold[:count], before, axis=1)
+        series -= np.take(weights.centres_mc, _cell(history.feed, weights.design), axis=1)
+        forecast, corrections = foretold[count + 1, before], np.take(foretold[count + 2 :], before, axis=1)
+        return cls(
+            history,
+            weights,
+            dict(zip(SERIES, series, strict=True)),
+            _instruments(history, series[:2]),
+            history.series_3n[0] - history.series_3n[1] - forecast - weights.given_video_centres[0],
+            corrections - weights.given_video_centres[1:, None],
+        )
+
+    def totals(self) -> VideoTotals:
+        """The second pass: a partition's part of each video's effect, given the history of each of its views."""
+        return VideoTotals.of(self.history.feed, self._values)
+
+    def remove_videos(self, effects: VideoTotals) -> tuple[Array, Array, Array]:
+        """Each view's video effect among other users, its weighted residual, and its part in the error of both.
+
+        `effects` is merged from `totals`. The last array has a row for each instrument, and adds to its sums with the
+        next C. Its total corrects the forecast, and its spread is the error of the video effects, which users share.
+        """
+        witnesses, total, *pulls = effects.among_others(self.history.feed, self._values)
+        effect, weight = total / witnesses.clip(1), self.history.weight
+        residual = weight * (self.unforeseen - effect)
+        corrections = residual * self.corrections_2n + weight * self.weights.corrections_noise[:, None]
+        return effect, residual, np.array([corrections, -residual * pulls / (witnesses + _SHARED_PRIOR_VIEWS)])
+
+    @cached_property
+    def _values(self) -> Array:
+        used, feed = self.history.used, self.history.feed
+        previous = np.roll(self.instruments_2n, 1, axis=1) * (feed.position > 0) / (self.weights.next_weight or 1)
+        return np.column_stack([used, used * self.unforeseen, *(used * (previous + self.corrections_2n))])

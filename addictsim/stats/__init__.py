@@ -1,0 +1,1 @@
+"""Additive sums, intervals and the small-group rule."""
