@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.carryover import Carryover, measure_carryover
+from addictsim.addiction.carryover import Carryover, Measured, user_columns
 from addictsim.addiction.cohorts import Cohort, compare_cohorts
 from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, draw_curve
 from addictsim.addiction.grouping import Minors
@@ -59,7 +59,8 @@ def describe(log: Log, config: UtilityConfig, click_auc: Interval | None, seed: 
     sample = Sample.of(log, config)
     surveyor = Surveyor.of(sample, census := sample.canvass.census(log))
     survey, users, groups = surveyor.survey(log)
-    carryover = measure_carryover(log.views, groups, seed, sampled_feed=log.facts.sampled_feed)
+    test = Measured.of(log.views, groups, sampled_feed=log.facts.sampled_feed)
+    carryover, users = test.carryover, users.hstack(user_columns(test.outcomes, test.spread))
     videos = VideoCounts.of(np.bincount(log.views["video"].to_numpy()))
     return conclude(sample, surveyor, census, survey, videos, carryover, click_auc, seed), users
 

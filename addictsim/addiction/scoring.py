@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from addictsim.addiction.carryover.feed import keys_by_code, levels_of
 from addictsim.addiction.catalog import Catalog
 from addictsim.addiction.nfm import StreamingClicks, auc, fit_click_model
-from addictsim.addiction.residuals import Expectation, Feed, levels_of
 from addictsim.addiction.utility import UtilityConfig, with_utility_terms
 from addictsim.basics import Array, Interval
 from addictsim.logs.keys import keys_of, places
@@ -38,10 +38,7 @@ def click_auc(views: pl.DataFrame) -> Interval | None:
 
 def video_keys(views: pl.DataFrame) -> Array:
     """By `video` code."""
-    video = views["video"].to_numpy()
-    example = np.empty(video.max() + 1, np.int64)
-    example[video] = np.arange(len(video))
-    return keys_of(views["video_id"].gather(example))
+    return keys_by_code(views, "video")
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,6 @@ class Models:
     labels: Catalog
     """With no users and no videos."""
     clicks: StreamingClicks | None
-    expectation: Expectation
 
     @classmethod
     def fit(cls, sample: Log, config: UtilityConfig, seed: int) -> "Models":
@@ -65,9 +61,8 @@ class Models:
             catalog = replace(labels, users=sample.profiles, videos=pl.DataFrame({"key": keys}))
             users = keys_of(sample.profiles["user_id"])
             clicks = StreamingClicks.fit(catalog, labels.logged(views), views["click"].to_numpy(), users, seed)
-        feed = Feed.of(with_utility_terms(views.with_columns(click_score=0.0), config), labels.surfaces)
         order = np.argsort(keys)
-        return cls(keys[order], np.append(order, -1), labels, clicks, Expectation.fit(feed))
+        return cls(keys[order], np.append(order, -1), labels, clicks)
 
     def click_scores(self, log: Log, videos: Array) -> Array | None:
         """`videos` holds the log's video keys."""
@@ -76,7 +71,3 @@ class Models:
         showing = self.labels.logged(log.views)
         showing = replace(showing, video=self.codes[places(self.keys, videos)][showing.video])
         return self.clicks.score(showing, log.views["click"].to_numpy(), keys_of(log.profiles["user_id"]))
-
-    def expect(self, log: Log, videos: Array) -> tuple[Feed, Expectation]:
-        by_video = np.append(self.expectation.by_video, 0.0)[self.codes[places(self.keys, videos)]]
-        return Feed.of(log.views, self.labels.surfaces), replace(self.expectation, by_video=by_video)

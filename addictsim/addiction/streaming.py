@@ -7,15 +7,15 @@ from functools import partial, reduce
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.carryover import Evidence, weigh
+from addictsim.addiction import carryover
+from addictsim.addiction.carryover import Design, Evidence, Feed, Outcomes, UserSpread, VideoTotals, Weights
 from addictsim.addiction.findings import Audit, conclude
 from addictsim.addiction.quality import VideoCounts
-from addictsim.addiction.residuals import Feed, Residuals, find_residuals, video_totals
 from addictsim.addiction.scoring import Models, click_auc, video_keys, with_scores
 from addictsim.addiction.survey import Canvass, Census, Sample, Survey, Surveyor
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Array, Mapper, add
-from addictsim.logs.keys import keys_of, part_of, places
+from addictsim.basics import Mapper, add
+from addictsim.logs.keys import part_of
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.stored import video_table, write_part
 from addictsim.logs.table import Log
@@ -29,30 +29,19 @@ def audit_partitions(
     """Write the run's tables to `out` as parts. Also returns the sample that was `drawn`, scored."""
     models, parts = Models.fit(drawn, config, seed), partitions.occupied
     sample = Sample.of(with_scores(drawn, models.click_scores(drawn, video_keys(drawn.views)), config), config)
-    tasks = _Tasks(partitions, models, config, out)
-    census = reduce(operator.add, mapper(partial(tasks.score, sample.canvass), parts))
-    counts, keys, totals = zip(*mapper(tasks.merge_videos, range(partitions.count)), strict=True)
-    witnesses, surveyor = _Witnesses(np.concatenate(keys), np.concatenate(totals, axis=1)), Surveyor.of(sample, census)
-    del keys, totals
-    survey, evidence = reduce(add, mapper(partial(tasks.survey, surveyor, witnesses), parts))
-    views, videos = sample.log.views, reduce(operator.add, counts)
-    carryover = weigh(views, *witnesses.residuals(models, sample.log), evidence, seed, drawn.facts.sampled_feed)
-    return conclude(sample, surveyor, census, survey, videos, carryover, click_auc(views), seed), sample.log
-
-
-@dataclass(frozen=True)
-class _Witnesses:
-    """Over the whole log, the `video_totals` of the videos that were seen more than once."""
-
-    keys: Array
-    totals_2v: Array
-
-    def residuals(self, models: Models, log: Log) -> tuple[Feed, Residuals]:
-        videos = video_keys(log.views)
-        feed, expectation = models.expect(log, videos)
-        found, totals = places(self.keys, videos), np.zeros((2, len(videos)))
-        totals[:, found >= 0] = self.totals_2v[:, found[found >= 0]]
-        return feed, find_residuals(feed, expectation, totals)
+    feed = carryover.sample_feed(Feed.of(sample.log.views))
+    design = carryover.fit_design(feed, drawn.facts.sampled_feed, ())
+    tasks, buckets = _Tasks(partitions, models, config, out), range(partitions.count)
+    census = reduce(operator.add, mapper(partial(tasks.score, sample.canvass, design), parts))
+    counts, merged = zip(*mapper(tasks.merge_videos, buckets), strict=True)
+    appeal, surveyor = VideoTotals.merge(merged), Surveyor.of(sample, census)
+    weights = carryover.fit_weights(feed, design, appeal)
+    list(mapper(partial(tasks.total_effects, weights, appeal), parts))
+    effects = VideoTotals.merge(list(mapper(partial(tasks.merge_totals, "effects"), buckets)))
+    spread = UserSpread.fit(Outcomes.of(weights.luck(feed, appeal), effects))
+    survey, evidence = reduce(add, mapper(partial(tasks.survey, surveyor, weights, appeal, effects, spread), parts))
+    found, videos = carryover.conclude(evidence, design, spread), reduce(operator.add, counts)
+    return conclude(sample, surveyor, census, survey, videos, found, click_auc(sample.log.views), seed), sample.log
 
 
 @dataclass(frozen=True)
@@ -64,7 +53,7 @@ class _Tasks:
     config: UtilityConfig
     out: Shelf
 
-    def score(self, canvass: Canvass, part: int) -> Census:
+    def score(self, canvass: Canvass, design: Design, part: int) -> Census:
         log, shelf, count = self.partitions.load(part), self.partitions.shelf, self.partitions.count
         videos = video_keys(log.views)
         if (scores := self.models.click_scores(log, videos)) is not None:
@@ -72,24 +61,42 @@ class _Tasks:
         log = with_scores(log, scores, self.config)
         write_part(self.out, "views.parquet", part, count, log.views.drop("user", "video"))
         write_part(self.out, "profiles.parquet", part, count, log.profiles)
-        feed, expectation = self.models.expect(log, videos)
-        total, seen = video_totals(feed, expectation.remove(feed)[0])
-        table = video_table(log.views, "video").with_columns(key=videos, total=total, seen=seen)
+        table = video_table(log.views, "video").with_columns(seen=np.bincount(log.views["video"].to_numpy()))
         scatter(shelf, f"videos-{part}", table, part_of(videos, count), count)
+        self.scatter_totals(f"appeal-{part}", design.totals(Feed.of(log.views)))
         return canvass.census(log)
 
-    def merge_videos(self, bucket: int) -> tuple[VideoCounts, Array, Array]:
+    def merge_videos(self, bucket: int) -> tuple[VideoCounts, VideoTotals]:
         names = [f"videos-{part}" for part in self.partitions.occupied]
         rows = pl.concat(gather(self.partitions.shelf, names, bucket))
         write_part(self.out, "videos.parquet", bucket, self.partitions.count, video_table(rows))
-        keys, index = np.unique(rows["key"].to_numpy(), return_inverse=True)
-        totals = np.array([np.bincount(index, rows[name].to_numpy()) for name in ("total", "seen")])
-        return VideoCounts.of(totals[1]), keys[totals[1] > 1], totals[:, totals[1] > 1]
+        seen = rows.group_by("video_id").agg(pl.col.seen.sum())["seen"].to_numpy()
+        return VideoCounts.of(seen), self.merge_totals("appeal", bucket)
 
-    def survey(self, surveyor: Surveyor, witnesses: _Witnesses, part: int) -> list[Survey | Evidence]:
+    def total_effects(self, weights: Weights, appeal: VideoTotals, part: int) -> None:
+        self.scatter_totals(f"effects-{part}", weights.luck(Feed.of(self.partitions.load(part).views), appeal).totals())
+
+    def scatter_totals(self, name: str, totals: VideoTotals) -> None:
+        table, count = pl.DataFrame(totals.sums_vk).with_columns(key=totals.keys), self.partitions.count
+        scatter(self.partitions.shelf, name, table, part_of(totals.keys, count), count)
+
+    def merge_totals(self, name: str, bucket: int) -> VideoTotals:
+        tables = gather(self.partitions.shelf, [f"{name}-{part}" for part in self.partitions.occupied], bucket)
+        return VideoTotals.merge([VideoTotals(rows["key"].to_numpy(), rows.drop("key").to_numpy()) for rows in tables])
+
+    def survey(
+        self,
+        surveyor: Surveyor,
+        weights: Weights,
+        appeal: VideoTotals,
+        effects: VideoTotals,
+        spread: UserSpread | None,
+        part: int,
+    ) -> list[Survey | Evidence]:
         scores = get(self.partitions.shelf, f"scores-{part}")["score"].to_numpy() if self.models.clicks else None
         log = with_scores(self.partitions.load(part), scores, self.config)
         survey, users, groups = surveyor.survey(log)
+        outcomes = Outcomes.of(weights.luck(Feed.of(log.views), appeal), effects)
+        users = users.hstack(carryover.user_columns(outcomes, spread))
         write_part(self.out, "users.parquet", part, self.partitions.count, users)
-        feed, residuals = witnesses.residuals(self.models, log)
-        return [survey, Evidence.of(log.views, feed, residuals, groups, keys_of(log.profiles["user_id"]))]
+        return [survey, Evidence.of(outcomes, groups)]

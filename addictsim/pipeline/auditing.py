@@ -21,7 +21,7 @@ from addictsim.pipeline.runs import SAMPLE_FILES, Run
 from addictsim.pipeline.stages import Work, working
 
 _HASH_HERE_BYTES = 8 << 30
-_PASSES = 5
+_PASSES = 7
 
 
 def audit(log: LogSource, out: str | Path, **settings: Any) -> Run:

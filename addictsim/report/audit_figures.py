@@ -5,13 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from addictsim.addiction.carryover import Carryover
+from addictsim.addiction.carryover.findings import SMALLEST_EFFECT, Carryover
 from addictsim.addiction.cohorts import Cohort
 from addictsim.addiction.curve import Curve
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.prevalence import PerUser
 from addictsim.addiction.robustness import Folds, SigmaPoint
-from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
 from addictsim.report.audit_tables import carryover_gaps, effect_of
 from addictsim.report.drawing import (

@@ -1,14 +1,12 @@
 """The audit's findings as tables."""
 
-from addictsim.addiction.carryover import GroupFinding
+from addictsim.addiction.carryover.findings import Finding, GroupFinding, Instrumented
 from addictsim.addiction.cohorts import Cohort
 from addictsim.addiction.curve import Band, Peak
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.grouping import MINORS
-from addictsim.addiction.instrument import Instrumented
 from addictsim.addiction.prevalence import PERCENTILES
 from addictsim.addiction.usage import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
-from addictsim.addiction.verdicts import Finding
 from addictsim.basics import Interval
 from addictsim.report.cells import Cell, Table
 from addictsim.stats.small_groups import MIN_USERS

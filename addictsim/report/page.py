@@ -4,8 +4,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from addictsim.addiction.carryover.findings import SMALLEST_EFFECT
 from addictsim.addiction.findings import Audit
-from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.basics import Interval
 from addictsim.evaluation.grid import Reproduction
 from addictsim.evaluation.results import Evaluation

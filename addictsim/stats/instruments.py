@@ -9,6 +9,8 @@ from scipy import linalg, special
 
 from addictsim.basics import Additive, Array
 
+WEAK_F = 10.0
+"""An instrument with a smaller first-stage F is weak."""
 _TINY = 1e-9
 _RIDGE = 1e-9
 """Keeps the weights finite where controls repeat each other."""

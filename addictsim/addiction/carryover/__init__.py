@@ -6,6 +6,7 @@ fits weights to a sample: the videos' appeal, then their effects given each view
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from addictsim.addiction.carryover.evidence import Evidence, Outcomes, UserSpread
@@ -14,8 +15,6 @@ from addictsim.addiction.carryover.findings import Carryover, conclude, odd_surf
 from addictsim.addiction.carryover.history import Design, History, PickedSurfaces
 from addictsim.addiction.carryover.luck import Luck, Weights
 from addictsim.addiction.grouping import Levels
-
-__all__ = ["Carryover", "Measured", "fit_design", "fit_weights", "measure_carryover", "sample_feed"]
 
 _SAMPLE_VIEWS = 1_000_000
 
@@ -77,6 +76,12 @@ def fit_design(sample: Feed, sampled_feed: bool, feed_surfaces: tuple[str, ...])
 def fit_weights(sample: Feed, design: Design, appeal: VideoTotals) -> Weights:
     """After the first pass."""
     return Weights.fit(History.of(sample, design, appeal), design)
+
+
+def user_columns(outcomes: Outcomes, spread: UserSpread | None) -> pl.DataFrame:
+    """For users.parquet: each user's own carry-over and its reliability. Null where the log cannot measure any."""
+    own = spread.apply(outcomes) if spread else np.full((2, len(outcomes.luck.history.feed.user_keys)), np.nan)
+    return pl.DataFrame({"carryover": own[0], "carryover_reliability": own[1]}).fill_nan(None)
 
 
 def _outcomes(feed: Feed, design: Design) -> Outcomes:

@@ -11,7 +11,8 @@ from addictsim.addiction.carryover.history import STOCK_KEPT
 from addictsim.addiction.carryover.luck import Luck
 from addictsim.addiction.grouping import Levels
 from addictsim.basics import Additive, Array
-from addictsim.stats.instruments import InstrumentSums
+from addictsim.stats.instruments import WEAK_F, InstrumentSums
+from addictsim.stats.small_groups import MIN_USERS
 
 CLUSTERS = 256
 """Users are dealt at random into this many clusters, so that the sums do not grow with the log."""
@@ -61,14 +62,21 @@ class Outcomes:
         return self.sums("next", clusters=0)
 
     def sums(
-        self, outcome: str, cell: Array | int = 0, cells: int = 1, parts: tuple[str, ...] = _BOTH, clusters: int = CLUSTERS
+        self,
+        outcome: str,
+        cell: Array | int = 0,
+        cells: int = 1,
+        parts: tuple[str, ...] = _BOTH,
+        clusters: int = CLUSTERS,
     ) -> InstrumentSums:
         """For the effect of C on "next" or "leaves", with these `parts` of luck as the instrument."""
         series, weights, history = self.luck.series, self.luck.weights, self.luck.history
         z = self.luck.instruments_2n[0] if parts == _BOTH else series[parts[0]]
         y, cell = self.next if outcome == "next" else series[outcome], np.where(history.used, cell, -1)
         cluster_u = _clusters(history.feed) if clusters else np.arange(len(history.feed.user_keys))
-        sums = InstrumentSums.of(z, series["watched"], y, history.feed.user, cluster_u, cell, cells, clusters or len(cluster_u))
+        sums = InstrumentSums.of(
+            z, series["watched"], y, history.feed.user, cluster_u, cell, cells, clusters or len(cluster_u)
+        )
         return sums.less(weights.noise(parts, "watched"), weights.noise(parts, outcome))
 
 
@@ -154,7 +162,9 @@ class UserSpread:
     def fit(cls, outcomes: Outcomes) -> "UserSpread | None":
         """By the method of moments on the sample. None where luck moves nothing."""
         sums, luck = outcomes.by_user()[0], outcomes.luck
-        if (pooled := sums.fit()) is None or pooled.first_stage_f < 10:
+        timing, pooled = luck.weights.design.timing, sums.fit()
+        usable = luck.weights.next_weight and sums.users >= MIN_USERS and not timing.sampled
+        if not usable or timing.order == "by watch time" or pooled is None or pooled.first_stage_f < WEAK_F:
             return None
         zz, zx, zy = sums.terms.T[5:]
         scores, first_stage = zy - pooled.value * zx, zx.sum() / zz.sum()

@@ -1,5 +1,6 @@
 """The columns that the carry-over test reads, and what the timestamps say of the views' order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -15,6 +16,7 @@ from addictsim.logs.keys import keys_of, places
 
 _SWIPE_SECONDS = 3.0
 _BREAK_SECONDS = 600.0
+MIN_LOGGED_SHARE = 0.1
 _FEW_TIES = 0.02
 _CLEAR_ERRORS = 3.5
 _PER_VIEW = ("user", "video", "position", "is_last", "consumption", "duration_seconds", "seconds", "randomised")
@@ -155,7 +157,7 @@ class VideoTotals:
         return cls(feed.video_keys[seen], sums_vk[seen])
 
     @classmethod
-    def merge(cls, parts: list["VideoTotals"]) -> "VideoTotals":
+    def merge(cls, parts: Sequence["VideoTotals"]) -> "VideoTotals":
         """The totals of all the parts, by key. A video that was seen once tells other users nothing, and is dropped."""
         keys, index = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
         columns = np.concatenate([part.sums_vk for part in parts]).T
@@ -198,6 +200,11 @@ class Timing:
     """Of tied views. Where it is unknown, they are left out."""
     logged_share: float
     """The share of the time between views that the logged watching explains. It is low in a sample of the feed."""
+
+    @property
+    def sampled(self) -> bool:
+        """Neighbouring rows are seldom neighbouring views."""
+        return self.logged_share < MIN_LOGGED_SHARE
 
     @classmethod
     def of(cls, feed: Feed) -> "Timing":

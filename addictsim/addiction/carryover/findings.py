@@ -9,9 +9,10 @@ from pydantic import model_validator
 from scipy import special
 
 from addictsim.addiction.carryover.evidence import DURATIONS, Evidence, UserSpread
+from addictsim.addiction.carryover.feed import MIN_LOGGED_SHARE
 from addictsim.addiction.carryover.history import Design
 from addictsim.basics import Interval, Record
-from addictsim.stats.instruments import Estimate, InstrumentSums
+from addictsim.stats.instruments import WEAK_F, Estimate, InstrumentSums
 from addictsim.stats.small_groups import MIN_USERS
 
 Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
@@ -19,7 +20,6 @@ Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
 SMALLEST_EFFECT = 0.05
 """The effect that a log must be able to find, and must rule out, before it may say "none detected"."""
 MIN_POWER = 0.8
-WEAK_F = 10.0
 TWICE_AS_LONG = math.log10(2)
 """A gripping video is one that holds the user for twice as long as expected."""
 _MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.002, 0.01
@@ -30,7 +30,6 @@ _CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
 """A check fails if an interval at this level lies wholly beyond the tolerance, so valid logs seldom fail one."""
 _ERRORS_TO_SETTLE = 3.65
 """An effect of this many standard errors is found, or ruled out, 80% of the time at the strict level."""
-_MIN_LOGGED_SHARE = 0.1
 _MIN_LEAVING_CHANGE = 0.1
 """A null result is "none detected" if it rules out a change of this share of the usual chance of leaving."""
 _USUALLY_ENOUGH = f"50,000 such views of {MIN_USERS} or more users are usually enough."
@@ -231,7 +230,7 @@ class _Judge:
         _, pairs, known = evidence.counts
         tied = f"{timing.tied_share:.0%} of neighbouring views share a timestamp"
         exact = f"Exact timestamps, or rows in the order watched, would settle it: {_USUALLY_ENOUGH}"
-        if timing.logged_share < _MIN_LOGGED_SHARE:
+        if timing.sampled:
             bar = "The log is a sample of the feed, so neighbouring rows are seldom neighbouring views. "
             bar += f"Whole sessions would settle it: {_USUALLY_ENOUGH}"
         elif timing.order == "by watch time":
@@ -275,7 +274,7 @@ class _Judge:
         if estimate is None or self.design.timing.order == "by watch time":
             reason = self.bar or f"The log cannot measure carry-over: {self._weakness()}."
             return Finding(low=-1.0, high=1.0, reason=reason, **counts)
-        alpha, logged = 0.05 / among, max(self.design.timing.logged_share, _MIN_LOGGED_SHARE)
+        alpha, logged = 0.05 / among, max(self.design.timing.logged_share, MIN_LOGGED_SHARE)
         # Where views may be missing, only the logged share of neighbouring rows need be neighbouring views.
         (low, high), strict = (
             (max(min(ends[0], ends[0] / logged), -1.0), min(max(ends[1], ends[1] / logged), 1.0))
@@ -316,8 +315,8 @@ class _Judge:
         """How many times its views an estimate needs."""
         if estimate is None:
             return 1.0
-        wanted = SMALLEST_EFFECT * max(self.design.timing.logged_share, _MIN_LOGGED_SHARE) / _ERRORS_TO_SETTLE
-        return max((estimate.standard_error / wanted) ** 2, WEAK_F / max(estimate.first_stage_f, 1e-3) )
+        wanted = SMALLEST_EFFECT * max(self.design.timing.logged_share, MIN_LOGGED_SHARE) / _ERRORS_TO_SETTLE
+        return max((estimate.standard_error / wanted) ** 2, WEAK_F / max(estimate.first_stage_f, 1e-3))
 
     def _views_needed(self, estimate: Estimate | None, share: float = 1.0) -> int:
         return _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
@@ -353,7 +352,9 @@ def _beyond(stock: Estimate | None, last_view: Estimate | None, evidence: Eviden
     path = evidence.tests["long watched"][0].fit()
     if stock is None or last_view is None or path is None:
         return None
-    return stock.plus(-last_view.value * path.value, -last_view.value * path.influence - path.value * last_view.influence)
+    return stock.plus(
+        -last_view.value * path.value, -last_view.value * path.influence - path.value * last_view.influence
+    )
 
 
 def _interval(estimate: Estimate | None, scale: float = 1.0, among: int = 1) -> Interval | None:
@@ -411,7 +412,9 @@ def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | 
     placebo, duration, appeal, random = map(strong, ("placebo", "duration", "appeal", "randomised"))
     knows = "the ranker may know something of the user that the log lacks"
     if placebo and placebo.influence.any():
-        found = f"A lucky video's effect on the start of the next session, where none is due, reads {placebo.value:+.3f}"
+        found = (
+            f"A lucky video's effect on the start of the next session, where none is due, reads {placebo.value:+.3f}"
+        )
         add("placebo", _is_far(placebo), found, knows)
     else:
         add("placebo", None, "Too few users have a second session for a placebo")
@@ -451,7 +454,9 @@ def _by_content(judge: _Judge) -> list[Content]:
                 views=sums[cell].rows,
                 users=sums[cell].users,
                 carryover=judge.finding(judge.causal(sums[cell]), sums[cell], among),
-                next_view=_interval(replace(next_view, model_error=_MODEL_ERROR), among=among) if next_view and not judge.bar else None,
+                next_view=_interval(replace(next_view, model_error=_MODEL_ERROR), among=among)
+                if next_view and not judge.bar
+                else None,
                 leaving=leaving,
                 leaving_share=max(change.mean / others, -1) if change and others > 0 else None,
             )

@@ -89,7 +89,8 @@ class Design:
             {
                 name: reason
                 for name in surfaces
-                if (reason := picked.reason(name)) and len(np.unique(feed.user[feed.surface.among([name]) == 0])) >= MIN_USERS
+                if (reason := picked.reason(name))
+                and len(np.unique(feed.user[feed.surface.among([name]) == 0])) >= MIN_USERS
             },
             by_band - centre,
             weights[4:] + centre,
