@@ -11,6 +11,7 @@ from addictsim.basics import Additive, Array
 
 WEAK_F = 10.0
 """An instrument with a smaller first-stage F is weak."""
+_BLOCK_ROWS = 1024
 _TINY = 1e-9
 _RIDGE = 1e-9
 """Keeps the weights finite where controls repeat each other."""
@@ -122,27 +123,38 @@ def _sum_terms(
     terms, last_user = np.zeros((cells, clusters, 8)), np.full(cells, -1)
     for i in range(len(z)):
         if cell[i] >= 0:
-            is_new = 1.0 * (last_user[cell[i]] != user[i])
-            last_user[cell[i]], cluster = user[i], cluster_u[user[i]]
-            for k, term in enumerate((1.0, is_new, z[i], x[i], y[i], z[i] * z[i], z[i] * x[i], z[i] * y[i])):
-                terms[cell[i], cluster, k] += term
+            sums = terms[cell[i], cluster_u[user[i]]]
+            sums[0], sums[1] = sums[0] + 1, sums[1] + (last_user[cell[i]] != user[i])
+            sums[2], sums[3], sums[4] = sums[2] + z[i], sums[3] + x[i], sums[4] + y[i]
+            sums[5], sums[6], sums[7] = sums[5] + z[i] * z[i], sums[6] + z[i] * x[i], sums[7] + z[i] * y[i]
+            last_user[cell[i]] = user[i]
     return terms
 
 
+def products_within(x_kn: Array, y_mn: Array, group: Array) -> Array:
+    """The cross products of X and Y side by side, with a fixed effect for each group. Group -1 is left out."""
+    size, counts = len(x_kn) + len(y_mn), np.bincount(group + 1, minlength=2)[1:]
+    products, sums_gk = np.zeros((size, size)), np.zeros((len(counts), size))
+    block_nk = np.empty((_BLOCK_ROWS, size))
+    for start in range(0, len(group), _BLOCK_ROWS):
+        rows_nk = block_nk[: _gather(x_kn, y_mn, group, start, block_nk, sums_gk)]
+        products += rows_nk.T @ rows_nk
+    sums_gk /= np.sqrt(counts.clip(1))[:, None]
+    return products - sums_gk.T @ sums_gk
+
+
 @numba.njit(cache=True, nogil=True)
-def _sum_by(group: Array, groups: int, rows_nk: Array) -> Array:
-    sums = np.zeros((groups, rows_nk.shape[1]))
-    for i in range(len(group)):
-        for k in range(rows_nk.shape[1]):
-            sums[group[i], k] += rows_nk[i, k]
-    return sums
-
-
-def products_within(rows_nk: Array, group: Array) -> Array:
-    """X'X once each group's mean is taken out, as a fixed effect for each group does."""
-    counts = np.bincount(group, minlength=1)
-    sums = _sum_by(group, len(counts), rows_nk) / np.sqrt(counts.clip(1))[:, None]
-    return rows_nk.T @ rows_nk - sums.T @ sums
+def _gather(x_kn: Array, y_mn: Array, group: Array, start: int, block_nk: Array, sums_gk: Array) -> int:
+    """Copy a block of the rows that have a group, add each to its group's sums, and count them."""
+    rows = start + np.flatnonzero(group[start : start + len(block_nk)] >= 0)
+    for k in range(block_nk.shape[1]):
+        values = x_kn[k] if k < len(x_kn) else y_mn[k - len(x_kn)]
+        for row, i in enumerate(rows):
+            block_nk[row, k] = values[i]
+    for row, i in enumerate(rows):
+        for k in range(block_nk.shape[1]):
+            sums_gk[group[i], k] += block_nk[row, k]
+    return len(rows)
 
 
 def solve(xx: Array, xy: Array) -> Array:

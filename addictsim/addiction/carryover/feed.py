@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.catalog import encode
-from addictsim.addiction.utility import to_seconds
+from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array
 from addictsim.logs.keys import keys_of, places
 
@@ -19,7 +19,7 @@ _BREAK_SECONDS = 600.0
 MIN_LOGGED_SHARE = 0.1
 _FEW_TIES = 0.02
 _CLEAR_ERRORS = 3.5
-_PER_VIEW = ("user", "video", "position", "is_last", "consumption", "duration_seconds", "seconds", "randomised")
+_PER_VIEW = "user video position is_last watch_seconds consumption duration_seconds seconds randomised"
 
 
 def keys_by_code(views: pl.DataFrame, name: str) -> Array:
@@ -67,6 +67,7 @@ class Feed:
     video: Array
     position: Array
     is_last: Array
+    watch_seconds: Array
     consumption: Array
     duration_seconds: Array
     """NaN for content with no duration."""
@@ -83,12 +84,14 @@ class Feed:
         user, video, position = (views[name].to_numpy().astype(np.int64) for name in ("user", "video", "position"))
         starts = (np.diff(position, prepend=-2) != 1) | (np.diff(user, prepend=-1) != 0)
         randomised = views.get_column("randomised", default=pl.repeat(False, len(views), eager=True))
+        watch_seconds = views["watch_seconds"].cast(pl.Float64).to_numpy(writable=True)
         return cls(
             user,
             video,
             np.arange(len(user)) - np.flatnonzero(starts)[np.cumsum(starts) - 1],
             np.roll(starts, -1),
-            np.log10(1.0 + views["watch_seconds"].to_numpy()),
+            watch_seconds,
+            to_consumption(watch_seconds),
             views["duration_seconds"].cast(pl.Float64).to_numpy(writable=True),
             views["timestamp"].dt.epoch("us").to_numpy() / 1e6,
             randomised.fill_null(False).to_numpy(),
@@ -104,7 +107,7 @@ class Feed:
             return self
         kept = (self.user - self.user[0]) % -(-len(self.user) // views) == 0
         category, surface = (Labels(labels.codes[kept], labels.names) for labels in (self.category, self.surface))
-        return replace(self, category=category, surface=surface, **{n: getattr(self, n)[kept] for n in _PER_VIEW})
+        return replace(self, category=category, surface=surface, **{n: getattr(self, n)[kept] for n in _PER_VIEW.split()})
 
     @cached_property
     def session(self) -> Array:
@@ -211,7 +214,7 @@ class Timing:
         """From a sample of the users."""
         firsts = np.flatnonzero(np.diff(feed.page, prepend=-1))
         continues = feed.position[firsts[1:]] > 0
-        explained = np.add.reduceat(to_seconds(feed.consumption) + _SWIPE_SECONDS, firsts)[:-1][continues]
+        explained = np.add.reduceat(feed.watch_seconds + _SWIPE_SECONDS, firsts)[:-1][continues]
         elapsed = np.minimum(np.diff(feed.seconds[firsts])[continues], explained + _BREAK_SECONDS)
         logged_share = float(min(explained.sum() / elapsed.sum(), 1.0)) if elapsed.sum() > 0 else 1.0
         tied_share = (len(feed.user) - len(firsts)) / max(int(np.count_nonzero(feed.position)), 1)

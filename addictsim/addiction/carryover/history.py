@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from addictsim.addiction.carryover.feed import Feed, Timing, VideoTotals
-from addictsim.addiction.utility import LONG_MEMORY_SIGMA, to_seconds
+from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Array
 from addictsim.logs.table import NOMINAL_DURATION_SECONDS
 from addictsim.stats.instruments import solve
@@ -22,7 +22,7 @@ _PICKED_NAME = re.compile(
 _SKIP_C = 0.6
 _PRIOR_VIEWS = 10
 """Shrinks the mean of a few views. It affects precision, not validity."""
-_BLOCK_VIEWS = 20_000
+_BLOCK_VIEWS = 8_000
 STOCK_KEPT = 1 - LONG_MEMORY_SIGMA
 
 # The columns of the state before a view. Three series (C, the duration's effect and appeal) have six summaries each.
@@ -163,26 +163,37 @@ class History:
 
     @cached_property
     def before(self) -> Array:
-        """Each view's row of the states. The next row is the state after it."""
+        """The number of the state before each view. The next is the state after it."""
         return np.arange(len(self.used)) + self.feed.session
 
+    def on_states(self, values_mn: Array, fill: int = 0) -> Array:
+        """Values of views, moved to the state before each."""
+        moved = np.full((*values_mn.shape[:-1], self.before[-1] + 2), fill, values_mn.dtype)
+        moved[..., self.before] = values_mn
+        return moved
+
     def states(self, views: slice = slice(None)) -> Array:
-        """For whole users: one row before each view, and one after each session."""
-        feed, series, steady = self.feed, self.series_3n[:, views].copy(), self.steady_4n[:, views].copy()
-        consumption, duration = feed.consumption[views], feed.duration_seconds[views]
-        completion = (to_seconds(consumption) / np.nan_to_num(duration, nan=NOMINAL_DURATION_SECONDS)).clip(max=1)
-        return _states(series, steady, consumption, completion, feed.user[views], feed.position[views])
+        """For whole users: one column before each view, and one after each session."""
+        feed, position = self.feed, self.feed.position[views]
+        before = self.before[views] - self.before[views][0]
+        states = np.zeros((COLUMNS, before[-1] + 2))
+        for k, values in enumerate(self.series_3n):
+            summarise_past(values[views], feed.user[views], position, states[_LAGS * k : _LAGS * (k + 1)])
+        duration = np.nan_to_num(feed.duration_seconds[views], nan=NOMINAL_DURATION_SECONDS)
+        completion, steady = (feed.watch_seconds[views] / duration).clip(max=1), self.steady_4n[:, views].copy()
+        _describe_step(feed.consumption[views], completion, position, steady, before, states[3 * _LAGS :])
+        return states
 
     def times(self, weights_km: Array) -> Array:
         """Each column of weights applied to the states, of which only a block is in memory at a time."""
         user = self.feed.user
         edges = [*np.unique(np.searchsorted(user, user[::_BLOCK_VIEWS])), len(user)]
-        return np.concatenate([weights_km.T @ self.states(views).T for views in map(slice, edges, edges[1:])], axis=1)
+        return np.concatenate([weights_km.T @ self.states(views) for views in map(slice, edges, edges[1:])], axis=1)
 
 
 @numba.njit(cache=True, nogil=True)
 def _in_other_sessions(values: Array, user: Array, position: Array, label: Array) -> Array:
-    """The shrunk mean over the user's views with the same label in other sessions, which this one's luck leaves alone."""
+    """The shrunk mean over the user's views with this label in other sessions, which luck here leaves alone."""
     means, sums, counts, first = np.empty(len(values)), np.zeros(label.max() + 1), np.zeros(label.max() + 1), 0
 
     def count(start: int, end: int, sign: float) -> None:
@@ -208,25 +219,31 @@ def _in_other_sessions(values: Array, user: Array, position: Array, label: Array
 
 
 @numba.njit(cache=True, nogil=True)
-def _states(
-    series_3n: Array, steady_4n: Array, consumption: Array, completion: Array, user: Array, position: Array
-) -> Array:
-    states, row, seen = np.zeros((len(user) + np.sum(position == 0), COLUMNS)), -1, 0
-    for i in range(len(user)):
-        seen = seen + 1 if i and user[i] == user[i - 1] else 1
-        row += 1 + (i > 0 and position[i] == 0)
+def summarise_past(values: Array, user: Array, position: Array, out_6r: Array) -> None:
+    """For each state: the last value, the one before, two fading sums, and the session's and the user's shrunk means."""
+    state, seen, last, recent, stock, session_mean, user_mean = -1, 0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for i, value in enumerate(values):
+        if i == 0 or user[i] != user[i - 1]:
+            seen, user_mean = 0, 0.0
         if position[i] == 0:
-            states[row, 21], states[row, 24], states[row, 25] = 1.0, steady_4n[0, i], steady_4n[1, i]
-            for k in range(_LAGS - 1, 3 * _LAGS * (seen > 1), _LAGS):
-                states[row, k] = states[row - 1, k]
-        states[row, 26], states[row, 27] = steady_4n[2, i], steady_4n[3, i]
-        old, new = states[row], states[row + 1]
-        for series in range(3):
-            value, k = series_3n[series, i], _LAGS * series
-            new[k], new[k + 1] = value, old[k]
-            new[k + 2], new[k + 3] = 0.7 * old[k + 2] + value, STOCK_KEPT * old[k + 3] + value
-            new[k + 4] = old[k + 4] + (value - old[k + 4]) / (position[i] + 4)
-            new[k + 5] = old[k + 5] + (value - old[k + 5]) / (seen + 5)
-        new[18], new[19], new[20] = (consumption[i] - 1) ** 2, consumption[i] < _SKIP_C, completion[i]
-        new[22], new[23], new[24], new[25] = position[i] == 0, np.log(position[i] + 2), old[24], old[25]
-    return states
+            state, last, recent, stock, session_mean = state + 1, 0.0, 0.0, 0.0, 0.0
+            out_6r[5, state] = user_mean
+        state, seen, recent, stock = state + 1, seen + 1, 0.7 * recent + value, STOCK_KEPT * stock + value
+        session_mean += (value - session_mean) / (position[i] + 4)
+        user_mean += (value - user_mean) / (seen + 5)
+        out_6r[0, state], out_6r[1, state], out_6r[2, state] = value, last, recent
+        out_6r[3, state], out_6r[4, state], out_6r[5, state], last = stock, session_mean, user_mean, value
+
+
+@numba.njit(cache=True, nogil=True)
+def _describe_step(
+    consumption: Array, completion: Array, position: Array, steady_4n: Array, before: Array, out_10r: Array
+) -> None:
+    """Three other readings of the last view, to which a ranker may react; three of the position; the steady four."""
+    for i, state in enumerate(before):
+        after = state + 1
+        out_10r[0, after], out_10r[1, after] = (consumption[i] - 1) ** 2, consumption[i] < _SKIP_C
+        out_10r[2, after], out_10r[3, state], out_10r[4, after] = completion[i], position[i] == 0, position[i] == 0
+        out_10r[5, after], out_10r[6, after], out_10r[7, after] = np.log(position[i] + 2), steady_4n[0, i], steady_4n[1, i]
+        for k in range(4):
+            out_10r[6 + k, state] = steady_4n[k, i]

@@ -4,14 +4,13 @@ Every weight here is fitted to a sample and applies to any partition. The estima
 errors to first order, so the sample need not grow with the log.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
-from addictsim.addiction.carryover.history import COLUMNS, CONTEXT, PAST_APPEAL, STEADY, STOCK_KEPT, Design, History
-from addictsim.addiction.utility import to_seconds
+from addictsim.addiction.carryover.history import COLUMNS, CONTEXT, PAST_APPEAL, STEADY, STOCK_KEPT, Design, History, summarise_past
 from addictsim.basics import Array
 from addictsim.stats.instruments import bounded_noise, products_within, solve
 
@@ -51,49 +50,47 @@ class Weights:
         noise = _appeal_noise(history)
 
         # C is fitted with an effect for each video, so that a video gets no credit for the users that it is shown to.
-        known = used & (history.witnesses > 0)
-        rows, video = states[before[known]], np.unique(feed.video[known], return_inverse=True)[1]
-        net = (history.series_3n[0] - history.series_3n[1])[known]
-        within, freedom = products_within(np.column_stack([rows, net]), video), len(rows) - video.max(initial=-1) - 1
+        known, net = used & (history.witnesses > 0), history.series_3n[0] - history.series_3n[1]
+        seen = np.bincount(feed.video, known)
+        video, freedom = np.where(known, np.cumsum(seen > 0)[feed.video] - 1, -1), int((seen - 1).clip(0).sum())
+        within = products_within(states, history.on_states(net[None]), history.on_states(video, -1))
         noise_within = bounded_noise(within[:-1, :-1], noise * freedom, freedom)
         forecast = solve(within[:-1, :-1] - noise_within, within[:-1, -1])
         from_past = forecast.copy()
         from_past[CONTEXT] = 0
 
-        raw, cell = _raw_series(history, states @ from_past), _cell(feed, design)
-        products = products_within(np.column_stack([states[before[used]], raw[:6, used].T]), cell[used])
+        raw, cell = _raw_series(history, from_past @ states), _cell(feed, design)
+        products = products_within(states, history.on_states(raw[:6]), history.on_states(np.where(used, cell, -1), -1))
         noise = bounded_noise(products[:COLUMNS, :COLUMNS], noise * count, count)
         columns = _history_weights(products, noise)
-        series = raw - (columns.T @ states.T)[:, before]
-        centres = _centres(series[:, used], cell[used], design)
+        series = raw - np.take(columns.T @ states, before, axis=1)
+        centres = _centres(series, cell, used, design)
         instruments = _instruments(history, series[:2] - centres[:2, cell])
 
         # The estimates move with the forecast's weights. Adding these multiples of its normal equations, summed over
         # the whole log, takes that movement back out and gives its error to the intervals.
         view_weight, next_weight = history.weight.sum() / count, used @ feed.next(history.weight) / count
-        on_states = np.zeros((2, len(states)))
-        on_states[:, before + 1] = instruments
-        slopes = on_states @ states
-        slopes[:, CONTEXT] = 0
-        previous = on_states[:, before[known]]
-        previous -= np.array([(np.bincount(video, own) / np.bincount(video))[video] for own in previous])
-        corrections = np.zeros((COLUMNS, 2))
+        previous = known * _previous(feed, instruments)
+        previous -= known * np.array([(np.bincount(feed.video, own) / seen.clip(1))[feed.video] for own in previous])
+        slopes, corrections = states[:, 1:] @ history.on_states(instruments)[:, :-1].T, np.zeros((COLUMNS, 2))
+        slopes[CONTEXT] = 0
         if freedom and next_weight:
-            slopes = slopes * freedom / (count * view_weight) - previous @ rows / next_weight
-            corrections = solve(within[:-1, :-1] - noise_within, slopes.T)
+            slopes = slopes * freedom / (count * view_weight) - states @ history.on_states(previous).T / next_weight
+            corrections = solve(within[:-1, :-1] - noise_within, slopes)
 
-        means, first_stage = rows.sum(0) / max(len(rows), 1), instruments[0] @ series[2]
+        share, first_stage = known / max(known.sum(), 1), instruments[0] @ series[2]
+        means = states @ history.on_states(share)
         return cls(
             design,
             history.half_trust_views,
             np.column_stack([columns, from_past, forecast, corrections]),
             centres,
             columns.T @ noise @ columns / count,
-            np.append(net.sum() / max(len(rows), 1) - means @ forecast, means @ corrections),
+            np.append(net @ share - means @ forecast, means @ corrections),
             corrections.T @ noise_within @ forecast / max(freedom, 1),
             view_weight,
             next_weight,
-            float(instruments[0] @ to_seconds(feed.consumption) / first_stage) if first_stage > 0 else 0.0,
+            float(instruments[0] @ feed.watch_seconds / first_stage) if first_stage > 0 else 0.0,
         )
 
     def luck(self, feed: Feed, appeal: VideoTotals) -> "Luck":
@@ -111,9 +108,10 @@ def _appeal_noise(history: History) -> Array:
     Left in, it lets an earlier view's C stand for its video's quality, and a feed that clumps good videos then looks
     like carry-over.
     """
-    signs, noise = np.random.default_rng(0).choice([-1.0, 1.0], len(history.used)), np.zeros((COLUMNS, COLUMNS))
-    errors = replace(history, series_3n=history.series_3n * signs).states()[history.before[history.used], PAST_APPEAL]
-    noise[PAST_APPEAL, PAST_APPEAL] = errors.T @ errors * (1 - history.trust.mean()) / max(len(errors), 1)
+    feed, used, noise = history.feed, history.on_states(history.used), np.zeros((COLUMNS, COLUMNS))
+    signs, errors = 2 * np.random.default_rng(0).integers(0, 2, len(feed.user)) - 1, np.zeros((6, len(used)))
+    summarise_past(history.series_3n[2] * signs, feed.user, feed.position, errors)
+    noise[PAST_APPEAL, PAST_APPEAL] = (errors * used) @ errors.T * (1 - history.trust.mean()) / max(used.sum(), 1)
     return noise
 
 
@@ -121,7 +119,7 @@ def _raw_series(history: History, from_past: Array) -> Array:
     """`SERIES` before the history is taken out. The next C is its forecast, which users who left have too."""
     (watched, duration, appeal), feed = history.series_3n, history.feed
     outcomes = [watched, from_past[history.before + 1], feed.is_last]
-    return np.array([duration, appeal, *outcomes, feed.after(to_seconds(feed.consumption)), *outcomes])
+    return np.array([duration, appeal, *outcomes, feed.after(feed.watch_seconds), *outcomes])
 
 
 def _history_weights(products: Array, noise: Array) -> Array:
@@ -139,14 +137,18 @@ def _cell(feed: Feed, design: Design) -> Array:
     return feed.category.among(design.categories) * (len(design.surfaces) + 1) + feed.surface.among(design.surfaces)
 
 
-def _centres(series_mn: Array, cell: Array, design: Design) -> Array:
+def _centres(series_mn: Array, cell: Array, used: Array, design: Design) -> Array:
     """Luck is measured within a category, which the ranker may pick by taste. Outcomes keep the category's effect."""
     shape = len(design.categories) + 1, len(design.surfaces) + 1
-    counts, *sums = (np.bincount(cell, own, shape[0] * shape[1]).reshape(shape) for own in (None, *series_mn))
+    counts, *sums = (np.bincount(cell, used * own, shape[0] * shape[1]).reshape(shape) for own in (1, *series_mn))
     by_surface = np.sum(sums, axis=1, keepdims=True) / counts.sum(0).clip(1)
     centres = np.repeat(by_surface, shape[0], axis=1)
     centres[:2] = (sums[:2] + by_surface[:2]) / (counts + 1)
     return centres.reshape(len(series_mn), -1)
+
+
+def _previous(feed: Feed, values_mn: Array) -> Array:
+    return np.roll(values_mn, 1, axis=1) * (feed.position > 0)
 
 
 def _instruments(history: History, parts_2n: Array) -> Array:
@@ -202,5 +204,5 @@ class Luck:
     @cached_property
     def _values(self) -> Array:
         used, feed = self.history.used, self.history.feed
-        previous = np.roll(self.instruments_2n, 1, axis=1) * (feed.position > 0) / (self.weights.next_weight or 1)
+        previous = _previous(feed, self.instruments_2n) / (self.weights.next_weight or 1)
         return np.column_stack([used, used * self.unforeseen, *(used * (previous + self.corrections_2n))])
