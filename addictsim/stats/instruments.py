@@ -97,10 +97,10 @@ class InstrumentSums(Additive):
         """Without this much of each row's products, which an error of measurement that the series share put there."""
         return InstrumentSums(self.terms - self.terms[..., :1] * np.array([0, 0, 0, 0, 0, 0, zx, zy]))
 
-    def against_others(self, cell: int) -> "InstrumentSums":
-        """Sums whose estimate is the mean of y in this cell less that in all the others."""
-        (rows, users, _, _, y, *_), every = self.terms[cell].T, self.terms.sum(0).T
-        return InstrumentSums(np.stack([every[0], users, rows, rows, every[4], rows, rows, y], axis=-1))
+    def against(self, cell: int, others: list[int]) -> "InstrumentSums":
+        """Sums whose estimate is the mean of y in one cell less that in some others."""
+        (rows, users, _, _, y, *_), both = self.terms[cell].T, self.terms[list({cell, *others})].sum(0).T
+        return InstrumentSums(np.stack([both[0], users, rows, rows, both[4], rows, rows, y], axis=-1))
 
     def fit(self) -> Estimate | None:
         """Two-stage least squares with a constant, for one cell. None if the instrument moves under two clusters."""

@@ -33,8 +33,6 @@ class Outcomes:
     rest_seconds: Array
     """Less what the later videos' own grip adds."""
     later_grip: Array
-    next_session: Array
-    """The residual of the first view of the user's next session."""
     shared_22n: Array
 
     @classmethod
@@ -44,8 +42,6 @@ class Outcomes:
         effect, residual, shared = luck.remove_videos(effects)
         surprise, duration = feed.next(residual) / (weights.next_weight or 1), history.series_3n[1]
         later_grip = feed.after(duration + effect * history.weight / (weights.view_weight or 1))
-        firsts = np.flatnonzero(feed.position == 0)
-        returns = np.diff(feed.user[firsts], append=-1) == 0
         return cls(
             luck,
             duration + history.trust * effect,
@@ -53,7 +49,6 @@ class Outcomes:
             series["next_steady"] + surprise,
             series["rest"] - weights.seconds_per_unit * later_grip,
             later_grip,
-            (np.roll(residual[firsts], -1) * returns)[feed.session] / (weights.view_weight or 1),
             shared,
         )
 
@@ -104,15 +99,16 @@ class Evidence(Additive):
             return InstrumentSums.of(z, x, y, feed.user, cluster_u, cell, 1, CLUSTERS)
 
         stock, watched = feed.before(history.series_3n[0], STOCK_KEPT), series["watched_steady"]
-        unexpected = watched - outcomes.video_effect
+        level = history.user_6n[4]
+        unexpected = watched - outcomes.video_effect - level
         rest = plain(short, series["watched"] + outcomes.later_grip, outcomes.rest_seconds)
         tests = {
-            "persistence": plain(unexpected, unexpected, outcomes.next_steady),
+            "persistence": plain(unexpected, unexpected, outcomes.next_steady - level),
             "long next": plain(long, stock, outcomes.next_steady),
             "long leaves": plain(long, stock, series["leaves_steady"]),
             "long watched": plain(long, stock, watched),
             "rest": rest.less(luck.weights.noise(_BOTH, "watched"), luck.weights.noise(_BOTH, "rest")),
-            "placebo": plain(short, series["watched"], outcomes.next_session).less(
+            "placebo": plain(short, series["watched"], history.next_session).less(
                 luck.weights.noise(_BOTH, "watched"), 0
             ),
         }

@@ -107,7 +107,9 @@ class Feed:
             return self
         kept = (self.user - self.user[0]) % -(-len(self.user) // views) == 0
         category, surface = (Labels(labels.codes[kept], labels.names) for labels in (self.category, self.surface))
-        return replace(self, category=category, surface=surface, **{n: getattr(self, n)[kept] for n in _PER_VIEW.split()})
+        return replace(
+            self, category=category, surface=surface, **{n: getattr(self, n)[kept] for n in _PER_VIEW.split()}
+        )
 
     @cached_property
     def session(self) -> Array:

@@ -22,8 +22,9 @@ SMALLEST_EFFECT = 0.05
 MIN_POWER = 0.8
 TWICE_AS_LONG = math.log10(2)
 """A gripping video is one that holds the user for twice as long as expected."""
-_MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.002, 0.01
-"""So that in a huge log a tiny flaw of the model is no finding. The second is a share of the chance of leaving."""
+_MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.004, 0.03
+"""The biases seen on hard generated logs, so that a huge log makes no finding of one. The second is a share of the
+chance of leaving."""
 _STRICTNESS = 10
 """The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
 _CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
@@ -90,11 +91,11 @@ class Content(Record):
     carryover: Finding
     """From a longer view of this content."""
     next_view: Interval | None
-    """The change in the next view's C when this content is served in place of other content."""
+    """The change in the next view's C when this content is served in place of typical content."""
     leaving: LeavingEffect
     """The same for leaving."""
     leaving_share: float | None
-    """That change as a share of the chance of leaving after other content: -0.7 cuts leaving by 70%."""
+    """That change as a share of the chance of leaving after typical content: -0.7 cuts leaving by 70%."""
 
 
 class Instrumented(Record):
@@ -179,12 +180,13 @@ def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> C
     long_next, long_leaves = tests["long next"][0].fit(), tests["long leaves"][0].fit()
     long_next = long_next and _with_shared(long_next, evidence, 1, long_next)
     long_next, long_leaves = (_beyond(*pair, evidence) for pair in ((long_next, effect), (long_leaves, leaves)))
+    beyond = replace(judge, bar=overall.reason) if overall.verdict == "inconclusive" else judge
     short_spread, long_spread = np.sqrt(evidence.squares / max(tests["next"].rows, 1))
     groups = {group: sums for group, sums in sorted(evidence.groups.items()) if sums.users >= MIN_USERS}
     enough, rest = overall.users >= MIN_USERS, tests["rest"][0].fit()
     return Carryover(
         **dict(overall),
-        long_memory=judge.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
+        long_memory=beyond.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
         persistence=_interval(persistence) if enough else None,
         causal_share=None if judge.bar else _share(effect, persistence),
         rest_of_session_seconds=None if judge.bar or judge.leaving_bar else _interval(rest, TWICE_AS_LONG),
@@ -435,33 +437,50 @@ def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | 
 
 
 def _by_content(judge: _Judge) -> list[Content]:
-    tests, shown = judge.evidence.tests, []
-    for attribute, names in (("category", judge.design.categories), ("duration", DURATIONS)):
-        sums = tests[f"next by {attribute}"]
-        large = [cell for cell in range(len(sums.terms)) if sums[cell].users >= MIN_USERS]
-        if len(large) > 1:  # with one, its difference from the rest would describe a few users
-            shown += [(attribute, names[cell], cell) for cell in large if cell < len(names)]
-    content, among = [], 3 * len(shown)
-    for attribute, name, cell in sorted(shown, key=lambda item: (item[0], item[1] if item[0] == "category" else "")):
-        sums, leaves = tests[f"next by {attribute}"], tests[f"leaves by {attribute}"]
-        leaving = judge.leaving(leaves.against_others(cell).fit(), among=among)
-        change, next_view = leaving.change, judge.causal(sums.against_others(cell), shared=False)
-        others = judge.design.leaving_chance - change.mean * sums[cell].rows / sums.rows if change else 0.0
-        content.append(
-            Content(
-                attribute=attribute,
-                name=name,
+    tests, content = judge.evidence.tests, []
+    names = {"category": judge.design.categories, "duration": DURATIONS}
+    large = {
+        kind: [cell for cell in range(len(names[kind])) if tests[f"next by {kind}"][cell].users >= MIN_USERS]
+        for kind in names
+    }
+    large = {kind: cells for kind, cells in large.items() if len(cells) > 1}
+    among = 3 * sum(map(len, large.values()))
+    for kind, cells in large.items():
+        sums, leaves = tests[f"next by {kind}"], tests[f"leaves by {kind}"]
+        usual_next, usual_leaves = (_typical(own, cells, 0.05 / among) for own in (sums, leaves))
+        for cell in sorted(cells, key=names[kind].__getitem__) if kind == "category" else cells:
+            leaving = judge.leaving(leaves.against(cell, usual_leaves).fit(), among=among)
+            change, next_view = leaving.change, None if judge.bar else sums.against(cell, usual_next).fit()
+            others = leaves.terms[[other for other in usual_leaves if other != cell]].sum((0, 1))
+            usual_chance = judge.design.leaving_chance + others[4] / max(others[0], 1)
+            own = Content(
+                attribute=kind,
+                name=names[kind][cell],
                 views=sums[cell].rows,
                 users=sums[cell].users,
                 carryover=judge.finding(judge.causal(sums[cell]), sums[cell], among),
-                next_view=_interval(replace(next_view, model_error=_MODEL_ERROR), among=among)
-                if next_view and not judge.bar
-                else None,
+                next_view=next_view and _interval(replace(next_view, model_error=_MODEL_ERROR), among=among),
                 leaving=leaving,
-                leaving_share=max(change.mean / others, -1) if change and others > 0 else None,
+                leaving_share=max(change.mean / usual_chance, -1) if change and usual_chance > 0 else None,
             )
-        )
+            content.append(own)
     return content
+
+
+def _typical(sums: InstrumentSums, cells: list[int], alpha: float) -> list[int]:
+    """The content to compare with. Any that stands out is dropped, or it would make all the rest seem to differ."""
+
+    def distance(cell: int, others: list[int]) -> float:
+        found = sums.against(cell, others).fit()
+        return abs(found.value) / (found.critical_value(alpha) * found.standard_error + 1e-12) if found else 0.0
+
+    typical = cells
+    for cell in sorted(cells, key=lambda cell: -distance(cell, cells)):
+        rest = [other for other in typical if other != cell]
+        if len(rest) < 2 or distance(cell, typical) < 1 or 2 * sum(sums[other].rows for other in rest) < sums.rows:
+            break
+        typical = rest
+    return typical
 
 
 def _individuals(spread: UserSpread) -> Individuals:

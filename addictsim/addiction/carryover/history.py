@@ -26,12 +26,14 @@ _BLOCK_VIEWS = 8_000
 STOCK_KEPT = 1 - LONG_MEMORY_SIGMA
 
 # The columns of the state before a view. Three series (C, the duration's effect and appeal) have six summaries each.
-_LAGS, COLUMNS = 6, 28
+_LAGS, COLUMNS = 6, 30
 PAST_APPEAL = slice(12, 18)
 STEADY = slice(21, 28)
-"""What no earlier view's luck moves: the position, the user's other sessions, and this video's context."""
+"""What no luck in this session moves: the position, the user's earlier sessions, and this video's context."""
 CONTEXT = slice(26, 28)
-"""Whether this video repeats the category, and the user's taste for its category."""
+"""Whether this video repeats the category, and the user's taste for its category in earlier sessions."""
+TRAITS = (28, 29)
+"""What later sessions add to the user's usual C and to that taste. A ranker may know both from before the log."""
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,12 @@ class History:
     """Other users' used views of the video."""
     series_3n: Array
     """C less the user's usual; the duration's effect; and the video's appeal, a shrunk mean among other users."""
-    steady_4n: Array
-    """The user's usual C and chance of leaving in other sessions, then the two columns of context."""
+    user_6n: Array
+    """The user's usual C and chance of leaving in earlier sessions, then `CONTEXT` and `TRAITS`."""
+    trait_trust: Array
+    """The share of signal in each of `TRAITS`."""
+    next_session: Array
+    """How far the first view of the user's next session is above their later mean: no luck of today should move it."""
     half_trust_views: float
     """The number of witnesses at which their mean is half signal and half noise."""
 
@@ -144,12 +150,17 @@ class History:
             half_trust_views = float(max(own @ own / max(used.sum(), 1) / between - 1, 0.1) if between > 1e-6 else 1e9)
         liking = total / (witnesses + half_trust_views)
         unusual, category = watched - duration - liking, feed.category.codes
-        usual = _in_other_sessions(unusual, feed.user, feed.position, np.zeros_like(category))
-        leaving = _in_other_sessions(feed.is_last - design.leaving_chance, feed.user, feed.position, 0 * category)
-        taste = _in_other_sessions(unusual - usual, feed.user, feed.position, category + 1)
+        earlier = _other_sessions(unusual, feed.user, feed.position, category + 1, np.zeros((4, len(used))), False)
+        later = _other_sessions(unusual, feed.user, feed.position, category + 1, earlier, True)
+        left = feed.is_last - design.leaving_chance
+        leaving = _other_sessions(left, feed.user, feed.position, category + 1, 0 * earlier, False)[0]
         repeat = (category == np.roll(category, 1)) & (category >= 0) & (feed.position > 0)
-        series, steady = np.array([watched - usual, duration, liking]), np.array([usual, leaving, repeat, taste])
-        return cls(feed, used > 0, witnesses, series, steady, half_trust_views)
+        user = np.array([earlier[0], leaving, repeat, earlier[1], *later[:2]])
+        trait_trust = np.average(later[2:], axis=1, weights=1 - earlier[2:])
+        series = np.array([watched - earlier[0], duration, liking])
+        following = np.roll(unusual[feed.position == 0], -1)[feed.session]
+        next_session = (later[2] > 0) * (following - earlier[0] - later[0] / later[2].clip(1e-9))
+        return cls(feed, used > 0, witnesses, series, user, trait_trust, next_session, half_trust_views)
 
     @property
     def trust(self) -> Array:
@@ -180,8 +191,8 @@ class History:
         for k, values in enumerate(self.series_3n):
             summarise_past(values[views], feed.user[views], position, states[_LAGS * k : _LAGS * (k + 1)])
         duration = np.nan_to_num(feed.duration_seconds[views], nan=NOMINAL_DURATION_SECONDS)
-        completion, steady = (feed.watch_seconds[views] / duration).clip(max=1), self.steady_4n[:, views].copy()
-        _describe_step(feed.consumption[views], completion, position, steady, before, states[3 * _LAGS :])
+        completion, user = (feed.watch_seconds[views] / duration).clip(max=1), self.user_6n[:, views].copy()
+        _describe_step(feed.consumption[views], completion, position, user, before, states[3 * _LAGS :])
         return states
 
     def times(self, weights_km: Array) -> Array:
@@ -192,30 +203,30 @@ class History:
 
 
 @numba.njit(cache=True, nogil=True)
-def _in_other_sessions(values: Array, user: Array, position: Array, label: Array) -> Array:
-    """The shrunk mean over the user's views with this label in other sessions, which luck here leaves alone."""
-    means, sums, counts, first = np.empty(len(values)), np.zeros(label.max() + 1), np.zeros(label.max() + 1), 0
+def _other_sessions(values: Array, user: Array, position: Array, label: Array, known_4n: Array, later: bool) -> Array:
+    """From the user's earlier or later sessions: the mean, and how much higher that of this view's label is.
 
-    def count(start: int, end: int, sign: float) -> None:
-        for i in range(start, end):
-            sums[label[i]] += sign * values[i]
-            counts[label[i]] += sign
-
-    for last in range(1, len(values) + 1):
-        if last == len(values) or user[last] != user[first]:
-            count(first, last, 1.0)
-            start = first
-            for end in range(first + 1, last + 1):
-                if end == last or position[end] == 0:
-                    count(start, end, -1.0)
-                    for i in range(start, end):
-                        means[i] = sums[label[i]] / (counts[label[i]] + _PRIOR_VIEWS)
-                    count(start, end, 1.0)
-                    start = end
-            for i in range(first, last):
-                sums[label[i]], counts[label[i]] = 0.0, 0.0
-            first = last
-    return means
+    Both are less what is already known, and shrunk. The last two rows are the shares that shrinking keeps.
+    """
+    out_4n, starts = np.empty((4, len(values))), np.append(np.flatnonzero(position == 0), len(values))
+    sums, counts, owner = np.zeros(label.max() + 1), np.zeros(label.max() + 1), np.full(label.max() + 1, -1)
+    total, count, last_user = 0.0, 0, -1
+    for step in range(len(starts) - 1):
+        session = len(starts) - 2 - step if later else step
+        if user[starts[session]] != last_user:
+            total, count, last_user = 0.0, 0, user[starts[session]]
+        mean, kept = total / max(count, 1), count / (count + _PRIOR_VIEWS)
+        for i in range(starts[session], starts[session + 1]):
+            k = label[i]
+            if owner[k] != last_user:
+                sums[k], counts[k], owner[k] = 0.0, 0.0, last_user
+            out_4n[0, i], out_4n[2, i] = kept * (mean - known_4n[0, i]), kept
+            out_4n[1, i] = (sums[k] - counts[k] * (mean + known_4n[1, i])) / (counts[k] + _PRIOR_VIEWS)
+            out_4n[3, i] = counts[k] / (counts[k] + _PRIOR_VIEWS)
+        for i in range(starts[session], starts[session + 1]):
+            sums[label[i]], counts[label[i]] = sums[label[i]] + values[i], counts[label[i]] + 1
+            total, count = total + values[i], count + 1
+    return out_4n
 
 
 @numba.njit(cache=True, nogil=True)
@@ -237,13 +248,13 @@ def summarise_past(values: Array, user: Array, position: Array, out_6r: Array) -
 
 @numba.njit(cache=True, nogil=True)
 def _describe_step(
-    consumption: Array, completion: Array, position: Array, steady_4n: Array, before: Array, out_10r: Array
+    consumption: Array, completion: Array, position: Array, user_6n: Array, before: Array, out_12r: Array
 ) -> None:
-    """Three other readings of the last view, to which a ranker may react; three of the position; the steady four."""
+    """Three other readings of the last view, to which a ranker may react; three of the position; six of the user."""
     for i, state in enumerate(before):
         after = state + 1
-        out_10r[0, after], out_10r[1, after] = (consumption[i] - 1) ** 2, consumption[i] < _SKIP_C
-        out_10r[2, after], out_10r[3, state], out_10r[4, after] = completion[i], position[i] == 0, position[i] == 0
-        out_10r[5, after], out_10r[6, after], out_10r[7, after] = np.log(position[i] + 2), steady_4n[0, i], steady_4n[1, i]
-        for k in range(4):
-            out_10r[6 + k, state] = steady_4n[k, i]
+        out_12r[0, after], out_12r[1, after] = (consumption[i] - 1) ** 2, consumption[i] < _SKIP_C
+        out_12r[2, after], out_12r[5, after] = completion[i], np.log(position[i] + 2)
+        out_12r[3, state] = out_12r[4, after] = position[i] == 0
+        for k in range(6):  # the state after a session's last view has no next video to describe
+            out_12r[6 + k, state], out_12r[6 + k, after] = user_6n[k, i], user_6n[k, i] * (k in (0, 1, 4))

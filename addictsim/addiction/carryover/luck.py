@@ -10,7 +10,17 @@ from functools import cached_property
 import numpy as np
 
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
-from addictsim.addiction.carryover.history import COLUMNS, CONTEXT, PAST_APPEAL, STEADY, STOCK_KEPT, Design, History, summarise_past
+from addictsim.addiction.carryover.history import (
+    COLUMNS,
+    CONTEXT,
+    PAST_APPEAL,
+    STEADY,
+    STOCK_KEPT,
+    TRAITS,
+    Design,
+    History,
+    summarise_past,
+)
 from addictsim.basics import Array
 from addictsim.stats.instruments import bounded_noise, products_within, solve
 
@@ -18,6 +28,8 @@ SERIES = ("duration", "appeal", "watched", "next", "leaves", "rest", "watched_st
 """Each less what the history foretells: the two parts of the video's grip; C; the next C, but for the next video's
 effect; leaving; and the seconds left in the session. The steady ones keep what earlier luck has done."""
 _SHARED_PRIOR_VIEWS = 5
+_MOST_TRAIT_ERROR = 0.85
+"""Where users hardly differ a trait is all error, and taking all of it out would leave nothing to fit."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +59,21 @@ class Weights:
         """From the sample's history."""
         feed, used, before = history.feed, history.used, history.before
         states, count = history.states(), max(int(used.sum()), 1)
-        noise = _appeal_noise(history)
 
         # C is fitted with an effect for each video, so that a video gets no credit for the users that it is shown to.
         known, net = used & (history.witnesses > 0), history.series_3n[0] - history.series_3n[1]
         seen = np.bincount(feed.video, known)
         video, freedom = np.where(known, np.cumsum(seen > 0)[feed.video] - 1, -1), int((seen - 1).clip(0).sum())
         within = products_within(states, history.on_states(net[None]), history.on_states(video, -1))
-        noise_within = bounded_noise(within[:-1, :-1], noise * freedom, freedom)
+        noise_within = _noise(history, known, within[:-1, :-1], freedom)
         forecast = solve(within[:-1, :-1] - noise_within, within[:-1, -1])
-        from_past = forecast.copy()
-        from_past[CONTEXT] = 0
+        from_past, beyond = solve(within[:-1, :-1], within[:-1, -1]), forecast.copy()
+        from_past[CONTEXT] = beyond[CONTEXT] = 0
+        beyond -= from_past
 
         raw, cell = _raw_series(history, from_past @ states), _cell(feed, design)
         products = products_within(states, history.on_states(raw[:6]), history.on_states(np.where(used, cell, -1), -1))
-        noise = bounded_noise(products[:COLUMNS, :COLUMNS], noise * count, count)
+        noise = _noise(history, used, products[:COLUMNS, :COLUMNS], count)
         columns = _history_weights(products, noise)
         series = raw - np.take(columns.T @ states, before, axis=1)
         centres = _centres(series, cell, used, design)
@@ -70,23 +82,22 @@ class Weights:
         # The estimates move with the forecast's weights. Adding these multiples of its normal equations, summed over
         # the whole log, takes that movement back out and gives its error to the intervals.
         view_weight, next_weight = history.weight.sum() / count, used @ feed.next(history.weight) / count
-        previous = known * _previous(feed, instruments)
-        previous -= known * np.array([(np.bincount(feed.video, own) / seen.clip(1))[feed.video] for own in previous])
-        slopes, corrections = states[:, 1:] @ history.on_states(instruments)[:, :-1].T, np.zeros((COLUMNS, 2))
-        slopes[CONTEXT] = 0
+        previous, corrections = known * _previous(feed, instruments), np.zeros((COLUMNS, 2))
         if freedom and next_weight:
-            slopes = slopes * freedom / (count * view_weight) - states @ history.on_states(previous).T / next_weight
-            corrections = solve(within[:-1, :-1] - noise_within, slopes)
+            others = np.array([np.bincount(feed.video, own)[feed.video] - own for own in previous])
+            slopes = states @ history.on_states(known * others / seen.clip(1)[feed.video]).T
+            slopes[CONTEXT] -= states[CONTEXT] @ history.on_states(previous * (1 - 1 / seen.clip(1))[feed.video]).T
+            corrections = solve(within[:-1, :-1] - noise_within, slopes / next_weight)
 
         share, first_stage = known / max(known.sum(), 1), instruments[0] @ series[2]
         means = states @ history.on_states(share)
         return cls(
             design,
             history.half_trust_views,
-            np.column_stack([columns, from_past, forecast, corrections]),
+            np.column_stack([columns, from_past, forecast, beyond, corrections]),
             centres,
             columns.T @ noise @ columns / count,
-            np.append(net @ share - means @ forecast, means @ corrections),
+            np.array([means @ forecast - net @ share, means @ beyond, *means @ corrections]),
             corrections.T @ noise_within @ forecast / max(freedom, 1),
             view_weight,
             next_weight,
@@ -102,16 +113,30 @@ class Weights:
         return float(sum(self.noise_mm[SERIES.index(name), SERIES.index(series)] for name in instruments))
 
 
-def _appeal_noise(history: History) -> Array:
-    """The part of the states' covariance that is error in appeal, for which appeal with random signs stands in.
+def _noise(history: History, views: Array, products: Array, freedom: int) -> Array:
+    """The part of the states' products, over some views, that is error of measurement.
 
-    Left in, it lets an earlier view's C stand for its video's quality, and a feed that clumps good videos then looks
-    like carry-over.
+    The ranker knows earlier videos' quality, and may know the user's traits. Left in, the error in our measures of them
+    would let the ranker's choice stand for the user's mood, and a feed that clumps good videos would look like
+    carry-over.
     """
-    feed, used, noise = history.feed, history.on_states(history.used), np.zeros((COLUMNS, COLUMNS))
-    signs, errors = 2 * np.random.default_rng(0).integers(0, 2, len(feed.user)) - 1, np.zeros((6, len(used)))
-    summarise_past(history.series_3n[2] * signs, feed.user, feed.position, errors)
-    noise[PAST_APPEAL, PAST_APPEAL] = (errors * used) @ errors.T * (1 - history.trust.mean()) / max(used.sum(), 1)
+    feed, share, noise = history.feed, views / max(views.sum(), 1), np.zeros((COLUMNS, COLUMNS))
+    signs, errors = 2 * np.random.default_rng(0).integers(0, 2, len(views)) - 1, np.zeros((6, history.before[-1] + 2))
+    summarise_past(
+        history.series_3n[2] * signs, feed.user, feed.position, errors
+    )  # as large as the error, and as random
+    follows = share * (feed.position > 0)
+    trust = follows @ np.roll(history.trust, 1) / max(follows.sum(), 1e-9)
+    noise[PAST_APPEAL, PAST_APPEAL] = (errors * history.on_states(share)) @ errors.T * (1 - trust) * freedom
+    noise = bounded_noise(products, noise, freedom)
+
+    # This view's own C has the trait and none of its measure's error, so their product is the signal.
+    unusual, inverse = history.series_3n[0] - history.series_3n[1:].sum(0), solve(products - noise, np.eye(COLUMNS))
+    own = unusual, unusual - history.user_6n[3]
+    for column, trait, seen, kept in zip(TRAITS, history.user_6n[4:], own, history.trait_trust, strict=True):
+        trait = trait - trait @ share
+        error = freedom * share @ (trait * (trait - kept * seen))
+        noise[column, column] = np.clip(error, 0, _MOST_TRAIT_ERROR / max(inverse[column, column], 1e-12))
     return noise
 
 
@@ -128,8 +153,8 @@ def _history_weights(products: Array, noise: Array) -> Array:
     columns = np.zeros((video.stop, len(SERIES)))
     columns[past, :2] = solve(products[past, past] - noise, products[past, video])
     columns[:, 2:6] = solve(products[: video.stop, : video.stop], products[: video.stop, video.stop :])
-    steady = slice(STEADY.start, video.stop)
-    columns[steady, 6:] = solve(products[steady, steady], products[steady, video.stop : -1])
+    steady = np.r_[STEADY, video]
+    columns[steady, 6:] = solve(products[np.ix_(steady, steady)], products[steady, video.stop : -1])
     return columns[past]
 
 
@@ -167,6 +192,8 @@ class Luck:
     """This view's luck, and the fading sum of earlier views' luck."""
     unforeseen: Array
     """C less the effects of history, context, surface and duration. Its mean over a video's views is that video's."""
+    beyond: Array
+    """What the forecast adds to the plain one, which stands in for a next view that is unknown."""
     corrections_2n: Array
 
     @classmethod
@@ -175,14 +202,15 @@ class Luck:
         foretold, before, count = history.times(weights.columns_km), history.before, len(SERIES)
         series = _raw_series(history, foretold[count]) - np.take(foretold[:count], before, axis=1)
         series -= np.take(weights.centres_mc, _cell(history.feed, weights.design), axis=1)
-        forecast, corrections = foretold[count + 1, before], np.take(foretold[count + 2 :], before, axis=1)
+        given_video = np.take(foretold[count + 1 :], before, axis=1) - weights.given_video_centres[:, None]
         return cls(
             history,
             weights,
             dict(zip(SERIES, series, strict=True)),
             _instruments(history, series[:2]),
-            history.series_3n[0] - history.series_3n[1] - forecast - weights.given_video_centres[0],
-            corrections - weights.given_video_centres[1:, None],
+            history.series_3n[0] - history.series_3n[1] - given_video[0],
+            given_video[1],
+            given_video[2:],
         )
 
     def totals(self) -> VideoTotals:
@@ -199,7 +227,11 @@ class Luck:
         effect, weight = total / witnesses.clip(1), self.history.weight
         residual = weight * (self.unforeseen - effect)
         corrections = residual * self.corrections_2n + weight * self.weights.corrections_noise[:, None]
-        return effect, residual, np.array([corrections, -residual * pulls / (witnesses + _SHARED_PRIOR_VIEWS)])
+        return (
+            effect,
+            residual + weight * self.beyond,
+            np.array([corrections, -residual * pulls / (witnesses + _SHARED_PRIOR_VIEWS)]),
+        )
 
     @cached_property
     def _values(self) -> Array:
