@@ -16,7 +16,7 @@ from addictsim.addiction.carryover.history import Design, History, PickedSurface
 from addictsim.addiction.carryover.luck import Luck, Weights
 from addictsim.addiction.grouping import Levels
 
-_SAMPLE_VIEWS = 1_000_000
+_SAMPLE_VIEWS = 500_000
 
 
 def measure_carryover(

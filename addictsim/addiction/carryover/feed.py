@@ -226,8 +226,8 @@ class Timing:
 def _order_of_ties(feed: Feed, firsts: Array) -> Literal["known", "unknown", "by watch time"]:
     """A clock that ticks once a minute ties short views, and the last of them is long. That order is the true one.
 
-    Either pattern without the other means that such ties were shuffled, or that ties were sorted by watch time.
-    Otherwise the order is known if a page's last view is more like the next page's first than other pairs are.
+    Any other trend within ties means that they were sorted by watch time. With none, the order is known if a page's
+    last view is more like the next page's first than other pairs are.
     """
     lasts, size = np.append(firsts[1:], len(feed.user)) - 1, np.bincount(feed.page)[feed.page]
     rows = np.flatnonzero(~feed.is_last[lasts][feed.page])  # leaving cuts a page short, and depends on watch time
@@ -235,7 +235,7 @@ def _order_of_ties(feed: Feed, firsts: Array) -> Literal["known", "unknown", "by
     ties_short = _clear_sign(1 / size[rows], feed.consumption[rows], 0.05)
     # The bar is higher here because ordinary drift with position leaves a faint slope too.
     ends_long = _clear_sign((tied - firsts[feed.page[tied]]) / (size[tied] - 1), feed.consumption[tied], 0.2)
-    if ends_long or ties_short > 0:
+    if ends_long:
         return "known" if ends_long == ties_short == 1 else "by watch time"
 
     pages = np.flatnonzero(~feed.is_last[lasts])
@@ -250,8 +250,9 @@ def _order_of_ties(feed: Feed, firsts: Array) -> Literal["known", "unknown", "by
 
     usual = (likeness(firsts, firsts) + likeness(lasts, lasts)) / 2
     near, far = likeness(lasts, firsts) - usual, likeness(firsts, lasts) - usual
-    clear = np.abs(near.sum(1)) > _CLEAR_ERRORS * np.linalg.norm(near, axis=1) + 1e-6
-    return "known" if (clear & (np.abs(near.sum(1)) > np.abs(far.sum(1)))).any() else "unknown"
+    clear, nearer = (gap.sum(1) / (np.linalg.norm(gap, axis=1) + 1e-6) for gap in (near, near - far))
+    as_written = (abs(clear) > _CLEAR_ERRORS) & (nearer * np.sign(clear) > 2) & (abs(near.sum(1)) > abs(far.sum(1)))
+    return "known" if as_written.any() else "by watch time" if ties_short > 0 else "unknown"
 
 
 def _clear_sign(x: Array, y: Array, least_correlation: float) -> int:

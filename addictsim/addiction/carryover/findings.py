@@ -114,7 +114,7 @@ class Instrumented(Record):
 class Check(Record):
     """One test of whether the luck of the feed is a sound instrument on this log."""
 
-    name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size"]
+    name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size", "surfaces"]
     passed: bool | None
     """Null where the log cannot tell."""
     statement: str
@@ -173,7 +173,7 @@ def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> C
     tests, judge = evidence.tests, _Judge.of(evidence, design)
     effect, leaves = judge.causal(tests["next"][0]), tests["leaves"][0].fit()
     persistence = judge.causal(tests["persistence"][0], shared=False)
-    checks = _check(evidence, effect, persistence)
+    checks = [] if judge.bar else _check(evidence, design, effect, persistence)
     judge = judge.after(checks, effect)
     overall = judge.finding(effect, tests["next"][0])
 
@@ -208,11 +208,13 @@ def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> C
 
 
 def odd_surfaces(evidence: Evidence, design: Design) -> tuple[str, ...]:
-    """Those whose effect differs from that of the largest surface that could be a feed."""
-    by_surface, persistence = evidence.tests["next by surface"], evidence.tests["persistence"][0].fit()
+    """Those whose effect is clearly above the largest surface's, as when users pick better videos in a better mood."""
+    by_surface = evidence.tests["next by surface"]
     effects = {name: effect for code, name in enumerate(design.surfaces) if (effect := by_surface[code].fit())}
-    feed = next((effect for effect in effects.values() if not _exceeds(effect, persistence)), None)
-    return tuple(name for name, effect in effects.items() if feed and _is_far(_difference(effect, feed)))
+    feed = next(iter(effects.values()), None)
+    return tuple(
+        name for name, one in effects.items() if feed and one.value > feed.value and _is_far(_difference(one, feed))
+    )
 
 
 @dataclass(frozen=True)
@@ -236,7 +238,7 @@ class _Judge:
             bar = "The log is a sample of the feed, so neighbouring rows are seldom neighbouring views. "
             bar += f"Whole sessions would settle it: {_USUALLY_ENOUGH}"
         elif timing.order == "by watch time":
-            bar = f"{tied}, in an order that depends on watch time. {exact}"
+            bar = f"{tied}, in a way that depends on watch time. {exact}"
         elif timing.order == "unknown" and (sums.users < MIN_USERS or not known):
             bar = f"{tied}, and nothing shows their order. {exact}"
         elif not pairs:
@@ -254,12 +256,14 @@ class _Judge:
         failed = next((check for check in checks if check.passed is False), None)
         if self.bar or failed is None:
             return self
-        if failed.name == "strength":
-            more = f"About {self._views_needed(effect):,} views like these" if effect else "Videos that differ in grip"
-            return replace(self, bar=f"{failed.statement} {more} would settle it, as {self._weakness()}.")
-        views = _rounded(self._shortfall(effect) * self.evidence.counts[2])
-        settle = f"About {views:,} views of videos drawn at random, and marked so, would settle it."
-        return replace(self, bar=f"{failed.statement} {settle}", leaving_bar=True)
+        views = _rounded(self._shortfall(effect) * self.evidence.counts[2]) if effect else 0
+        settle = {
+            "strength": f"More views of videos that differ in how long they hold users would settle it: {_USUALLY_ENOUGH}",
+            "surfaces": "Naming the surfaces that are feeds, with --feed-surfaces, would settle it.",
+        }.get(failed.name, f"About {views:,} views of videos drawn at random, and marked so, would settle it.")
+        return replace(
+            self, bar=f"{failed.statement} {settle}", leaving_bar=self.leaving_bar or failed.name != "strength"
+        )
 
     def causal(self, sums: InstrumentSums, *, shared: bool = True) -> Estimate | None:
         """An effect on the next view. It has the error of the video effects however few users it describes."""
@@ -273,7 +277,7 @@ class _Judge:
         """The verdict on one of `among` estimates that must hold together."""
         share = sums.rows / max(self.evidence.tests["next"].rows, 1)
         counts = {"pairs": round(share * self.evidence.counts[2]), "users": sums.users}
-        if estimate is None or self.design.timing.order == "by watch time":
+        if estimate is None or estimate.first_stage_f < WEAK_F or self.design.timing.order == "by watch time":
             reason = self.bar or f"The log cannot measure carry-over: {self._weakness()}."
             return Finding(low=-1.0, high=1.0, reason=reason, **counts)
         alpha, logged = 0.05 / among, max(self.design.timing.logged_share, MIN_LOGGED_SHARE)
@@ -287,13 +291,13 @@ class _Judge:
         verdict: Verdict = "inconclusive"
         if self.bar:
             reason = self.bar
-        elif estimate.first_stage_f >= WEAK_F and (claimed[0] > 0 or claimed[1] < 0):
+        elif claimed[0] > 0 or claimed[1] < 0:
             verdict, change = ("reinforcing", "longer") if estimate.value > 0 else ("satiating", "shorter")
             reason = f"Spending longer {cause} causes a {change} view of the next."
         elif power >= MIN_POWER and max(-strict[0], strict[1]) < SMALLEST_EFFECT:
             verdict, reason = "none detected", f"The log rules out an effect larger than {rules_out:.3f} either way."
         else:
-            needed = self._views_needed(estimate, share)
+            needed = _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
             reason = f"The log cannot tell an effect of {SMALLEST_EFFECT} from none: {self._weakness()}. "
             reason += f"About {needed:,} views like these would settle it."
         low, effect, high = np.clip([low, estimate.value, high], -1, 1).tolist()
@@ -313,15 +317,12 @@ class _Judge:
         ruled_out = max(-change.low, change.high) < _MIN_LEAVING_CHANGE * chance
         return LeavingEffect(change=change, verdict="none detected" if ruled_out else "inconclusive")
 
-    def _shortfall(self, estimate: Estimate | None) -> float:
+    def _shortfall(self, estimate: Estimate) -> float:
         """How many times its views an estimate needs."""
-        if estimate is None:
-            return 1.0
         wanted = SMALLEST_EFFECT * max(self.design.timing.logged_share, MIN_LOGGED_SHARE) / _ERRORS_TO_SETTLE
-        return max((estimate.standard_error / wanted) ** 2, WEAK_F / max(estimate.first_stage_f, 1e-3))
-
-    def _views_needed(self, estimate: Estimate | None, share: float = 1.0) -> int:
-        return _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
+        return (estimate.standard_error**2 - estimate.model_error**2) / max(
+            wanted**2 - estimate.model_error**2, wanted**2 / 4
+        )
 
     def _weakness(self) -> str:
         """The limit that touches the largest share of the log, if it touches much of it."""
@@ -382,19 +383,12 @@ def _difference(first: Estimate, second: Estimate) -> Estimate:
     return replace(weaker, value=first.value - second.value, influence=influence, first_stage=first_stage)
 
 
-def _is_far(estimate: Estimate) -> bool:
-    low, high = estimate.interval(_CHECK_LEVEL)
-    return low > _CHECK_TOLERANCE or high < -_CHECK_TOLERANCE
+def _is_far(estimate: Estimate, alpha: float = _CHECK_LEVEL, tolerance: float = _CHECK_TOLERANCE) -> bool:
+    low, high = estimate.interval(alpha)
+    return low > tolerance or high < -tolerance
 
 
-def _exceeds(effect: Estimate, persistence: Estimate | None) -> bool:
-    """A mood only adds to persistence, so an effect well above it must come from somewhere else."""
-    return persistence is not None and _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT
-
-
-def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | None) -> list[Check]:
-    if evidence.tests["next"].users < MIN_USERS:
-        return []
+def _check(evidence: Evidence, design: Design, effect: Estimate | None, persistence: Estimate | None) -> list[Check]:
     strength = effect.first_stage_f if effect else 0.0
     moves = "moves watch time clearly" if strength >= WEAK_F else "moves watch time too little"
     statement = f"The luck of the feed {moves} (F = {strength:,.0f}; {WEAK_F:.0f} is needed)."
@@ -427,12 +421,21 @@ def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | 
         add("duration and appeal", None, "Only one of duration and appeal moves watch time, so they cannot be compared")
     if random:
         found = f"Randomised videos give an effect of {random.value:+.3f}, and all videos {effect.value:+.3f}"
-        add("randomised exposure", _is_far(_difference(random, effect)), found, knows)
+        add("randomised exposure", _is_far(_difference(random, effect), 0.01, 0.01), found, knows)
     else:
         add("randomised exposure", None, "The log marks too few views as randomised to compare with them")
     if persistence:
         found = f"The effect is {effect.value:+.3f}, and persistence, which includes it, is {persistence.value:+.3f}"
-        add("size", _exceeds(effect, persistence), found, knows)
+        # A mood only adds to persistence, so an effect well above it must come from somewhere else.
+        add("size", _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT, found, knows)
+    sums = evidence.tests["next by surface"]
+    large = [sums[cell] for cell in range(len(sums.terms)) if 10 * sums[cell].rows > sums.rows]
+    surfaces = sorted(
+        (one for own in large if own.users >= MIN_USERS and (one := own.fit())), key=lambda one: one.value
+    )
+    if len(surfaces) > 1 and not design.picked.feeds:
+        found = f"The main surfaces give effects from {surfaces[0].value:+.3f} to {surfaces[-1].value:+.3f}"
+        add("surfaces", _is_far(_difference(surfaces[0], surfaces[-1])), found, "users may pick the video on one")
     return checks
 
 

@@ -51,7 +51,7 @@ class PickedSurfaces:
         if _PICKED_NAME.search(surface):
             return "its name says that users pick the video"
         if surface in self.by_evidence:
-            return "its result is unlike that of a feed, as when users pick the video"
+            return "its effect is far above the main surface's, as when users pick the video"
         return None
 
 
