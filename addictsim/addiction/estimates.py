@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import erfcx
 
 from addictsim.basics import Additive, Array, Interval, critical_value
 from addictsim.stats.small_groups import MIN_USERS
@@ -10,6 +11,13 @@ from addictsim.stats.small_groups import MIN_USERS
 
 def finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
+
+
+def above_zero(estimate: float, error: float) -> float:
+    """The posterior mean of a variance, under a flat prior above zero."""
+    return (
+        estimate + error * (2 / np.pi) ** 0.5 / erfcx(-estimate / error / 2**0.5) if error > 0 else max(estimate, 0.0)
+    )
 
 
 def around(mean: float, error: float, users: int, least: float = -np.inf, most: float = np.inf) -> Interval | None:

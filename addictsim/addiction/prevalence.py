@@ -41,7 +41,7 @@ class Signs(Additive):
     known: int
     positive: int
     perturbed_22: Array
-    """`positive` with the pooled fit or the prior moved down and up. That error is common to all users."""
+    """`positive` with the prior's mean or variance moved down and up. That error is common to all users."""
 
     @classmethod
     def of(cls, w: Array, perturbed_w_22u: Array | None = None) -> "Signs":
@@ -70,7 +70,7 @@ class Scale:
 
     @classmethod
     def of(cls, raw: Array, shrunk: ShrunkFits) -> "Scale | None":
-        if len(raw) < MIN_USERS or not np.isfinite(shrunk.coefficients + shrunk.standard_errors).all():
+        if len(raw) < MIN_USERS or not np.isfinite(shrunk.coefficients.T + shrunk.w_errors).all():
             return None
         raw, w = raw[np.isfinite(raw[:, 2])], shrunk.coefficients[:, 2]
         has_raw = len(raw) >= MIN_USERS
@@ -91,7 +91,7 @@ class UserCounts(Additive):
     @classmethod
     def of(cls, raw: Array, shrunk: ShrunkFits, scale: Scale) -> "UserCounts":
         w, perturbed, edges = shrunk.coefficients[:, 2], shrunk.perturbed_w_22u, scale.w_edges
-        margin = ndtri(0.95) * shrunk.standard_errors[:, 2]
+        margin = ndtri(0.95) * shrunk.w_errors
         fits = [values[np.isfinite(values)].clip(edges[0], edges[-1]) for values in (raw[:, 2], w)]
         return cls(
             Signs.of(raw[:, 2]),

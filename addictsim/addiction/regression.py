@@ -14,10 +14,6 @@ MIN_EIGENVALUE = 1e-10
 
 _TERMS = np.array([[0, 1, 2, 6], [1, 3, 4, 7], [2, 4, 5, 8], [6, 7, 8, 9]])
 """Where each cell of the symmetric (X, y)'W(X, y) is kept among its ten distinct terms."""
-_PAIRS = np.zeros((9, 9), dtype=int)
-_PAIRS[np.triu_indices(9)] = _PAIRS.T[np.triu_indices(9)] = np.arange(45)
-_PRODUCT_CELLS = _PAIRS[_TERMS[:3, :, None, None], _TERMS[:3]]
-"""Where each cell of X'W(X, y) ⊗ X'W(X, y) is kept among its 45 distinct products."""
 
 LIGHT_SUMS = 13
 """The ten terms, then the views, the sessions and the squared weights."""
@@ -25,19 +21,19 @@ LIGHT_SUMS = 13
 
 @numba.njit(cache=True, nogil=True)
 def accumulate(
-    user: Array, consumption: Array, stock: Array, preference: Array, session_length: Array, products: bool
+    user: Array, consumption: Array, stock: Array, preference: Array, session_length: Array, halves: bool
 ) -> tuple[Array, Array]:
-    """The users, and a row of sums for each: moments, totals and, if asked for, products."""
+    """The users, and a row of sums for each: moments, totals and, if asked for, the moments of every other block."""
     users = min(len(user), 1)
     for i in range(len(user) - 1):
         users += user[i + 1] != user[i]
-    codes, sums, block = np.empty(users, user.dtype), np.zeros((users, LIGHT_SUMS + 45 * products)), np.zeros(10)
+    codes, sums = np.empty(users, user.dtype), np.zeros((users, LIGHT_SUMS + 10 * halves))
     end = 0
     for row in range(users):
         out, start, codes[row] = sums[row], end, user[end]
         while end < len(user) and user[np.uint64(end)] == user[start]:
             end += 1
-        one_session = session_length[start] >= end - start
+        one_session, in_half = session_length[start] >= end - start, halves
         while start < end:
             weight = 1.0 / session_length[start]
             stop = min(start + (1 if one_session else session_length[start]), end)
@@ -49,18 +45,13 @@ def accumulate(
                 cy, qy, ty, yy = cy + c * y, qy + q * y, ty + t * y, yy + y * y
             terms = (cc, cq, ct, qq, qt, tt, cy, qy, ty, yy)
             for term in range(10):
-                block[term] = terms[term] * weight
-                out[term] += block[term]
+                out[term] += terms[term] * weight
+                if in_half:
+                    out[LIGHT_SUMS + term] += terms[term] * weight
             out[10] += stop - start
             out[11] += (stop - start) * weight
             out[12] += (stop - start) * weight * weight
-            if products:
-                cell = LIGHT_SUMS
-                for first in range(9):
-                    for second in range(first, 9):
-                        out[cell] += block[first] * block[second]
-                        cell += 1
-            start = stop
+            start, in_half = stop, halves and not in_half
     return codes, sums
 
 
@@ -73,9 +64,8 @@ class Sums(Rows):
     views: Array
     sessions: Array
     squared_weights: Array
-    block_products: Array
-    """Products of pairs of a block's terms, summed over the user's blocks. A block is a session, or a view where the
-    user has one session only. They tell how much of a user's fit is noise, whatever the errors' variance."""
+    half_terms: Array
+    """The ten terms over every other block. A block is a session, or a view where the user has one session only."""
 
     @classmethod
     def of_rows(cls, user: Array, rows: Array) -> "Sums":
@@ -87,11 +77,18 @@ class Sums(Rows):
     def of(cls, views: pl.DataFrame) -> "Sums":
         """Of scored views in session order."""
         names = ("user", "consumption", "stock", "preference", "session_length")
-        return cls.of_rows(*accumulate(*(views[name].to_numpy() for name in names), products=True))
+        return cls.of_rows(*accumulate(*(views[name].to_numpy() for name in names), halves=True))
 
     def light(self) -> "Sums":
-        """Without the products that only shrinkage needs, so that selecting users copies a quarter as much."""
-        return replace(self, block_products=self.block_products[:, :0])
+        """Without the halves that only shrinkage needs, so that selecting users copies less."""
+        return replace(self, half_terms=self.half_terms[:, :0])
+
+    @property
+    def halves_2u44(self) -> Array:
+        """The moments of each half of each user's blocks."""
+        first = self.half_terms.take(_TERMS, axis=1)
+        rest = self.moments_u44 - first
+        return np.array([first, rest * (np.abs(rest) > 1e-12 * np.abs(first))])
 
     @property
     def xx(self) -> Array:
@@ -108,14 +105,6 @@ class Sums(Rows):
     def squared_error(self, coefficients: Array) -> Array:
         """Each user's weighted sum of squared residuals (Eq. 8 before averaging)."""
         return self.moments_u44[:, 3, 3] - ((self.xy + self.scores(coefficients)) * coefficients).sum(-1)
-
-    def block_moments(self, user_weights: Array) -> Array:
-        """Σ over users and their blocks of weight × X'W(X, y) ⊗ X'W(X, y), with shape (3, 4, 3, 4)."""
-        return (user_weights @ self.block_products)[_PRODUCT_CELLS]
-
-    def block_total(self, form_3434: Array) -> Array:
-        """Each user's `block_moments`, contracted with one array of that shape."""
-        return self.block_products @ np.bincount(_PRODUCT_CELLS.ravel(), form_3434.ravel(), 45)
 
 
 @dataclass(frozen=True)

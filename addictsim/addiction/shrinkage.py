@@ -1,32 +1,84 @@
-"""Empirical Bayes: each user's a, b and w, pulled towards the pooled fit by as much as the user's own fit is noise.
+"""Empirical Bayes: each user's w, and then a and b, pulled towards users' mean by as much as their own fit is noise.
 
-A user's score at the pooled fit is s = X'WX·δ + noise, where δ is how the user truly differs. Noise is independent
-between sessions, so products of scores from *different* sessions of one user estimate the spread of δ without bias,
-however the errors' variance changes with the watch time and however they are correlated within a session. Products
-within a session, less that spread, give the noise.
+The pooled w is not that mean. It also holds the differences between users, whose a and b follow how long they watch.
+Shrunk towards it, or together with a and b, a user's w would mostly say how long they watch. So w is measured with each
+user's own a and b left free. How much users truly differ is read from the agreement between two halves of each user's
+sessions, so noise that grows with the watch time, or is shared within a session, does not pass for a difference.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import pinvh
 from scipy.optimize import nnls
 
-from addictsim.addiction.posterior import TINY, posteriors
-from addictsim.addiction.regression import PooledFit, Sums, fit_users, solve
+from addictsim.addiction.estimates import above_zero
+from addictsim.addiction.regression import PooledFit, Sums
 from addictsim.basics import Array
+
+_TINY = 1e-12
+_LEAST_NOISE_SHARE = 0.02
+"""Keeps a prior that was overestimated by chance from explaining all of the noise away."""
 
 
 @dataclass(frozen=True)
 class ShrunkFits:
+    """For some users."""
+
     coefficients: Array
     """Posterior means of a, b and w, a row per user. Finite whenever the pooled fit is."""
-    standard_errors: Array
-    """Posterior standard deviations, widened for the uncertainty of the pooled fit and of the prior."""
-    prior: Array
-    """The covariance of users' true a, b and w."""
+    w_errors: Array
+    """Posterior standard deviations of w, widened for the uncertainty of the prior."""
     perturbed_w_22u: Array
-    """Each user's w when the pooled w (first row) or the prior (second) is moved two standard errors down and up."""
+    """Each user's w when the prior's mean (first row) or variance (second) is moved two standard errors down and up."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A normal prior for some coefficients, fitted to each user's normal equations [X'WX, X'Wy]."""
+
+    mean: Array
+    covariance: Array
+    noise_parts: Array
+    """A user's X'We has the variance X'WX times the noise of single views, and that which a session shares."""
+    mean_error: float
+    variance_error: float
+    """The standard errors of the last coefficient's mean and variance."""
+
+    @property
+    def variance(self) -> float:
+        """Of the last coefficient. An estimate of zero does not show that users are all alike."""
+        return above_zero(self.covariance[-1, -1], self.variance_error)
+
+    @classmethod
+    def fit(cls, whole_ukj: Array, halves_2ukj: Array, weights_u2: Array, fallback: Array) -> "Spread":
+        """By moments. `weights_u2` says how much of each part of the noise a user has."""
+        size, total = len(fallback), whole_ukj[..., :-1].sum(0)
+        if not np.linalg.eigvalsh(total)[0] > _TINY * np.trace(total):
+            return cls(fallback, np.zeros((size, size)), np.ones(2), np.nan, 0.0)
+        metric, xx = np.linalg.inv(total / len(whole_ukj)), halves_2ukj[..., :-1]
+        information, trust = np.einsum("ij,uji->u", metric, whole_ukj[..., :-1]) / size, np.ones(len(whole_ukj))
+        for _ in range(3):
+            inverse = np.linalg.inv(np.tensordot(trust, whole_ukj[..., :-1], 1))
+            mean = inverse @ (trust @ whole_ukj[..., -1])
+            scores = halves_2ukj @ np.append(-mean, 1.0)
+            design = np.einsum("u,uai,ubj->abij", trust**2, xx[0], xx[1], optimize=True).reshape(size**2, size**2)
+            agreement = np.linalg.lstsq(design, ((trust**2 * scores[0].T) @ scores[1]).ravel())[0].reshape(size, size)
+            values, vectors = np.linalg.eigh((agreement + agreement.T) / 2)
+            covariance = (vectors * values.clip(0)) @ vectors.T
+
+            energy = ((scores @ metric) * scores).sum((0, 2))
+            noise = energy - ((xx @ covariance) * (metric @ xx)).sum((0, 2, 3))
+            sources = weights_u2 * np.einsum("ij,huji->u", metric, xx)[:, None]
+            precision = trust / (1 + information)
+            parts = nnls(sources * precision[:, None], noise * precision)[0]
+            parts[0] = max(parts[0], _LEAST_NOISE_SHARE * energy.sum() / max(sources[:, 0].sum(), _TINY), _TINY)
+            mean_error = np.linalg.norm(trust * (whole_ukj @ np.append(-mean, 1.0) @ inverse[-1]))
+            own = trust**2 * (scores[..., -1].prod(0) - covariance[-1, -1] * xx[..., -1, -1].prod(0))
+            variance_error = np.linalg.norm(own) / max(design[-1, -1], _TINY)
+            # Near the inverse of each user's variance, so that a few heavy users do not decide the prior.
+            trust = 1 / (weights_u2 @ parts + np.einsum("ij,uji->u", covariance, whole_ukj[..., :-1]) / size)
+            trust /= trust.mean()
+        return cls(mean, covariance, parts, float(mean_error), float(variance_error))
 
 
 @dataclass(frozen=True)
@@ -34,99 +86,67 @@ class Prior:
     """What shrinkage learns from many users. With it, each user is shrunk from that user's sums alone."""
 
     pooled: PooledFit
-    basis: Array
-    """In this basis an average session has X'WX = I, so that nothing depends on units or on collinearity. The next
-    three are in it. NaN where there is nothing to learn from."""
-    covariance: Array
-    """Of δ."""
-    covariance_error: Array
-    noise_shape: Array
-    noise_parts: Array
-    """The noise of single views, the noise that a session shares, and a floor under the first."""
+    w: Spread | None
+    a_and_b: Spread | None
+    """Given the user's shrunk w. Both are None where there is nothing to learn from."""
 
     @classmethod
     def fit(cls, sums: Sums, pooled: PooledFit) -> "Prior":
         """`sums` may be a sample of the users behind `pooled`."""
-        xx = sums.xx.sum(0)
-        if not (pooled.identified and np.isfinite(pooled.covariance).all() and np.isfinite(solve(xx, xx[0])).all()):
-            unknown = np.full((3, 3), np.nan)
-            return cls(pooled, unknown, unknown, unknown, unknown, unknown[0])
-        basis = np.linalg.inv(np.linalg.cholesky(xx / sums.sessions.sum()))
-        return cls(pooled, basis, *_components(sums, pooled.coefficients, basis))
+        if not (pooled.identified and np.isfinite(pooled.covariance).all()):
+            return cls(pooled, None, None)
+        whole, halves, weights = sums.moments_u44, sums.halves_2u44, _noise_weights(sums)
+        w = Spread.fit(_w_alone(whole), _w_alone(halves), weights, pooled.coefficients[2:])
+        if np.isnan(w.mean_error):
+            return cls(pooled, None, None)
+        own = _shrink_w(sums, w)[0]
+        return cls(pooled, w, Spread.fit(_given_w(whole, own), _given_w(halves, own), weights, pooled.coefficients[:2]))
 
     def apply(self, sums: Sums) -> ShrunkFits:
         """For any set of users. `Sums.light` is enough."""
-        pooled, basis, users = self.pooled, self.basis, len(sums)
-        if np.isnan(basis).any():
-            same = np.tile(pooled.coefficients, (users, 1))
-            return ShrunkFits(same, np.full((users, 3), np.nan), np.zeros((3, 3)), np.tile(same[:, 2], (2, 2, 1)))
-        moved = [_floor_eigenvalues(self.covariance + step * self.covariance_error, 0.0) for step in (-2, 2)]
-        fixed = [basis, np.linalg.inv(basis), pooled.covariance, self.noise_shape, self.covariance_error]
-        shared, out = np.array([*fixed, self.covariance, *moved]), np.empty((users, 9))
-        level = _noise_level(sums, self.noise_parts)
-        posteriors(np.ascontiguousarray(sums.moments_u44), level, pooled.coefficients, shared, out)
-        shift = out[:, 6] / np.sqrt(pooled.covariance[2, 2] + TINY**2)
-        perturbed = np.array([[out[:, 2] + step * shift for step in (-2, 2)], out[:, 7:].T])
-        return ShrunkFits(out[:, :3].copy(), np.sqrt(out[:, 3:6].clip(0)), basis.T @ self.covariance @ basis, perturbed)
+        if self.w is None or self.a_and_b is None:
+            same = np.tile(self.pooled.coefficients, (len(sums), 1))
+            return ShrunkFits(same, np.full(len(sums), np.nan), np.tile(same[:, 2], (2, 2, 1)))
+        (w, unlearned), prior, steps = _shrink_w(sums, self.w), self.a_and_b, (-2, 2)
+        equations, noise = _given_w(sums.moments_u44, w), (_noise_weights(sums) * prior.noise_parts).sum(1)
+        spread = equations[..., :2] @ prior.covariance + noise[:, None, None] * np.eye(2)
+        change = prior.covariance @ np.linalg.solve(spread, equations @ np.append(-prior.mean, 1.0)[:, None])
+        variance = unlearned * self.w.variance + (unlearned * self.w.mean_error) ** 2
+        moved_mean = [w + step * unlearned * self.w.mean_error for step in steps]
+        moved_variance = [_shrink_w(sums, self.w, step)[0] for step in steps]
+        coefficients = np.column_stack([prior.mean + change[..., 0], w])
+        return ShrunkFits(coefficients, np.sqrt(variance), np.array([moved_mean, moved_variance]))
 
 
 def shrink(sums: Sums, pooled: PooledFit) -> ShrunkFits:
+    """Each user's fit, with a prior learnt from these users."""
     return Prior.fit(sums, pooled).apply(sums)
 
 
-def _noise_level(sums: Sums, parts: Array) -> Array:
+def _shrink_w(sums: Sums, prior: Spread, variance_errors: float = 0) -> tuple[Array, Array]:
+    """Each user's w, and the share of it that is the prior's mean."""
+    information, score = _w_alone(sums.moments_u44)[:, 0].T
+    variance = max(prior.variance + variance_errors * prior.variance_error, 0)
+    noise = (_noise_weights(sums) * prior.noise_parts).sum(1)
+    total = variance * information + noise
+    return (variance * score + noise * prior.mean[0]) / total, noise / total
+
+
+def _noise_weights(sums: Sums) -> Array:
     """Noise of single views averages out in a long session; noise that a session shares does not."""
-    mean_weight = sums.squared_weights / sums.sessions
-    return np.maximum(mean_weight * parts[0] + parts[1], mean_weight * parts[2])
+    return np.column_stack([sums.squared_weights / sums.sessions, np.ones(len(sums))])
 
 
-def _components(sums: Sums, pooled: Array, basis: Array) -> tuple[Array, ...]:
-    """By moments: the covariance of δ, its rough error, the noise's shape, and the noise's parts."""
-    xx, scores = basis @ sums.xx @ basis.T, sums.scores(pooled) @ basis.T
-    residual = np.append(-pooled, 1.0)
-    size = np.trace(xx, axis1=1, axis2=2) / 3
-    mean_weight = sums.squared_weights / sums.sessions
-    blocks_per_user = np.where(sums.sessions < 1.5, sums.views, sums.sessions)
-    least = max(_own_variance(sums, mean_weight) / 2, TINY)
-    prior = np.zeros((3, 3))
-    level = mean_weight * max(sums.squared_error(pooled).sum() / sums.sessions.sum(), least)
-    for _ in range(3):
-        # Weights near the inverse variance, so that a few heavy users do not decide the prior.
-        weights = 1.0 / (level + size * np.trace(prior) / 3) ** 2
-        blocks = np.einsum("ai,ijkl,bk->ajbl", basis, sums.block_moments(weights), basis)
-        within = np.einsum("ajbl,j,l->ab", blocks, residual, residual)
-        within_xx = np.einsum("ajbl,cj,dl->abcd", blocks[:, :3, :, :3], basis, basis)
-        flat = xx.reshape(-1, 9)
-        all_xx = ((flat.T * weights) @ flat).reshape(3, 3, 3, 3).transpose(0, 2, 1, 3)
-        between = (scores.T * weights) @ scores - within
-        # Where a user's sessions never show a direction twice, what is left of this difference is rounding error.
-        inverse = pinvh((all_xx - within_xx).reshape(9, 9), atol=1e-9 * all_xx.max())
-        prior = _floor_eigenvalues((inverse @ between.ravel()).reshape(3, 3), 0.0)
-
-        # The floor keeps a prior that was overestimated by chance from explaining all of the noise away.
-        shape = _floor_eigenvalues(within - np.tensordot(within_xx, prior), 0.01 * np.trace(within) / 3 + TINY)
-        shape /= np.trace(shape) / 3
-        explained = np.pad(basis.T @ prior @ basis, (0, 1))
-        form = np.outer(residual, residual) - explained
-        signal, energy = (sums.block_total(np.einsum("ik,jl->ijkl", basis.T @ basis, m)) / 3 for m in (explained, form))
-        sources = np.column_stack([mean_weight, np.ones(len(sums))])
-        precision = np.sqrt(blocks_per_user) / (level * (size + sums.sessions) + signal)
-        parts = np.append(nnls(sources * (precision * size)[:, None], precision * energy)[0], least)
-        level = _noise_level(sums, parts)
-    # Users are independent, so the scatter of their own terms in the moment equations gives the prior's error.
-    own = scores**2 - ((xx @ prior) * xx).sum(-1)
-    own -= np.column_stack([sums.block_total(np.einsum("i,k,jl->ijkl", row, row, form)) for row in basis])
-    error = np.diag(inverse)[::4] * np.sqrt(weights**2 @ own**2)
-    return prior, np.diag(error), shape, parts
+def _w_alone(moments_44: Array) -> Array:
+    """The normal equation of w once a and b have taken what they can. It is zero where they can take everything."""
+    rest = moments_44
+    for k in range(2):
+        pivot = rest[..., :1, :1]
+        is_free = pivot > 1e-9 * moments_44[..., k : k + 1, k : k + 1]
+        rest = rest[..., 1:, 1:] - is_free * rest[..., 1:, :1] * rest[..., :1, 1:] / np.where(is_free, pivot, 1)
+    return rest[..., :1, :] * (rest[..., :1, :1] > 1e-7 * moments_44[..., 2:3, 2:3])
 
 
-def _own_variance(sums: Sums, mean_weight: Array) -> float:
-    """Of residuals about users' own fits. No overestimate of the prior can lower it, so it bounds the noise below."""
-    errors, freedom = sums.squared_error(fit_users(sums)), sums.sessions - 3 * mean_weight
-    usable = np.isfinite(errors) & (sums.views > 3)
-    return errors[usable].sum() / max(freedom[usable].sum(), 1.0)
-
-
-def _floor_eigenvalues(matrix: Array, floor: float) -> Array:
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-    return (vectors * np.maximum(values, floor)) @ vectors.T
+def _given_w(moments_u44: Array, w: Array) -> Array:
+    outcome = moments_u44[..., :2, 3] - w[:, None] * moments_u44[..., :2, 2]
+    return np.concatenate([moments_u44[..., :2, :2], outcome[..., None]], axis=-1)

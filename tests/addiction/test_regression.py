@@ -88,16 +88,15 @@ def test_sums_do_not_depend_on_how_users_are_partitioned(views):
         np.testing.assert_array_equal(getattr(merged, name), values)
 
 
-def test_block_moments_are_products_within_sessions(views):
+def test_halves_hold_alternate_sessions_or_the_alternate_views_of_an_only_session(views):
     scored = score_partition(views.filter(pl.col.user < 5), SessionConfig(), UtilityConfig())
-    blocks = scored.with_columns(view=pl.col.position * (pl.col.user == 3)).partition_by("user", "session", "view")
-    expected, weights = np.zeros((3, 4, 3, 4)), np.arange(1.0, 6.0)
-    for block in blocks:
-        c, stock, preference, length = block["consumption", "stock", "preference", "session_length"].to_numpy().T
-        z = np.column_stack([c, -c * c / 2, c * stock, preference])
-        moments = z[:, :3].T @ z / length[0]
-        expected += weights[block["user"][0]] * np.multiply.outer(moments, moments)
-    np.testing.assert_allclose(Sums.of(scored).block_moments(weights), expected)
+    expected = np.zeros((2, 5, 4, 4))
+    for user, session, position, c, stock, preference, length in scored[
+        "user", "session", "position", "consumption", "stock", "preference", "session_length"
+    ].iter_rows():
+        z = np.array([c, -c * c / 2, c * stock, preference])
+        expected[(position if user == 3 else session) % 2, user] += np.outer(z, z) / length
+    np.testing.assert_allclose(Sums.of(scored).halves_2u44, expected, atol=1e-9)
 
 
 def test_a_fit_is_identified_by_its_least_scaled_eigenvalue():

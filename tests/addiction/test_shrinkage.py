@@ -5,12 +5,13 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from scipy.linalg import sqrtm
+from scipy.stats import spearmanr
 
 from addictsim.addiction.regression import Sums, fit_pooled, fit_users
 from addictsim.addiction.shrinkage import Prior, shrink
-from addictsim.addiction.utility import UtilityConfig, stock, utility
-from addictsim.logs.sessions import positions
+from addictsim.addiction.utility import UtilityConfig, score_partition, stock, utility
+from addictsim.logs.sessions import SessionConfig, positions
+from addictsim.logs.synthetic import World, generate_log
 
 
 def planted(spread, users=1500, sessions=8, session_views=12.0, mood=0.1, seed=0):
@@ -40,16 +41,18 @@ def test_shrunk_fits_beat_raw_and_pooled_and_their_intervals_cover(shape):
         error = shrunk.coefficients - truth
         assert (rms(error) < 0.9 * rms(fit_users(sums) - truth)).all()
         assert (rms(error) < 0.9 * rms(pooled.coefficients - truth)).all()
-        priors.append(np.diag(shrunk.prior))
-        covered.append((np.abs(error) < 1.96 * shrunk.standard_errors).mean(0))
-    np.testing.assert_allclose(np.sqrt(np.mean(priors, 0)), spread, rtol=0.12)
+        priors.append(Prior.fit(sums, pooled).w.covariance[0, 0])
+        covered.append((np.abs(error[:, 2]) < 1.96 * shrunk.w_errors).mean())
+    np.testing.assert_allclose(np.sqrt(np.mean(priors)), spread[2], rtol=0.12)
     np.testing.assert_allclose(np.mean(covered, 0), 0.95, atol=0.025)
 
 
 @pytest.mark.parametrize("session_views", [12.0, 1.3])
 def test_users_who_do_not_differ_are_shrunk_nearly_all_the_way(session_views):
     _, sums, pooled = planted(0.0, session_views=session_views)
-    raw, shrunk = (np.abs(fits - pooled.coefficients) for fits in (fit_users(sums), shrink(sums, pooled).coefficients))
+    raw, shrunk = (
+        np.abs(fits - np.nanmedian(fits, 0)) for fits in (fit_users(sums), shrink(sums, pooled).coefficients)
+    )
     assert (np.median(shrunk, 0) < 0.12 * np.nanmedian(raw, 0)).all()
 
 
@@ -57,7 +60,7 @@ def test_users_with_no_raw_fit_still_get_one_from_what_they_do_show():
     truth, sums, pooled = planted(np.array([0.3, 0.0, 0.0]), session_views=1.15)
     unidentified, shrunk = np.isnan(fit_users(sums)[:, 0]), shrink(sums, pooled)
     assert unidentified.mean() > 0.2
-    assert np.isfinite(shrunk.coefficients + shrunk.standard_errors).all()
+    assert np.isfinite(shrunk.coefficients.T + shrunk.w_errors).all()
     assert np.corrcoef(shrunk.coefficients[unidentified, 0], truth[unidentified, 0])[0, 1] > 0.7
 
 
@@ -73,20 +76,20 @@ def test_a_users_result_depends_on_that_users_sums_and_the_prior_alone():
     for users in (np.array([], int), np.array([7]), np.arange(299, 0, -3)):
         part = prior.apply(sums.light()[users])
         np.testing.assert_array_equal(part.coefficients, whole.coefficients[users])
-        np.testing.assert_array_equal(part.standard_errors, whole.standard_errors[users])
+        np.testing.assert_array_equal(part.w_errors, whole.w_errors[users])
         np.testing.assert_array_equal(part.perturbed_w_22u, whole.perturbed_w_22u[..., users])
 
 
-def test_the_compiled_posterior_is_the_textbook_one():
-    _, sums, pooled = planted(np.array([0.3, 0.3, 0.15]), users=200)
-    prior = Prior.fit(sums, pooled)
-    fits, basis, (single, shared, least) = prior.apply(sums), prior.basis, prior.noise_parts
-    for user, weight in enumerate(sums.squared_weights / sums.sessions):
-        xx = basis @ sums.xx[user] @ basis.T
-        noise = max(weight * single + shared, weight * least) * sqrtm(xx) @ prior.noise_shape @ sqrtm(xx)
-        score = basis @ sums.scores(pooled.coefficients)[user]
-        change = basis.T @ prior.covariance @ xx @ np.linalg.solve(xx @ prior.covariance @ xx + noise, score)
-        np.testing.assert_allclose(fits.coefficients[user], pooled.coefficients + change, rtol=1e-6)
+@pytest.mark.parametrize("settings", [{}, {"user_spread": 0.3}, {"user_spread": 0.3, "sessions_per_user": 25}])
+def test_w_does_not_follow_how_long_a_user_watches(settings):
+    log = generate_log(World(users=1000, carryover=0, **settings))
+    log = log.with_columns(user=pl.col.user_id.cast(pl.Int32), click_score=pl.col.click.mean().over("user_id"))
+    views = score_partition(log, SessionConfig(), UtilityConfig())
+    sums, watching = Sums.of(views), views.group_by("user").agg(pl.col.consumption.mean()).sort("user")["consumption"]
+    pooled = fit_pooled(sums)
+    w = shrink(sums, pooled).coefficients[:, 2]
+    assert pooled.coefficients[2] > 0.02 > 0.005 > abs(w.mean())
+    assert abs(spearmanr(w, watching).statistic) < 0.12
 
 
 def test_a_sample_that_identifies_nothing_keeps_the_pooled_fit():

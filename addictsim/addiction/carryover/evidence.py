@@ -1,14 +1,13 @@
 """What a partition adds to the carry-over test, as sums of a fixed size, and each user's own carry-over."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
 from addictsim.addiction.carryover.history import STOCK_KEPT
 from addictsim.addiction.carryover.luck import Luck
+from addictsim.addiction.estimates import above_zero
 from addictsim.addiction.grouping import Levels
 from addictsim.basics import Additive, Array
 from addictsim.stats.instruments import WEAK_F, InstrumentSums
@@ -178,9 +177,8 @@ class UserSpread:
 
     @property
     def likely_variance(self) -> float:
-        """Its posterior mean under a flat prior above zero."""
-        ratio = self.variance / self.variance_error
-        return self.variance + self.variance_error * math.sqrt(2 / math.pi) / special.erfcx(-ratio / math.sqrt(2))
+        """An estimate of zero or less does not show that users are all alike."""
+        return above_zero(self.variance, self.variance_error)
 
     def apply(self, outcomes: Outcomes) -> tuple[Array, Array]:
         """Each user's carry-over, shrunk towards the mean, and the share of its variance that is real."""

@@ -253,7 +253,7 @@ class _Judge:
 
     def after(self, checks: list[Check], effect: Estimate | None) -> "_Judge":
         """Barred from verdicts if a check failed."""
-        failed = next((check for check in checks if check.passed is False), None)
+        failed = next((check for check in reversed(checks) if check.passed is False), None)
         if self.bar or failed is None:
             return self
         views = _rounded(self._shortfall(effect) * self.evidence.counts[2]) if effect else 0
