@@ -1,14 +1,13 @@
 """The paper's quantities for one view: consumption C, stock T, preference p and utility U."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numba
 import numpy as np
 import polars as pl
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from addictsim.basics import Array, Settings
-from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.table import DURATION_SECONDS
 
 LONG_MEMORY_SIGMA = 0.1
@@ -24,6 +23,13 @@ class UtilityConfig(Settings):
     """Count a looped video as complete once. Uncapped, a few loops decide the whole fit."""
     shrink: bool = True
     """Use each user's fit shrunk towards the pooled one, not the raw fit, for rewards and prevalence."""
+    feed_surfaces: tuple[str, ...] = ()
+    """A surface on which the feed picks the video; repeat for each. The carry-over test then uses no other."""
+
+    @field_validator("feed_surfaces", mode="before")
+    @classmethod
+    def _as_names(cls, given: Any) -> Any:
+        return tuple(map(str, [given] if isinstance(given, str | int) else given or ()))
 
 
 def to_consumption(watch_seconds: Array) -> Array:
@@ -71,8 +77,3 @@ def with_utility_terms(views: pl.DataFrame, config: UtilityConfig) -> pl.DataFra
         stock=stock(consumption, views["position"].to_numpy(), config),
         preference=preference(config),
     )
-
-
-def score_partition(views: pl.DataFrame, sessions: SessionConfig, config: UtilityConfig) -> pl.DataFrame:
-    """Sessions, split, stock and preference for any set of whole users."""
-    return with_utility_terms(with_sessions(views, sessions), config)

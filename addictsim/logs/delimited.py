@@ -13,12 +13,9 @@ import pyarrow.csv
 
 from addictsim.basics import InputError
 from addictsim.logs.config import column_name
-from addictsim.logs.files import HEAD_BYTES, File
+from addictsim.logs.files import HEAD_BYTES, Span
 
 _HIVE_SEPARATOR = "\x01"
-_DECLARED_TYPE = re.compile(
-    r"(?i):\s*((token|float|double|long|(big)?int|integer|str|string|bool|boolean)(\d\d)?(_seq)?)\s*(?=:|$)"
-)
 _HEADER_WITHIN_LINES = 100
 _BLOCK_BYTES = 1 << 22
 _BLOCKS_A_CHUNK = 24
@@ -35,10 +32,16 @@ class Layout:
     header: list[str]
     encoding: str
 
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether a byte shows where a line ends."""
+        return "\n".encode(self.encoding).removeprefix(codecs.BOM_UTF8) == b"\n"
 
-def untyped(written: str) -> str:
-    """A column's name without the type that headers such as RecBole's `user_id:token` declare."""
-    return _DECLARED_TYPE.sub("", written)
+    def is_whole_row(self, line: bytes) -> bool:
+        """Whether a line has a cell for each column, and closes every quote that it opens."""
+        text = line.decode(self.encoding, "replace").rstrip("\r")
+        cells = re.sub(r'"[^"]*"', "", text)
+        return '"' not in cells and cells.count(self.separator) == len(self.header) - 1
 
 
 def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -> Layout:
@@ -55,7 +58,7 @@ def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -
         raise _wrong_encoding(name, encoding)
     separators = _HIVE_SEPARATOR if _HIVE_SEPARATOR in lines[0] else f",\t;|{_HIVE_SEPARATOR}"
     splits = [
-        (number + 1, separator, [untyped(cell) for cell in cells])
+        (number + 1, separator, cells)
         for number, line in enumerate(lines)
         for separator in separators
         for cells in csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
@@ -65,9 +68,10 @@ def find_header(name: str, head: bytes, known: Collection[str], encoding: str) -
 
 
 def read_chunks(
-    file: File, layout: Layout, stray_returns: bool, wanted: Collection[str] | None
+    layout: Layout, stray_returns: bool, span: Span, wanted: Collection[str] | None
 ) -> Iterator[tuple[pl.DataFrame, int]]:
     """Rows, each time with the number that were left out for not fitting the header."""
+    file = span.file
     name, ragged, last_ragged = file.path.name, list[str](), ""
 
     def set_aside(row: Any) -> str:
@@ -78,7 +82,7 @@ def read_chunks(
     # A quote that is never closed swallows the rows after it: into a ragged row, or unnoticed into the last cell.
     cell = f"[^{layout.separator}\n]*"
     whole_row = f"\n({cell}[{layout.separator}]){{{len(layout.header) - 1}}}{cell}"
-    for table in _tables(file, layout, stray_returns, wanted, set_aside):
+    for table in _tables(span, layout, stray_returns, wanted, set_aside):
         rows, left_out = pl.DataFrame(table), ragged[:]
         del ragged[: len(left_out)]  # Arrow reads ahead, and may be adding more
         suspects = pl.concat([pl.Series(left_out, dtype=pl.String), rows.to_series(rows.width - 1)])
@@ -96,18 +100,19 @@ def read_chunks(
 
 
 def _tables(
-    file: File, layout: Layout, stray_returns: bool, wanted: Collection[str] | None, on_ragged: Any
+    span: Span, layout: Layout, stray_returns: bool, wanted: Collection[str] | None, on_ragged: Any
 ) -> Iterator[pa.Table]:
     # The names are distinct, even where the header repeats itself.
     cells = {f"{cell}\0{index}": column_name(cell) for index, cell in enumerate(layout.header)}
     schema = pa.schema((name, pa.string()) for name, cell in cells.items() if not wanted or cell in wanted)
     batches: list[pa.RecordBatch] = []
-    with file.open() as stream:
+    file, skip = span.file, 0 if span.number else layout.skip
+    with span.open() as stream:
         try:
             reader = pyarrow.csv.open_csv(
                 pa.BufferReader(stream.read().replace(b"\r", b" ")) if stray_returns else stream,
                 pyarrow.csv.ReadOptions(
-                    skip_rows=layout.skip, column_names=list(cells), encoding=layout.encoding, block_size=_BLOCK_BYTES
+                    skip_rows=skip, column_names=list(cells), encoding=layout.encoding, block_size=_BLOCK_BYTES
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.separator,

@@ -7,8 +7,8 @@ from addictsim.addiction.findings import Audit
 from addictsim.addiction.grouping import MINORS
 from addictsim.addiction.prevalence import PERCENTILES
 from addictsim.addiction.usage import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
-from addictsim.basics import Interval
 from addictsim.report.cells import Cell, Table
+from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS
 
 USAGE = {
@@ -31,6 +31,7 @@ def effect_of(finding: Finding | Instrumented | None) -> Interval | None:
 
 
 def peak_cell(peak: Peak) -> Cell:
+    """The peak in seconds, or that there is none."""
     return peak.seconds or "no peak"
 
 
@@ -45,7 +46,8 @@ def carryover_gaps(audit: Audit) -> list[tuple[GroupFinding, GroupFinding]]:
         if measured:
             top, highest = max(measured, key=lambda pair: pair[0].low)
             bottom, lowest = min(measured, key=lambda pair: pair[0].high)
-            gaps += [(highest, lowest)] * (top.low > bottom.high)
+            if top.low > bottom.high:
+                gaps.append((highest, lowest))
     return gaps
 
 
@@ -67,6 +69,7 @@ def audit_tables(audit: Audit) -> dict[str, Table]:
     tables = {"rows": _rows(audit), "quality": _quality(audit)}
     if not audit.quality.too_thin:
         tables |= {"carryover": _carryover(audit), "leaving": _leaving(audit), "pooled": _pooled(audit)}
+        tables |= {"carryover_checks": _checks(audit), "content": _content(audit)}
         tables |= _curves(audit) | _robustness(audit) | _per_user(audit) | _groups(audit)
     tables |= {"usage": _usage(audit), "usage_differences": _usage_differences(audit)}
     return {name: table for name, table in tables.items() if table.rows}
@@ -111,6 +114,8 @@ def _carryover(audit: Audit) -> Table:
         strength = "weak instrument" if random.weak else "strong instrument"
         strength += "" if random.first_stage_f is None else f", F = {random.first_stage_f:,.0f}"
         rows.append(["A randomised last view", effect_of(random), strength, None, random.pairs, random.users])
+    if test.persistence:
+        rows.append(["Persistence, mood included", test.persistence, "a description", None, test.pairs, test.users])
     columns = {
         "Carry-over from": "",
         "Effect": "z.3f",
@@ -124,9 +129,28 @@ def _carryover(audit: Audit) -> Table:
 
 def _leaving(audit: Audit) -> Table:
     leaving = audit.carryover.leaving
-    stocks = (("The last view (σ = 0.9)", leaving.short_memory), ("About the last ten (σ = 0.1)", leaving.long_memory))
+    stocks = (("This view", leaving.short_memory), ("About the ten before it", leaving.long_memory))
     rows: list[list[Cell]] = [[name, stock.change, stock.verdict] for name, stock in stocks if stock.change]
-    return Table({"Stock": "", "Change in the chance of leaving": "z.2%", "Verdict": ""}, rows)
+    return Table({"Longer watching in": "", "Change in the chance of leaving": "z.2%", "Verdict": ""}, rows)
+
+
+def _checks(audit: Audit) -> Table:
+    results = {True: "passed", False: "failed", None: "not possible"}
+    rows: list[list[Cell]] = [[c.name.capitalize(), results[c.passed], c.statement] for c in audit.carryover.checks]
+    return Table({"Check": "", "Result": "", "Finding": ""}, rows)
+
+
+def _content(audit: Audit) -> Table:
+    columns = {"Attribute": "", "Content": "", "Views": "", "Carry-over": "z.3f", "Verdict": ""}
+    columns |= {"Change in the next view": "z.3f", "Change in leaving": "z.2%", "Verdict on leaving": ""}
+    rows: list[list[Cell]] = [
+        [
+            *(own.attribute, own.name, own.views, effect_of(own.carryover), own.carryover.verdict),
+            *(own.next_view, own.leaving.change, own.leaving.verdict),
+        ]
+        for own in audit.carryover.content
+    ]
+    return Table(columns, rows, sectioned=True)
 
 
 def _pooled(audit: Audit) -> Table:

@@ -2,20 +2,19 @@
 
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.grouping import FREQUENCY, MINORS
-from addictsim.evaluation.grid import Reproduction
-from addictsim.evaluation.results import Evaluation
+from addictsim.evaluation.results import Evaluation, Reproduction
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, is_minors, usage_gaps
 from addictsim.report.cells import show
-from addictsim.report.sharing import Shared
-from addictsim.report.simulators import evaluation_sentences
-from addictsim.studies import summary as study_summary
+from addictsim.report.sharing import Shared, public_audit
+from addictsim.report.tables import evaluation_sentences
+from addictsim.studies import results as study_summary
 from addictsim.studies.results import Study
 from addictsim.training.history import TrainingLog
 
 SYNTHETIC = "This log is synthetic: its figures describe no real users."
 _HEADLINES = {
-    "reinforcing": "In this log, longer views are followed by longer views: carry-over is reinforcing.",
-    "satiating": "In this log, longer views are followed by shorter views: carry-over is satiating.",
+    "reinforcing": "In this log, a longer view causes a longer next view: carry-over is reinforcing.",
+    "satiating": "In this log, a longer view causes a shorter next view: carry-over is satiating.",
     "none detected": "There is no sign that one view lengthens or shortens the next: the verdict is none detected.",
     "inconclusive": "This log cannot say whether watching leads to more watching: the verdict is inconclusive.",
 }
@@ -67,9 +66,10 @@ def audit_sentences(audit: Audit) -> list[str]:
     limits = ", ".join(caution.kind for caution in cautions)
     sentences = [
         _HEADLINES[audit.carryover.verdict],
-        _carryover(audit),
+        " ".join(filter(None, [_carryover(audit), _persistence(audit), _surfaces(audit)])),
         *audit.source.alerts,
-        _leaving(audit),
+        " ".join(filter(None, [rest_of_session(audit), _leaving(audit)])),
+        content_findings(audit),
         " ".join(filter(None, [_minors(audit), _groups(audit)])),
         _usage(audit),
         *usage_gap_sentences(audit),
@@ -88,22 +88,61 @@ def _carryover(audit: Audit) -> str:
         return f"{test.reason} {estimate}."
     # C is a logarithm, so doubling one watch time multiplies the next by two to the power of the effect.
     change = f"{abs(2**effect.mean - 1):.0%} {'longer' if effect.mean > 0 else 'shorter'}"
-    text = f"After a view twice as long as expected, the next is about {change}. {estimate}."
-    if test.instrumented and not test.instrumented.weak and (random := effect_of(test.instrumented)):
-        return f"{text} After randomised videos, where mood cannot explain it, it is {show(random, '+z.3f')}."
-    return f"{text} A mood that drifts within a session could also cause this."
+    return f"After a view twice as long as expected, the next is about {change}. {estimate}."
+
+
+def _persistence(audit: Audit) -> str:
+    persistence, share = audit.carryover.persistence, audit.carryover.causal_share
+    if persistence is None or share is None or persistence.mean < 0 or share.high >= 1:
+        return ""
+    text = f"Long views follow long views more than that (persistence is {show(persistence.mean, '+z.3f')})"
+    causal = f"{show(share, '.0%')} of it is causal" if share.low > 0 else "none of it is clearly causal"
+    return f"{text}: {causal}, and the rest is mood or circumstance."
+
+
+def _surfaces(audit: Audit) -> str:
+    names = [f"“{name}”" for name in audit.carryover.surfaces_left_out]
+    return f"The test leaves out views on {', '.join(names)}, where users may pick the video." if names else ""
+
+
+def rest_of_session(audit: Audit) -> str:
+    """What one more gripping video does to the rest of the session."""
+    if (seconds := audit.carryover.rest_of_session_seconds) is None:
+        return ""
+    video = "One more gripping video, which holds a user twice as long as expected,"
+    clear = "" if seconds.low > 0 or seconds.high < 0 else ", which is no clear change"
+    return f"{video} changes the rest of the session by {show(seconds, '+z.1f')} seconds{clear}."
 
 
 def _leaving(audit: Audit) -> str:
-    leaving = audit.carryover.leaving
-    odds = {"stays longer": "less", "leaves sooner": "more"}.get(leaving.long_memory.verdict)
-    if odds is None or leaving.chance is None or leaving.long_memory.change is None:
-        return ""
-    after = min(max(leaving.chance + leaving.long_memory.change.mean, 0.0), 1.0)
-    return (
-        f"After a run of longer views than usual, users are {odds} likely to leave: about {after:.1%} a view, "
-        f"against {leaving.chance:.1%} on average."
-    )
+    leaving, sentences = audit.carryover.leaving, []
+    for cause, found in (("A longer view", leaving.short_memory), ("A run of longer views", leaving.long_memory)):
+        odds = {"stays longer": "less", "leaves sooner": "more"}.get(found.verdict)
+        if odds and found.change and leaving.chance is not None:
+            after = min(max(leaving.chance + found.change.mean, 0.0), 1.0)
+            chances = f"about {after:.1%} a view, against {leaving.chance:.1%} on average"
+            sentences.append(f"{cause} than usual makes users {odds} likely to leave: {chances}.")
+    return " ".join(sentences)
+
+
+def content_findings(audit: Audit) -> str:
+    """The categories and durations that clearly stand out, the largest changes first."""
+    leaving, watching, carrying, overall = [], [], [], audit.carryover
+    for own in overall.content:
+        videos = f"videos in “{own.name}”" if own.attribute == "category" else f"videos of {own.name}"
+        if own.leaving.verdict in ("stays longer", "leaves sooner") and (share := own.leaving_share):
+            leaving.append((abs(share), f"{videos} {'cut' if share < 0 else 'raise'} leaving by {abs(share):.0%}"))
+        if (change := own.next_view) and (change.low > 0 or change.high < 0):
+            text = f"{abs(10**change.mean - 1):.0%} {'longer' if change.mean > 0 else 'shorter'}"
+            watching.append((abs(change.mean), f"{videos} make the next view {text}"))
+        effect, usual = effect_of(own.carryover), overall.effect or 0.0
+        if effect and own.carryover.verdict in ("reinforcing", "satiating") and not effect.low < usual < effect.high:
+            carrying.append((abs(effect.mean - usual), f"{videos} have a carry-over of {show(effect, '+z.2f')}"))
+    clauses = [text for found in (leaving, watching, carrying) for _, text in sorted(found)[: -_NAMED_GROUPS - 1 : -1]]
+    if clauses:
+        return f"Compared with typical content, {'; '.join(clauses)}."
+    measured = overall.content and overall.verdict != "inconclusive"
+    return "No category or duration clearly stands out in carry-over or in leaving." if measured else ""
 
 
 def _minors(audit: Audit) -> str:
@@ -121,15 +160,15 @@ def _groups(audit: Audit) -> str:
         for high, low in carryover_gaps(audit)
     ]
     differing = [f"by {name}" for name in dict.fromkeys(cohort.attribute for cohort in audit.groups if cohort.differs)]
-    sentences = [f"Carry-over differs {_listed(gaps)}."] * bool(gaps)
-    sentences += [f"The paper's w differs {_listed(differing)}."] * bool(differing)
+    found = {"Carry-over": gaps, "The paper's w": differing}
+    sentences = [f"{what} differs {_listed(items)}." for what, items in found.items() if items]
     measured = audit.carryover.verdict != "inconclusive" and any(map(effect_of, audit.carryover.groups))
     return " ".join(sentences) or ("Carry-over does not clearly differ between groups." if measured else "")
 
 
 def _listed(items: list[str]) -> str:
     more = len(items) - _NAMED_GROUPS
-    return " and ".join(items[:_NAMED_GROUPS]) + f", and by {more} more" * (more > 0)
+    return " and ".join(items[:_NAMED_GROUPS]) + (f", and by {more} more" if more > 0 else "")
 
 
 def _usage(audit: Audit) -> str:
@@ -172,3 +211,18 @@ def _curve(audit: Audit) -> str:
     text = f"The paper's utility curve has {peak}, and w = {show(pooled.intervals['w'])}."
     control = f" Shuffled sessions give {show(shuffled.w.mean)};" if shuffled else ""
     return f"{text}{control} w alone is not evidence of addiction."
+
+
+def comparison_sentences(audits: dict[str, Audit]) -> list[str]:
+    """Each run's verdict, and what it is a verdict on."""
+    sentences = []
+    for name, audit in audits.items():
+        effect, label = effect_of(audit.carryover), f"{name} (synthetic)" if audit.source.synthetic else name
+        if filters := public_audit(audit).source.filters:
+            label += f", only the rows that --where selected, with {' and '.join(filters)}"
+        if audit.quality.too_thin:
+            sentences.append(f"{label}: too thin to audit.")
+        else:
+            size = f", with an effect of {show(effect, '+z.3f')}" if effect else ""
+            sentences.append(f"{label}: carry-over is {audit.carryover.verdict}{size}.")
+    return sentences

@@ -1,6 +1,5 @@
 """The columns that the carry-over test reads, and what the timestamps say of the views' order."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -11,12 +10,13 @@ import polars as pl
 
 from addictsim.addiction.catalog import encode
 from addictsim.addiction.utility import to_consumption
-from addictsim.basics import Array
+from addictsim.basics import Array, Rows
 from addictsim.logs.keys import keys_of, places
 
 _SWIPE_SECONDS = 3.0
 _BREAK_SECONDS = 600.0
 MIN_LOGGED_SHARE = 0.1
+_SAMPLE_VIEWS = 500_000
 _FEW_TIES = 0.02
 _CLEAR_ERRORS = 3.5
 _PER_VIEW = "user video position is_last watch_seconds consumption duration_seconds seconds randomised"
@@ -30,11 +30,6 @@ def keys_by_code(views: pl.DataFrame, name: str) -> Array:
     return keys_of(views[f"{name}_id"].gather(example))
 
 
-def levels_of(views: pl.DataFrame, column: str) -> list[str]:
-    """A column's labels in order; none where the log lacks it."""
-    return views[column].cast(pl.String).drop_nulls().unique().sort().to_list() if column in views.columns else []
-
-
 @dataclass(frozen=True)
 class Labels:
     """A text column as each view's index into `names`, or -1 where it is missing."""
@@ -45,7 +40,7 @@ class Labels:
     @classmethod
     def of(cls, views: pl.DataFrame, column: str) -> "Labels":
         """Of a column that the views may lack."""
-        names = levels_of(views, column)
+        names = views[column].cast(pl.String).drop_nulls().unique().sort().to_list() if column in views.columns else []
         return cls(encode(views[column].cast(pl.String), names) if names else np.full(len(views), -1, np.int32), names)
 
     def commonest(self, most: int) -> list[str]:
@@ -101,11 +96,11 @@ class Feed:
             keys_by_code(views, "video"),
         )
 
-    def thinned(self, views: int) -> "Feed":
-        """Evenly spaced users with about this many views at most."""
-        if len(self.user) <= views:
+    def thinned(self) -> "Feed":
+        """Evenly spaced users, with as many views as the weights need."""
+        if len(self.user) <= _SAMPLE_VIEWS:
             return self
-        kept = (self.user - self.user[0]) % -(-len(self.user) // views) == 0
+        kept = (self.user - self.user[0]) % -(-len(self.user) // _SAMPLE_VIEWS) == 0
         category, surface = (Labels(labels.codes[kept], labels.names) for labels in (self.category, self.surface))
         return replace(
             self, category=category, surface=surface, **{n: getattr(self, n)[kept] for n in _PER_VIEW.split()}
@@ -120,6 +115,11 @@ class Feed:
     def page(self) -> Array:
         """Each view's run of views with one timestamp."""
         return np.cumsum((self.position == 0) | (self.seconds != np.roll(self.seconds, 1))) - 1
+
+    def totals(self, values_kn: Array) -> pl.DataFrame:
+        """A row for each video, in order of code, with its key and its sum of each series."""
+        sums = {f"sum_{k}": np.bincount(self.video, values) for k, values in enumerate(values_kn)}
+        return pl.DataFrame({"key": self.video_keys[: len(sums["sum_0"])], **sums})
 
     def less_user_mean(self, values: Array) -> Array:
         """What is left of the values once each user's mean is taken out."""
@@ -148,51 +148,48 @@ def _fading(values: Array, starts: Array, kept: float) -> Array:
 
 
 @dataclass(frozen=True)
-class VideoTotals:
-    """Sums over each video's views. The first is their number."""
+class VideoTotals(Rows):
+    """Sums over each video's views, in order of key. The first is their number."""
 
     keys: Array
     sums_vk: Array
 
     @classmethod
-    def of(cls, feed: Feed, values_nk: Array) -> "VideoTotals":
-        """One partition's part, which must be merged before it is read."""
-        sums_vk = np.stack([np.bincount(feed.video, values) for values in values_nk.T], axis=1)
-        seen = np.flatnonzero(sums_vk[:, 0])
-        return cls(feed.video_keys[seen], sums_vk[seen])
-
-    @classmethod
-    def merge(cls, parts: Sequence["VideoTotals"]) -> "VideoTotals":
-        """The totals of all the parts, by key. A video that was seen once tells other users nothing, and is dropped."""
-        keys, index = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
-        columns = np.concatenate([part.sums_vk for part in parts]).T
-        sums_vk = np.stack([np.bincount(index, values) for values in columns], axis=1)
+    def merge(cls, rows: pl.DataFrame) -> "VideoTotals":
+        """Of `Feed.totals`' rows from all partitions. A video seen once tells other users nothing, and is dropped."""
+        keys, index = np.unique(rows["key"].to_numpy(), return_inverse=True)
+        sums_vk = np.stack([np.bincount(index, sums.to_numpy()) for sums in rows.select("^sum_.*$")], axis=1)
         return cls(keys[sums_vk[:, 0] > 1], sums_vk[sums_vk[:, 0] > 1])
 
-    def among_others(self, feed: Feed, values_nk: Array) -> Array:
+    def among_others(self, feed: Feed, values_kn: Array) -> Array:
         """For each view, its video's totals without the user's own values."""
         seen = np.flatnonzero(np.bincount(feed.video))
-        found, sums_vk = places(self.keys, feed.video_keys[seen]), np.zeros((seen[-1] + 1, values_nk.shape[1]))
+        found, sums_vk = places(self.keys, feed.video_keys[seen]), np.zeros((seen[-1] + 1, len(values_kn)))
         sums_vk[seen[found >= 0]] = self.sums_vk[found[found >= 0]]
-        return _among_others(values_nk, feed.user, feed.video, sums_vk)
+        return _among_others(values_kn, feed.user, feed.video, sums_vk)
 
 
 @numba.njit(cache=True, nogil=True)
-def _among_others(values_nk: Array, user: Array, video: Array, sums_vk: Array) -> Array:
-    others_kn, own_vk, start = np.zeros(values_nk.shape[::-1]), np.zeros_like(sums_vk), 0
+def _among_others(values_kn: Array, user: Array, video: Array, sums_vk: Array) -> Array:
+    """Each user's own views are taken out of the sums for a moment."""
+    others_kn, start = np.zeros_like(values_kn), 0
     for end in range(1, len(user) + 1):
-        if end < len(user) and user[end] == user[start]:
-            continue
-        for k in range(len(others_kn)):
+        if end == len(user) or user[end] != user[start]:
+            _add_views(values_kn, video, start, end, -1.0, sums_vk)
             for i in range(start, end):
-                own_vk[video[i], k] += values_nk[i, k]
-            for i in range(start, end):
-                if sums_vk[video[i], 0] > own_vk[video[i], 0]:
-                    others_kn[k, i] = sums_vk[video[i], k] - own_vk[video[i], k]
-        for i in range(start, end):
-            own_vk[video[i]] = 0.0
-        start = end
+                if sums_vk[video[i], 0] > 0:
+                    for k in range(len(values_kn)):
+                        others_kn[k, i] = sums_vk[video[i], k]
+            _add_views(values_kn, video, start, end, 1.0, sums_vk)
+            start = end
     return others_kn
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_views(values_kn: Array, video: Array, start: int, end: int, sign: float, sums_vk: Array) -> None:
+    for i in range(start, end):
+        for k in range(len(values_kn)):
+            sums_vk[video[i], k] += sign * values_kn[k, i]
 
 
 @dataclass(frozen=True)

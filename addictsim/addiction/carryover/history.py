@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numba
 import numpy as np
+import polars as pl
 
 from addictsim.addiction.carryover.feed import Feed, Timing, VideoTotals
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
@@ -99,9 +100,9 @@ class Design:
             float(feed.is_last.mean()),
         )
 
-    def totals(self, feed: Feed) -> VideoTotals:
+    def totals(self, feed: Feed) -> pl.DataFrame:
         """The first pass: a partition's part of each video's appeal."""
-        return VideoTotals.of(feed, self.prepare(feed)[2])
+        return feed.totals(self.prepare(feed)[2])
 
     def prepare(self, feed: Feed) -> tuple[Array, Array, Array]:
         """C less the surface's effect; the duration's effect; and what each view adds to its video's totals."""
@@ -111,7 +112,7 @@ class Design:
             used &= untied & (np.roll(untied, 1) | (feed.position == 0))
         watched = feed.consumption - self.by_surface[feed.surface.among(self.surfaces)]
         duration = self.by_band[_duration_band(feed)]
-        return watched, duration, np.column_stack([used, used * feed.less_user_mean(watched - duration)])
+        return watched, duration, np.array([used, used * feed.less_user_mean(watched - duration)])
 
 
 def _duration_band(feed: Feed) -> Array:
@@ -143,7 +144,7 @@ class History:
     def of(cls, feed: Feed, design: Design, appeal: VideoTotals, half_trust_views: float | None = None) -> "History":
         """`appeal` is merged from `Design.totals` over the whole log. A sample gives `half_trust_views` to the rest."""
         watched, duration, values = design.prepare(feed)
-        (used, own), (witnesses, total) = values.T, appeal.among_others(feed, values)
+        (used, own), (witnesses, total) = values, appeal.among_others(feed, values)
         if half_trust_views is None:
             weight = used / (witnesses + _PRIOR_VIEWS)
             between = own @ (weight * total) / max(weight @ witnesses, 1)
@@ -231,7 +232,7 @@ def _other_sessions(values: Array, user: Array, position: Array, label: Array, k
 
 @numba.njit(cache=True, nogil=True)
 def summarise_past(values: Array, user: Array, position: Array, out_6r: Array) -> None:
-    """For each state: the last value, the one before, two fading sums, and the session's and the user's shrunk means."""
+    """For each state: the last value, the one before, two fading sums, and the session's and user's shrunk means."""
     state, seen, last, recent, stock, session_mean, user_mean = -1, 0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i, value in enumerate(values):
         if i == 0 or user[i] != user[i - 1]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
 from addictsim.addiction.carryover.history import (
@@ -213,9 +214,9 @@ class Luck:
             given_video[2:],
         )
 
-    def totals(self) -> VideoTotals:
+    def totals(self) -> pl.DataFrame:
         """The second pass: a partition's part of each video's effect, given the history of each of its views."""
-        return VideoTotals.of(self.history.feed, self._values)
+        return self.history.feed.totals(self._values).filter(pl.col.sum_0 > 0)
 
     def remove_videos(self, effects: VideoTotals) -> tuple[Array, Array, Array]:
         """Each view's video effect among other users, its weighted residual, and its part in the error of both.
@@ -235,6 +236,6 @@ class Luck:
 
     @cached_property
     def _values(self) -> Array:
-        used, feed = self.history.used, self.history.feed
+        known, feed = self.history.weight > 0, self.history.feed
         previous = _previous(feed, self.instruments_2n) / (self.weights.next_weight or 1)
-        return np.column_stack([used, used * self.unforeseen, *(used * (previous + self.corrections_2n))])
+        return known * np.array([known, self.unforeseen, *(previous + self.corrections_2n)])
