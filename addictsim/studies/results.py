@@ -12,7 +12,7 @@ from addictsim.basics import InputError, Record
 from addictsim.simulators.sample import Sample
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS, FindUsers, is_plain, is_round, public_labels, shown_groups
-from addictsim.studies.config import Condition, StudyConfig
+from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes
 from addictsim.studies.policies import Policy
 
@@ -148,13 +148,17 @@ class Study(Record):
     untestable: dict[str, str] = Field(default_factory=dict)
     agreement: list[Agreement] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    own_users: dict[str, int] = Field(default_factory=dict)
+    """How many users each of the user's own policies has feeds for, whether or not it could be tested."""
     plain_texts: list[str] = Field(default_factory=list)
     """The names of the user's own policies, and the values in the group's conditions, that name nobody."""
 
     def checked(self, find_users: FindUsers) -> "Study":
         """With `plain_texts` filled in, given a way to look up the log's user ids."""
         own = [name for found in self.simulators.values() for name, p in found.policies.items() if name == p.label]
-        texts = dict.fromkeys([*own, *self.untestable, *(Condition.parse(text).value for text in self.config.group)])
+        texts = dict.fromkeys(
+            [*own, *self.untestable, *(GroupCondition.parse(text).value for text in self.config.group)]
+        )
         return self.model_copy(update={"plain_texts": [text for text in texts if is_plain(text, find_users)]})
 
     def sentences(self) -> list[str]:
@@ -176,12 +180,12 @@ def shareable(study: Study, simulator_names: Mapping[str, str] | None = None) ->
     # Names are keys here, and labels are what is shown.
     shown = {name: policy.label for name, policy in known.items() if policy}
     for number, name in enumerate(own, 1):
-        is_few = name in main.policies and not _has_enough(main.policies[name])
+        is_few = not _has_enough(main.policies[name]) if name in labels else study.own_users.get(name, 0) < MIN_USERS
         shown[name] = name if name in study.plain_texts and not is_few else f"Own policy {number}"
     # An older study played stops and counted long sessions on a sampled feed too.
     stops = [name for name, policy in known.items() if policy and policy.role == "stop" and study.sampled_feed]
     withheld = dict.fromkeys(NEED_WHOLE_FEEDS if study.sampled_feed else (), SAMPLED_FEED)
-    group = [_public_condition(Condition.parse(text), study) for text in study.config.group]
+    group = [_public_condition(GroupCondition.parse(text), study) for text in study.config.group]
 
     def policy_shown(name: str, policy: PolicyResult) -> PolicyResult:
         groups = _public_groups(policy, study.config, " and ".join(group))
@@ -244,7 +248,7 @@ def _known_policy(name: str, label: str | None) -> Policy | None:
     return None if name == label != policy.label else policy
 
 
-def _public_condition(condition: Condition, study: Study) -> str:
+def _public_condition(condition: GroupCondition, study: Study) -> str:
     """A value that users must equal is that of a whole group, but one that they must not equal may be one person's."""
     column, sign, value = condition
     groups = next(iter(study.simulators.values())).policies[study.baseline].groups
@@ -276,14 +280,10 @@ def summarise(study: Study | None) -> list[str]:
     base = main.policies[study.baseline]
     lines = warnings_of(study)
     if base.minutes_per_session:
-        lines.append(
-            f"The baseline, {base.label}, gives {base.minutes_per_session:.2f} minutes a session, by the {name} "
-            f"simulator on {main.sessions:,} sessions."
-        )
-    if study.config.group:
-        lines.append(
-            f"The policies apply only to users with {study.config.group_name}; the changes below are over everyone."
-        )
+        source = f"by the {name} simulator on {main.sessions:,} sessions"
+        lines.append(f"The baseline, {base.label}, gives {base.minutes_per_session:.2f} minutes a session, {source}.")
+    if group := study.config.group_name:
+        lines.append(f"The policies apply only to users with {group}; the changes below are over everyone.")
     lines += _findings([policy for policy in main.policies.values() if policy is not base])
     cap = main.policies.get("cap")
     if cap and cap.label == Policy.parse("cap").label and study.baseline == "logged" and cap.verdict in _REPEATS:

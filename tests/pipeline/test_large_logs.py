@@ -72,7 +72,8 @@ def test_every_view_counts_as_it_does_in_memory(log, tmp_path, assert_alike):
     assert set(found["dropped"]) >= {"no user_id", "repeats user, video and time"}
     fits = [run.users.sort("user_id") for run in (ours, theirs)]
     assert_frame_equal(*(users.select("user_id", "views", "a", "b", "w") for users in fits))
-    assert np.corrcoef(*(users["a_shrunk"] for users in fits))[0, 1] > 0.98
+    for name in "abw":  # only the prior is the sample's
+        assert (fits[0][f"{name}_shrunk"] - fits[1][f"{name}_shrunk"]).abs().median() < 0.15 * fits[0][name].std()
 
 
 def test_the_streamed_fit_and_its_errors_are_those_of_statsmodels(streamed):

@@ -10,15 +10,14 @@ import pytest
 
 import addictsim
 from addictsim.basics import InputError
+from addictsim.logs import Log, LogFacts
 from addictsim.logs.sessions import Split
-from addictsim.logs.table import Log, LogFacts
 from addictsim.logs.world import play_feeds
 from addictsim.pipeline.hosting import ServedRun
 from addictsim.report.page import render_report
 from addictsim.service.answers import check_request
 from addictsim.service.messages import SimulateRequest
-from addictsim.studies import simulate
-from addictsim.studies.config import StudyConfig
+from addictsim.studies import StudyConfig, simulate
 from addictsim.studies.design import AveragedSimulator, breakdown, in_group
 from addictsim.studies.feeds import export_feeds, sample_rows
 from addictsim.studies.policies import POLICIES
@@ -193,6 +192,7 @@ def test_a_log_that_cannot_test_a_policy_says_so(tmp_path, views, drop, reason):
     parts = run.basis(), run.views, {"fast": run.fast()}, StudyConfig(samples=1), 0
     own = run_study(*parts, custom={"best first": lambda table: table.sort("score", descending=True)})
     assert own.untestable == {"best first": study.untestable["nfm"]} and "best first cannot be tested" in str(own)
+    assert "Ann Lee" not in str(run_study(*parts, custom={"Ann Lee": lambda table: table.head(3)}))
     served, feeds = ServedRun(run.location), [{"user_id": 1, "video_ids": [1, 2]}]
     for refused in (
         lambda: run_study(*parts, feeds=run.views.select("user_id", "video_id", policy=pl.lit("mine"), session_id=1)),
@@ -236,7 +236,7 @@ def test_a_mistake_gets_one_line(planted, settings, message):
 
 
 def test_settings_and_policies_load_without_the_heavy_libraries():
-    code = "import sys, addictsim.studies.config; print({'numpy', 'polars', 'torch'} & set(sys.modules))"
+    code = "import sys, addictsim.studies; print({'numpy', 'polars', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

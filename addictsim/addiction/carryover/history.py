@@ -11,7 +11,7 @@ import polars as pl
 from addictsim.addiction.carryover.feed import Feed, Timing, VideoTotals
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Array
-from addictsim.logs.table import NOMINAL_DURATION_SECONDS
+from addictsim.logs import NOMINAL_DURATION_SECONDS
 from addictsim.stats.instruments import solve
 from addictsim.stats.small_groups import MIN_USERS
 
@@ -190,7 +190,7 @@ class History:
         before = self.before[views] - self.before[views][0]
         states = np.zeros((COLUMNS, before[-1] + 2))
         for k, values in enumerate(self.series_3n):
-            summarise_past(values[views], feed.user[views], position, states[_LAGS * k : _LAGS * (k + 1)])
+            summarise_past(values[views], feed.user[views], position, STOCK_KEPT, states[_LAGS * k : _LAGS * (k + 1)])
         duration = np.nan_to_num(feed.duration_seconds[views], nan=NOMINAL_DURATION_SECONDS)
         completion, user = (feed.watch_seconds[views] / duration).clip(max=1), self.user_6n[:, views].copy()
         _describe_step(feed.consumption[views], completion, position, user, before, states[3 * _LAGS :])
@@ -231,7 +231,7 @@ def _other_sessions(values: Array, user: Array, position: Array, label: Array, k
 
 
 @numba.njit(cache=True, nogil=True)
-def summarise_past(values: Array, user: Array, position: Array, out_6r: Array) -> None:
+def summarise_past(values: Array, user: Array, position: Array, kept: float, out_6r: Array) -> None:
     """For each state: the last value, the one before, two fading sums, and the session's and user's shrunk means."""
     state, seen, last, recent, stock, session_mean, user_mean = -1, 0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i, value in enumerate(values):
@@ -240,7 +240,7 @@ def summarise_past(values: Array, user: Array, position: Array, out_6r: Array) -
         if position[i] == 0:
             state, last, recent, stock, session_mean = state + 1, 0.0, 0.0, 0.0, 0.0
             out_6r[5, state] = user_mean
-        state, seen, recent, stock = state + 1, seen + 1, 0.7 * recent + value, STOCK_KEPT * stock + value
+        state, seen, recent, stock = state + 1, seen + 1, 0.7 * recent + value, kept * stock + value
         session_mean += (value - session_mean) / (position[i] + 4)
         user_mean += (value - user_mean) / (seen + 5)
         out_6r[0, state], out_6r[1, state], out_6r[2, state] = value, last, recent
