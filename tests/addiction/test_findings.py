@@ -60,7 +60,8 @@ def test_counts_fits_and_the_users_table_agree(log, audit):
     assert again == audit
     assert audit.views + sum(audit.dropped.values()) == audit.rows_read
     assert audit.sessions == scored(log).n_unique(["user", "session"])
-    assert users.columns == ["user_id", "views", "a", "b", "w", "a_shrunk", "b_shrunk", "w_shrunk"]
+    fits = ["a", "b", "w", "a_shrunk", "b_shrunk", "w_shrunk"]
+    assert users.columns == ["user_id", "views", *fits, "carryover", "carryover_reliability"]
     assert dict(users["user_id", "views"].iter_rows()) == dict(log.views["user_id"].value_counts().iter_rows())
     assert users["w"].null_count() == audit.users_not_identified
     assert audit.per_user.shrunk.positive.mean == (users["w_shrunk"] > 0).mean()
