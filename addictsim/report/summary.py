@@ -63,6 +63,7 @@ def audit_sentences(audit: Audit) -> list[str]:
     if audit.quality.too_thin:
         reasons = [caution.text for caution in cautions if caution.fatal] + audit.source.alerts
         return ["This log is too thin to audit: the verdict is inconclusive.", *reasons, audit.minors.statement]
+    individuals = audit.carryover.individuals.spread and audit.carryover.individuals.statement
     limits = ", ".join(caution.kind for caution in cautions)
     sentences = [
         _HEADLINES[audit.carryover.verdict],
@@ -70,7 +71,7 @@ def audit_sentences(audit: Audit) -> list[str]:
         *audit.source.alerts,
         " ".join(filter(None, [rest_of_session(audit), _leaving(audit)])),
         content_findings(audit),
-        " ".join(filter(None, [_minors(audit), _groups(audit)])),
+        " ".join(filter(None, [_minors(audit), _groups(audit), individuals])),
         _usage(audit),
         *usage_gap_sentences(audit),
         _curve(audit),

@@ -26,7 +26,7 @@ def measure_carryover(
     sampled_feed: bool = False,
     feed_surfaces: tuple[str, ...] = (),
 ) -> Carryover:
-    """Test views in session order. `groups` is by attribute. The test draws nothing at random, so any `seed` will do.
+    """Test views in session order. `groups` is by attribute. The result does not depend on `seed`.
 
     Pass `sampled_feed` where the log is known to omit most views; a very sparse one is recognised anyway.
     """

@@ -52,26 +52,22 @@ class Outcomes:
             shared,
         )
 
+    def sums(self, outcome: str, cell: Array | int = 0, cells: int = 1, part: str | None = None) -> InstrumentSums:
+        """For the effect of C on "next" or "leaves". The instrument is luck, or only its `part`."""
+        return self._sums(outcome, cell, cells, part, _clusters(self.luck.history.feed), CLUSTERS)
+
     def by_user(self) -> InstrumentSums:
         """The main test's sums, with each user as a cluster."""
-        return self.sums("next", clusters=0)
+        users = len(self.luck.history.feed.user_keys)
+        return self._sums("next", 0, 1, None, np.arange(users), users)[0]
 
-    def sums(
-        self,
-        outcome: str,
-        cell: Array | int = 0,
-        cells: int = 1,
-        parts: tuple[str, ...] = _BOTH,
-        clusters: int = CLUSTERS,
+    def _sums(
+        self, outcome: str, cell: Array | int, cells: int, part: str | None, cluster_u: Array, clusters: int
     ) -> InstrumentSums:
-        """For the effect of C on "next" or "leaves", with these `parts` of luck as the instrument."""
         series, weights, history = self.luck.series, self.luck.weights, self.luck.history
-        z = self.luck.instruments_2n[0] if parts == _BOTH else series[parts[0]]
+        z, parts = (series[part], (part,)) if part else (self.luck.instruments_2n[0], _BOTH)
         y, cell = self.next if outcome == "next" else series[outcome], np.where(history.used, cell, -1)
-        cluster_u = _clusters(history.feed) if clusters else np.arange(len(history.feed.user_keys))
-        sums = InstrumentSums.of(
-            z, series["watched"], y, history.feed.user, cluster_u, cell, cells, clusters or len(cluster_u)
-        )
+        sums = InstrumentSums.of(z, series["watched"], y, history.feed.user, cluster_u, cell, cells, clusters)
         return sums.less(weights.noise(parts, "watched"), weights.noise(parts, outcome))
 
 
@@ -85,8 +81,8 @@ class Evidence(Additive):
     """By cluster, for each instrument: the correction of the forecast, then the error of the video effects."""
     counts: Array
     """All views; pairs of neighbouring used views; those of them whose second video another user saw."""
-    squares: Array
-    """Over used views: of C, and of the stock, beyond the user's usual."""
+    scales: Array
+    """Sums over used views: of the squares of C and of the stock, beyond the user's usual, and of the seconds."""
 
     @classmethod
     def of(cls, outcomes: Outcomes, groups: dict[str, Levels]) -> "Evidence":
@@ -99,7 +95,7 @@ class Evidence(Additive):
             return InstrumentSums.of(z, x, y, feed.user, cluster_u, cell, 1, CLUSTERS)
 
         stock, watched = feed.before(history.series_3n[0], STOCK_KEPT), series["watched_steady"]
-        level = history.user_6n[4]
+        level, noise = history.user_6n[4], luck.weights.noise(_BOTH, "watched")
         unexpected = watched - outcomes.video_effect - level
         rest = plain(short, series["watched"] + outcomes.later_grip, outcomes.rest_seconds)
         tests = {
@@ -107,10 +103,8 @@ class Evidence(Additive):
             "long next": plain(long, stock, outcomes.next_steady),
             "long leaves": plain(long, stock, series["leaves_steady"]),
             "long watched": plain(long, stock, watched),
-            "rest": rest.less(luck.weights.noise(_BOTH, "watched"), luck.weights.noise(_BOTH, "rest")),
-            "placebo": plain(short, series["watched"], history.next_session).less(
-                luck.weights.noise(_BOTH, "watched"), 0
-            ),
+            "rest": rest.less(noise, luck.weights.noise(_BOTH, "rest")),
+            "placebo": plain(short, series["watched"], history.next_session).less(noise, 0),
         }
         if feed.randomised.any():
             random = np.where(feed.randomised, used, -1)
@@ -123,18 +117,19 @@ class Evidence(Additive):
         for outcome in ("next", "leaves"):
             tests[outcome] = outcomes.sums(outcome)
             tests |= {f"{outcome} by {name}": outcomes.sums(outcome, *cell) for name, cell in cells.items()}
-        tests |= {part: outcomes.sums("next", parts=(part,)) for part in _BOTH}
+        tests |= {part: outcomes.sums("next", part=part) for part in _BOTH}
         surface = feed.surface.among(design.surfaces), len(design.surfaces) + 1
         tests["next by surface"] = outcomes.sums("next", *surface)
 
-        by_group = {}
+        by_group: dict[tuple[str, str], InstrumentSums] = {}
         for attribute, levels in groups.items():
             sums = outcomes.sums("next", levels.codes[feed.user], len(levels.names))
             by_group |= {(attribute, name): sums[code] for code, name in enumerate(levels.names)}
         cluster, follows = cluster_u[feed.user], history.used * feed.next(history.used)
         shared = np.array([[np.bincount(cluster, own, CLUSTERS) for own in part] for part in outcomes.shared_22n])
         counts = np.array([len(cluster), follows.sum(), (follows * feed.next(history.witnesses > 0)).sum()])
-        return cls(tests, by_group, shared, counts, np.array([watched**2, stock**2]) @ history.used)
+        scales = np.array([watched**2, stock**2, feed.watch_seconds]) @ history.used
+        return cls(tests, by_group, shared, counts, scales)
 
 
 def _clusters(feed: Feed) -> Array:
@@ -157,7 +152,7 @@ class UserSpread:
     @classmethod
     def fit(cls, outcomes: Outcomes) -> "UserSpread | None":
         """By the method of moments on the sample. None where luck moves nothing."""
-        sums, luck = outcomes.by_user()[0], outcomes.luck
+        sums, luck = outcomes.by_user(), outcomes.luck
         timing, pooled = luck.weights.design.timing, sums.fit()
         usable = luck.weights.next_weight and sums.users >= MIN_USERS and not timing.sampled
         if not usable or timing.order == "by watch time" or pooled is None or pooled.first_stage_f < WEAK_F:
@@ -183,7 +178,7 @@ class UserSpread:
 
     def apply(self, outcomes: Outcomes) -> tuple[Array, Array]:
         """Each user's carry-over, shrunk towards the mean, and the share of its variance that is real."""
-        zz, zx, zy = outcomes.by_user()[0].terms.T[5:]
+        zz, zx, zy = outcomes.by_user().terms.T[5:]
         signal = self.likely_variance * self.first_stage**2 * zz
         step = self.likely_variance * self.first_stage * (zy - self.mean * zx) / (signal + self.noise)
         return self.mean + step, signal / (signal + self.noise)

@@ -25,7 +25,7 @@ TWICE_AS_LONG = math.log10(2)
 """A gripping video is one that holds the user for twice as long as expected."""
 _MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.004, 0.03
 """The biases seen on hard generated logs, so that a huge log makes no finding of one. The second is a share of the
-chance of leaving."""
+chance of leaving, and so of one view's seconds."""
 _STRICTNESS = 10
 """The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
 _CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
@@ -159,13 +159,14 @@ class Carryover(Finding):
         """An audit that lacks `persistence` measured nothing else, under the name `effect`."""
         if not isinstance(stored, dict) or "persistence" in stored:
             return stored
-        ends = {"mean": stored.get("effect"), "low": stored.get("low"), "high": stored.get("high")}
+        ends: dict[str, Any] = {"mean": stored.get("effect"), "low": stored.get("low"), "high": stored.get("high")}
         reason = "This audit measured only persistence, which a wandering mood also produces. Run it again."
         return {
             "reason": reason,
             "long_memory": {"reason": reason},
             "persistence": None if None in ends.values() or ends["high"] - ends["low"] >= 2 else ends,
             "leaving": {"chance": stored.get("leaving", {}).get("chance")},
+            **{count: stored.get(count, 0) for count in ("pairs", "users")},
         }
 
 
@@ -184,9 +185,10 @@ def conclude(
     long_next = long_next and _with_shared(long_next, evidence, 1, long_next)
     long_next, long_leaves = (_beyond(*pair, evidence) for pair in ((long_next, effect), (long_leaves, leaves)))
     beyond = replace(judge, bar=overall.reason) if overall.verdict == "inconclusive" else judge
-    short_spread, long_spread = np.sqrt(evidence.squares / max(tests["next"].rows, 1))
+    short_variance, long_variance, view_seconds = evidence.scales / max(tests["next"].rows, 1)
     groups = {group: sums for group, sums in sorted(evidence.groups.items()) if sums.users >= MIN_USERS}
     enough, rest = overall.users >= MIN_USERS, tests["rest"][0].fit()
+    rest = rest and replace(rest, model_error=_LEAVING_MODEL_ERROR * view_seconds)
     return Carryover(
         **dict(overall),
         long_memory=beyond.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
@@ -204,8 +206,8 @@ def conclude(
         content=_by_content(judge, list(public_labels(design.categories, find_users).values())),
         leaving=Leaving(
             chance=design.leaving_chance,
-            short_memory=judge.leaving(leaves, short_spread),
-            long_memory=judge.leaving(long_leaves, long_spread),
+            short_memory=judge.leaving(leaves, short_variance**0.5),
+            long_memory=judge.leaving(long_leaves, long_variance**0.5),
         ),
         individuals=Individuals() if judge.bar or spread is None else _individuals(spread),
         instrumented=_instrumented(tests["randomised"][0]) if "randomised" in tests else None,
@@ -266,9 +268,8 @@ class _Judge:
             "strength": f"More views of videos that differ in their grip would settle it: {_USUALLY_ENOUGH}",
             "surfaces": "Naming the surfaces that are feeds, with --feed-surfaces, would settle it.",
         }.get(failed.name, f"About {views:,} views of videos drawn at random, and marked so, would settle it.")
-        return replace(
-            self, bar=f"{failed.statement} {settle}", leaving_bar=self.leaving_bar or failed.name != "strength"
-        )
+        leaving_bar = self.leaving_bar or failed.name != "strength"
+        return replace(self, bar=f"{failed.statement} {settle}", leaving_bar=leaving_bar)
 
     def causal(self, sums: InstrumentSums, *, shared: bool = True) -> Estimate | None:
         """An effect on the next view. It has the error of the video effects however few users it describes."""
@@ -325,9 +326,8 @@ class _Judge:
     def _shortfall(self, estimate: Estimate) -> float:
         """How many times its views an estimate needs."""
         wanted = SMALLEST_EFFECT * max(self.design.timing.logged_share, MIN_LOGGED_SHARE) / _ERRORS_TO_SETTLE
-        return (estimate.standard_error**2 - estimate.model_error**2) / max(
-            wanted**2 - estimate.model_error**2, wanted**2 / 4
-        )
+        floor = estimate.model_error**2
+        return (estimate.standard_error**2 - floor) / max(wanted**2 - floor, wanted**2 / 4)
 
     def _weakness(self) -> str:
         """The limit that touches the largest share of the log, if it touches much of it."""
@@ -360,9 +360,8 @@ def _beyond(stock: Estimate | None, last_view: Estimate | None, evidence: Eviden
     path = evidence.tests["long watched"][0].fit()
     if stock is None or last_view is None or path is None:
         return None
-    return stock.plus(
-        -last_view.value * path.value, -last_view.value * path.influence - path.value * last_view.influence
-    )
+    influence = last_view.value * path.influence + path.value * last_view.influence
+    return stock.plus(-last_view.value * path.value, -influence)
 
 
 def _interval(estimate: Estimate | None, scale: float = 1.0, among: int = 1) -> Interval | None:
@@ -413,9 +412,7 @@ def _check(evidence: Evidence, design: Design, effect: Estimate | None, persiste
     placebo, duration, appeal, random = map(strong, ("placebo", "duration", "appeal", "randomised"))
     knows = "the ranker may know something of the user that the log lacks"
     if placebo and placebo.influence.any():
-        found = (
-            f"A lucky video's effect on the start of the next session, where none is due, reads {placebo.value:+.3f}"
-        )
+        found = f"Luck's effect on the start of the next session, where none is due, reads {placebo.value:+.3f}"
         add("placebo", _is_far(placebo), found, knows)
     else:
         add("placebo", None, "Too few users have a second session for a placebo")
@@ -435,9 +432,8 @@ def _check(evidence: Evidence, design: Design, effect: Estimate | None, persiste
         add("size", _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT, found, knows)
     sums = evidence.tests["next by surface"]
     large = [sums[cell] for cell in range(len(sums.terms)) if 10 * sums[cell].rows > sums.rows]
-    surfaces = sorted(
-        (one for own in large if own.users >= MIN_USERS and (one := own.fit())), key=lambda one: one.value
-    )
+    fits = (own.fit() for own in large if own.users >= MIN_USERS)
+    surfaces = sorted(filter(None, fits), key=lambda fit: fit.value)
     if len(surfaces) > 1 and not design.picked.feeds:
         found = f"The main surfaces give effects from {surfaces[0].value:+.3f} to {surfaces[-1].value:+.3f}"
         add("surfaces", _is_far(_difference(surfaces[0], surfaces[-1])), found, "users may pick the video on one")

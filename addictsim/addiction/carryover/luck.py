@@ -40,15 +40,15 @@ class Weights:
     design: Design
     half_trust_views: float
     columns_km: Array
-    """For `SERIES`; for C given the video, from the past alone and with the context; and for two corrections."""
+    """For `SERIES`; for C given the video (plain, corrected for error, and `Luck.beyond`); and for two corrections."""
     centres_mc: Array
     """The mean of each of `SERIES`, by category and surface."""
     noise_mm: Array
-    """The covariance between `SERIES` that the error in earlier videos' appeal causes."""
+    """The covariance between `SERIES` that errors of measurement in the state cause."""
     given_video_centres: Array
-    """The means of C less its forecast, and of the two corrections."""
+    """Of the last four columns."""
     corrections_noise: Array
-    """The covariance that the error in appeal causes between the former and each correction."""
+    """The covariance that errors of measurement cause between the forecast and each correction."""
     view_weight: float
     next_weight: float
     """The mean `History.weight` of a used view, and of the view after it, which is 0 if the user left."""
@@ -110,7 +110,7 @@ class Weights:
         return Luck.of(History.of(feed, self.design, appeal, self.half_trust_views), self)
 
     def noise(self, instruments: tuple[str, ...], series: str) -> float:
-        """The covariance that the error in appeal causes between a sum of `SERIES` and another."""
+        """The covariance that errors of measurement cause between a sum of `SERIES` and another."""
         return float(sum(self.noise_mm[SERIES.index(name), SERIES.index(series)] for name in instruments))
 
 
@@ -228,11 +228,8 @@ class Luck:
         effect, weight = total / witnesses.clip(1), self.history.weight
         residual = weight * (self.unforeseen - effect)
         corrections = residual * self.corrections_2n + weight * self.weights.corrections_noise[:, None]
-        return (
-            effect,
-            residual + weight * self.beyond,
-            np.array([corrections, -residual * pulls / (witnesses + _SHARED_PRIOR_VIEWS)]),
-        )
+        errors = -residual * pulls / (witnesses + _SHARED_PRIOR_VIEWS)
+        return effect, residual + weight * self.beyond, np.array([corrections, errors])
 
     @cached_property
     def _values(self) -> Array:
