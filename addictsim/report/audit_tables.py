@@ -1,6 +1,7 @@
 """The audit's findings as tables."""
 
-from addictsim.addiction.carryover.findings import Finding, GroupFinding, Instrumented
+from addictsim.addiction.carryover.checks import Instrumented
+from addictsim.addiction.carryover.findings import Finding, GroupFinding
 from addictsim.addiction.cohorts import Cohort
 from addictsim.addiction.curve import Band, Peak
 from addictsim.addiction.findings import Audit

@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from addictsim.addiction.carryover.findings import SMALLEST_EFFECT, Carryover
+from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
+from addictsim.addiction.carryover.findings import Carryover
 from addictsim.addiction.cohorts import Cohort
 from addictsim.addiction.curve import Band, Curve
 from addictsim.addiction.findings import Audit

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from addictsim.addiction.carryover.findings import SMALLEST_EFFECT
+from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report import figures, published, simulator_figures

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg, special
 
 from addictsim.basics import Array
+from addictsim.stats.intervals import Interval
 from addictsim.stats.sums import Additive
 
 WEAK_F = 10.0
@@ -63,6 +64,11 @@ class Estimate:
         spread = math.sqrt(b * b + a * squared * self.standard_error**2)
         return self.value - (b + spread) / a, self.value - (b - spread) / a
 
+    def scaled(self, scale: float = 1.0, among: int = 1) -> Interval | None:
+        """In other units, with a 95% interval that holds for `among` estimates at once. None where that has no ends."""
+        low, high = sorted(scale * end for end in self.interval(0.05 / among))
+        return Interval(mean=scale * self.value, low=low, high=high) if math.isfinite(high - low) else None
+
     def _product(self, first: Array, second: Array) -> float:
         return float((first * second / (1 - self.shares)).sum())
 
@@ -102,6 +108,21 @@ class InstrumentSums(Additive):
         """Sums whose estimate is the mean of y in one cell less that in some others."""
         (rows, users, _, _, y, *_), both = self.terms[cell].T, self.terms[list({cell, *others})].sum(0).T
         return InstrumentSums(np.stack([both[0], users, rows, rows, both[4], rows, rows, y], axis=-1))
+
+    def typical(self, cells: list[int], alpha: float) -> list[int]:
+        """The cells to compare with. Any that stands out is dropped, or it would make all the rest seem to differ."""
+
+        def distance(cell: int, others: list[int]) -> float:
+            found = self.against(cell, others).fit()
+            return abs(found.value) / (found.critical_value(alpha) * found.standard_error + 1e-12) if found else 0.0
+
+        typical = cells
+        for cell in sorted(cells, key=lambda cell: -distance(cell, cells)):
+            rest = [other for other in typical if other != cell]
+            if len(rest) < 2 or distance(cell, typical) < 1 or 2 * sum(self[other].rows for other in rest) < self.rows:
+                break
+            typical = rest
+        return typical
 
     def fit(self) -> Estimate | None:
         """Two-stage least squares with a constant, for one cell. None if the instrument moves under two clusters."""

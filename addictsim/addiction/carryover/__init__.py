@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from addictsim.addiction.carryover.checks import odd_surfaces
 from addictsim.addiction.carryover.evidence import Evidence, Outcomes, UserSpread
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
-from addictsim.addiction.carryover.findings import Carryover, conclude, odd_surfaces
+from addictsim.addiction.carryover.findings import Carryover, conclude
 from addictsim.addiction.carryover.history import Design, History, PickedSurfaces
 from addictsim.addiction.carryover.luck import Luck, Weights
 from addictsim.addiction.grouping import Levels

@@ -8,9 +8,9 @@ from addictsim.addiction.carryover.feed import Feed, VideoTotals
 from addictsim.addiction.carryover.history import STOCK_KEPT
 from addictsim.addiction.carryover.luck import Luck
 from addictsim.addiction.grouping import Levels
-from addictsim.basics import Array
+from addictsim.basics import Array, Record
 from addictsim.stats.instruments import WEAK_F, InstrumentSums
-from addictsim.stats.intervals import above_zero
+from addictsim.stats.intervals import Interval, above_zero
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.stats.sums import Additive
 
@@ -136,6 +136,17 @@ def _clusters(feed: Feed) -> Array:
     return (feed.user_keys % np.uint64(CLUSTERS)).astype(np.int64)
 
 
+class Individuals(Record):
+    """How much users differ in carry-over. Each user's own is in users.parquet."""
+
+    spread: Interval | None = None
+    """The standard deviation of users' true carry-overs."""
+    reliability: float | None = None
+    """The mean share of the variance of a user's own estimate that is real."""
+    told_apart: bool = False
+    statement: str = "The log cannot tell users' carry-overs apart."
+
+
 @dataclass(frozen=True)
 class UserSpread:
     """How users' own carry-overs are spread, which says how far to trust each user's own views."""
@@ -182,3 +193,17 @@ class UserSpread:
         signal = self.likely_variance * self.first_stage**2 * zz
         step = self.likely_variance * self.first_stage * (zy - self.mean * zx) / (signal + self.noise)
         return self.mean + step, signal / (signal + self.noise)
+
+    def describe(self) -> Individuals:
+        """Users are told apart if they clearly differ, and their own estimates are more signal than noise."""
+        low, mean, high = np.sqrt((self.variance + np.array([-1.96, 0, 1.96]) * self.variance_error).clip(0))
+        high, told_apart = max(high, np.sqrt(self.likely_variance)), low > 0 and self.reliability >= 0.5
+        if told_apart:
+            statement = f"Users differ in carry-over, and each user's own estimate is {self.reliability:.0%} reliable."
+        elif low > 0:
+            statement = "Users differ in carry-over, but have too few views each to be told apart: "
+            statement += f"each user's own estimate is only {self.reliability:.0%} reliable."
+        else:
+            statement = "Users cannot be told apart: their own carry-overs differ no more than chance would make them."
+        interval = Interval(mean=mean, low=low, high=high)
+        return Individuals(spread=interval, reliability=self.reliability, told_apart=told_apart, statement=statement)

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import model_validator
 from scipy import special
 
-from addictsim.addiction.carryover.evidence import DURATIONS, Evidence, UserSpread
+from addictsim.addiction.carryover.checks import SMALLEST_EFFECT, Check, Instrumented, check_instrument
+from addictsim.addiction.carryover.evidence import DURATIONS, Evidence, Individuals, UserSpread
 from addictsim.addiction.carryover.feed import MIN_LOGGED_SHARE
 from addictsim.addiction.carryover.history import Design
 from addictsim.basics import Record
@@ -18,8 +19,6 @@ from addictsim.stats.small_groups import MIN_USERS, FindUsers, no_users, public_
 
 Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
 
-SMALLEST_EFFECT = 0.05
-"""The effect that a log must be able to find, and must rule out, before it may say "none detected"."""
 MIN_POWER = 0.8
 TWICE_AS_LONG = math.log10(2)
 """A gripping video is one that holds the user for twice as long as expected."""
@@ -28,8 +27,6 @@ _MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.004, 0.03
 chance of leaving, and so of one view's seconds."""
 _STRICTNESS = 10
 """The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
-_CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
-"""A check fails if an interval at this level lies wholly beyond the tolerance, so valid logs seldom fail one."""
 _ERRORS_TO_SETTLE = 3.65
 """An effect of this many standard errors is found, or ruled out, 80% of the time at the strict level."""
 _MIN_LEAVING_CHANGE = 0.1
@@ -99,39 +96,6 @@ class Content(Record):
     """That change as a share of the chance of leaving after typical content: -0.7 cuts leaving by 70%."""
 
 
-class Instrumented(Record):
-    """The effect on the next C of a view made longer by a more gripping random video."""
-
-    effect: float | None = None
-    low: float | None = None
-    high: float | None = None
-    """Anderson and Rubin's 95% interval, valid for a weak instrument too. Null where it has no ends."""
-    first_stage_f: float | None = None
-    weak: bool = True
-    pairs: int = 0
-    users: int = 0
-
-
-class Check(Record):
-    """One test of whether the luck of the feed is a sound instrument on this log."""
-
-    name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size", "surfaces"]
-    passed: bool | None
-    """Null where the log cannot tell."""
-    statement: str
-
-
-class Individuals(Record):
-    """How much users differ in carry-over. Each user's own is in users.parquet."""
-
-    spread: Interval | None = None
-    """The standard deviation of users' true carry-overs."""
-    reliability: float | None = None
-    """The mean share of the variance of a user's own estimate that is real."""
-    told_apart: bool = False
-    statement: str = "The log cannot tell users' carry-overs apart."
-
-
 class Carryover(Finding):
     """Does watching one video for longer cause a longer view of the next?"""
 
@@ -177,7 +141,7 @@ def conclude(
     tests, judge = evidence.tests, _Judge.of(evidence, design)
     effect, leaves = judge.causal(tests["next"][0]), tests["leaves"][0].fit()
     persistence = judge.causal(tests["persistence"][0], shared=False)
-    checks = [] if judge.bar else _check(evidence, design, effect, persistence)
+    checks = [] if judge.bar else check_instrument(evidence, design, effect, persistence)
     judge = judge.after(checks, effect)
     overall = judge.finding(effect, tests["next"][0])
 
@@ -192,9 +156,9 @@ def conclude(
     return Carryover(
         **dict(overall),
         long_memory=beyond.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
-        persistence=_interval(persistence) if enough else None,
+        persistence=persistence and persistence.scaled() if enough else None,
         causal_share=None if judge.bar else _share(effect, persistence),
-        rest_of_session_seconds=None if judge.bar or judge.leaving_bar else _interval(rest, TWICE_AS_LONG),
+        rest_of_session_seconds=None if judge.bar or judge.leaving_bar else rest and rest.scaled(TWICE_AS_LONG),
         checks=checks,
         surfaces_left_out={
             shown: design.left_out[name] for name, shown in public_labels(list(design.left_out), find_users).items()
@@ -209,18 +173,8 @@ def conclude(
             short_memory=judge.leaving(leaves, short_variance**0.5),
             long_memory=judge.leaving(long_leaves, long_variance**0.5),
         ),
-        individuals=Individuals() if judge.bar or spread is None else _individuals(spread),
-        instrumented=_instrumented(tests["randomised"][0]) if "randomised" in tests else None,
-    )
-
-
-def odd_surfaces(evidence: Evidence, design: Design) -> tuple[str, ...]:
-    """Those whose effect is clearly above the largest surface's, as when users pick better videos in a better mood."""
-    by_surface = evidence.tests["next by surface"]
-    effects = {name: effect for code, name in enumerate(design.surfaces) if (effect := by_surface[code].fit())}
-    feed = next(iter(effects.values()), None)
-    return tuple(
-        name for name, one in effects.items() if feed and one.value > feed.value and _is_far(_difference(one, feed))
+        individuals=Individuals() if judge.bar or spread is None else spread.describe(),
+        instrumented=Instrumented.of(tests["randomised"][0]) if "randomised" in tests else None,
     )
 
 
@@ -315,7 +269,7 @@ class _Judge:
         if estimate is None or self.evidence.tests["leaves"].users < MIN_USERS:
             return LeavingEffect()
         chance = self.design.leaving_chance
-        change = _interval(replace(estimate, model_error=_LEAVING_MODEL_ERROR * chance), scale, among)
+        change = replace(estimate, model_error=_LEAVING_MODEL_ERROR * chance).scaled(scale, among)
         if change is None or self.leaving_bar or estimate.first_stage_f < WEAK_F:
             return LeavingEffect(change=change)
         if change.low > 0 or change.high < 0:
@@ -364,80 +318,10 @@ def _beyond(stock: Estimate | None, last_view: Estimate | None, evidence: Eviden
     return stock.plus(-last_view.value * path.value, -influence)
 
 
-def _interval(estimate: Estimate | None, scale: float = 1.0, among: int = 1) -> Interval | None:
-    if estimate is None or not np.isfinite(ends := estimate.interval(0.05 / among)).all():
-        return None
-    return Interval(mean=estimate.value * scale, low=ends[0] * scale, high=ends[1] * scale)
-
-
 def _share(effect: Estimate | None, persistence: Estimate | None) -> Interval | None:
     if effect is None or persistence is None or abs(persistence.value) < 5 * persistence.standard_error:
         return None
-    share = effect.plus(0, -effect.value / persistence.value * persistence.influence)
-    if (ends := _interval(share, 1 / persistence.value)) is None:
-        return None
-    return Interval(mean=ends.mean, low=min(ends.low, ends.high), high=max(ends.low, ends.high))
-
-
-def _difference(first: Estimate, second: Estimate) -> Estimate:
-    """The weaker instrument of the two sets the interval."""
-    weaker = min(first, second, key=lambda estimate: estimate.first_stage_f)
-    first_stage = weaker.first_stage if weaker is first else -weaker.first_stage
-    influence = first.influence - second.influence
-    return replace(weaker, value=first.value - second.value, influence=influence, first_stage=first_stage)
-
-
-def _is_far(estimate: Estimate, alpha: float = _CHECK_LEVEL, tolerance: float = _CHECK_TOLERANCE) -> bool:
-    low, high = estimate.interval(alpha)
-    return low > tolerance or high < -tolerance
-
-
-def _check(evidence: Evidence, design: Design, effect: Estimate | None, persistence: Estimate | None) -> list[Check]:
-    strength = effect.first_stage_f if effect else 0.0
-    moves = "moves watch time clearly" if strength >= WEAK_F else "moves watch time too little"
-    statement = f"The luck of the feed {moves} (F = {strength:,.0f}; {WEAK_F:.0f} is needed)."
-    checks = [Check(name="strength", passed=strength >= WEAK_F, statement=statement)]
-    if effect is None or strength < WEAK_F:
-        return checks
-
-    def strong(name: str) -> Estimate | None:
-        sums = evidence.tests.get(name)
-        found = sums[0].fit() if sums and sums.users >= MIN_USERS else None
-        return found if found and found.first_stage_f >= WEAK_F else None
-
-    def add(name: Any, failed: bool | None, statement: str, cause: str = "") -> None:
-        passed = None if failed is None else not failed
-        checks.append(Check(name=name, passed=passed, statement=f"{statement}{f', so {cause}' if failed else ''}."))
-
-    placebo, duration, appeal, random = map(strong, ("placebo", "duration", "appeal", "randomised"))
-    knows = "the ranker may know something of the user that the log lacks"
-    if placebo and placebo.influence.any():
-        found = f"Luck's effect on the start of the next session, where none is due, reads {placebo.value:+.3f}"
-        add("placebo", _is_far(placebo), found, knows)
-    else:
-        add("placebo", None, "Too few users have a second session for a placebo")
-    if duration and appeal:
-        found = f"A longer video gives an effect of {duration.value:+.3f}, and a more appealing one {appeal.value:+.3f}"
-        add("duration and appeal", _is_far(_difference(duration, appeal)), found, "one of them is no luck")
-    else:
-        add("duration and appeal", None, "Only one of duration and appeal moves watch time, so they cannot be compared")
-    if random:
-        found = f"Randomised videos give an effect of {random.value:+.3f}, and all videos {effect.value:+.3f}"
-        add("randomised exposure", _is_far(_difference(random, effect), 0.01, 0.01), found, knows)
-    else:
-        add("randomised exposure", None, "The log marks too few views as randomised to compare with them")
-    if persistence:
-        found = f"The effect is {effect.value:+.3f}, and persistence, which includes it, is {persistence.value:+.3f}"
-        # A mood only adds to persistence, so an effect well above it must come from somewhere else.
-        add("size", _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT, found, knows)
-    sums = evidence.tests["next by surface"]
-    large = [sums[cell] for cell in range(len(sums.terms)) if 10 * sums[cell].rows > sums.rows]
-    fits = (own.fit() for own in large if own.users >= MIN_USERS)
-    surfaces = sorted(filter(None, fits), key=lambda fit: fit.value)
-    if len(surfaces) > 1 and not design.picked.feeds:
-        found = f"The main surfaces give effects from {surfaces[0].value:+.3f} to {surfaces[-1].value:+.3f}"
-        add("surfaces", _is_far(_difference(surfaces[0], surfaces[-1])), found, "users may pick the video on one")
-    return checks
+    return effect.plus(0, -effect.value / persistence.value * persistence.influence).scaled(1 / persistence.value)
 
 
 def _by_content(judge: _Judge, categories: list[str]) -> list[Content]:
@@ -451,7 +335,7 @@ def _by_content(judge: _Judge, categories: list[str]) -> list[Content]:
     among = 3 * sum(map(len, large.values()))
     for kind, cells in large.items():
         sums, leaves = tests[f"next by {kind}"], tests[f"leaves by {kind}"]
-        usual_next, usual_leaves = (_typical(own, cells, 0.05 / among) for own in (sums, leaves))
+        usual_next, usual_leaves = (own.typical(cells, 0.05 / among) for own in (sums, leaves))
         for cell in sorted(cells, key=names[kind].__getitem__) if kind == "category" else cells:
             leaving = judge.leaving(leaves.against(cell, usual_leaves).fit(), among=among)
             change, next_view = leaving.change, None if judge.bar else sums.against(cell, usual_next).fit()
@@ -463,54 +347,9 @@ def _by_content(judge: _Judge, categories: list[str]) -> list[Content]:
                 views=sums[cell].rows,
                 users=sums[cell].users,
                 carryover=judge.finding(judge.causal(sums[cell]), sums[cell], among),
-                next_view=next_view and _interval(replace(next_view, model_error=_MODEL_ERROR), among=among),
+                next_view=next_view and replace(next_view, model_error=_MODEL_ERROR).scaled(among=among),
                 leaving=leaving,
                 leaving_share=max(change.mean / usual_chance, -1) if change and usual_chance > 0 else None,
             )
             content.append(own)
     return content
-
-
-def _typical(sums: InstrumentSums, cells: list[int], alpha: float) -> list[int]:
-    """The content to compare with. Any that stands out is dropped, or it would make all the rest seem to differ."""
-
-    def distance(cell: int, others: list[int]) -> float:
-        found = sums.against(cell, others).fit()
-        return abs(found.value) / (found.critical_value(alpha) * found.standard_error + 1e-12) if found else 0.0
-
-    typical = cells
-    for cell in sorted(cells, key=lambda cell: -distance(cell, cells)):
-        rest = [other for other in typical if other != cell]
-        if len(rest) < 2 or distance(cell, typical) < 1 or 2 * sum(sums[other].rows for other in rest) < sums.rows:
-            break
-        typical = rest
-    return typical
-
-
-def _individuals(spread: UserSpread) -> Individuals:
-    low, mean, high = np.sqrt((spread.variance + np.array([-1.96, 0, 1.96]) * spread.variance_error).clip(0))
-    high, told_apart = max(high, math.sqrt(spread.likely_variance)), low > 0 and spread.reliability >= 0.5
-    if told_apart:
-        statement = f"Users differ in carry-over, and each user's own estimate is {spread.reliability:.0%} reliable."
-    elif low > 0:
-        statement = "Users differ in carry-over, but have too few views each to be told apart: "
-        statement += f"each user's own estimate is only {spread.reliability:.0%} reliable."
-    else:
-        statement = "Users cannot be told apart: their own carry-overs differ no more than chance would make them."
-    interval = Interval(mean=mean, low=low, high=high)
-    return Individuals(spread=interval, reliability=spread.reliability, told_apart=told_apart, statement=statement)
-
-
-def _instrumented(sums: InstrumentSums) -> Instrumented:
-    if sums.users < MIN_USERS or (found := sums.fit()) is None:
-        return Instrumented(pairs=sums.rows, users=sums.users)
-    ends = _interval(found)
-    return Instrumented(
-        effect=found.value,
-        low=ends and ends.low,
-        high=ends and ends.high,
-        first_stage_f=found.first_stage_f,
-        weak=found.first_stage_f < WEAK_F,
-        pairs=sums.rows,
-        users=sums.users,
-    )
