@@ -177,6 +177,8 @@ def step(
 
 @dataclass(frozen=True)
 class Played:
+    """What truly happened in each of some sessions."""
+
     watch_seconds_sk: Array
     """By session and place in the feed; zero after the user left."""
     views: Array
