@@ -63,7 +63,7 @@ def audit_sentences(audit: Audit) -> list[str]:
     if audit.quality.too_thin:
         reasons = [caution.text for caution in cautions if caution.fatal] + audit.source.alerts
         return ["This log is too thin to audit: the verdict is inconclusive.", *reasons, audit.minors.statement]
-    individuals = audit.carryover.individuals.spread and audit.carryover.individuals.statement
+    individuals = audit.carryover.individuals.statement if audit.carryover.individuals.spread else ""
     limits = ", ".join(caution.kind for caution in cautions)
     sentences = [
         _HEADLINES[audit.carryover.verdict],
