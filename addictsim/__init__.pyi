@@ -25,7 +25,8 @@ def audit(
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
     encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
     validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
+    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
+    sample_views: int = 2000000,
 ) -> Run:
     """Test a log for carry-over, fit the addiction model, and write the report."""
 
@@ -54,11 +55,13 @@ def export(
 def generate(
     out: str | Path | None = None, *, users: int = 300, videos: int = 600, categories: int = 8,
     sessions_per_user: float = 7.0, session_views: float = 14.0, carryover: float = 0.1,
-    minor_carryover: float | None = None, user_spread: float = 0.12, video_spread: float = 0.12,
-    taste_spread: float = 0.06, mood_spread: float = 0.05, mood_persistence: float = 1.0, drift: float = -0.02,
-    clumping: float = 0.0, repeat_share: float = 0.35, repeat_watch: float = 0.1, repeat_stay: float = 0.6,
-    leave_after_skip: float = 0.3, stock_stay: float = 0.0, randomised_share: float = 0.0,
-    views_per_timestamp: int = 1, shuffled: bool = False, seed: int = 0,
+    minor_carryover: float | None = None, carryover_spread: float = 0.0, category_carryover: float = 0.0,
+    user_spread: float = 0.12, video_spread: float = 0.12, taste_spread: float = 0.06, mood_spread: float = 0.05,
+    mood_persistence: float = 1.0, mood_stay: float = 0.0, drift: float = -0.02, clumping: float = 0.0,
+    repeat_share: float = 0.35, repeat_watch: float = 0.1, repeat_stay: float = 0.6, leave_after_skip: float = 0.3,
+    stock_stay: float = 0.0, category_stay: float = 0.0, rank_by_history: float = 0.0, rank_by_taste: float = 0.0,
+    rank_by_mood: float = 0.0, search_share: float = 0.0, randomised_share: float = 0.0, views_per_timestamp: int = 1,
+    shuffled: bool = False, seed: int = 0,
 ) -> Generated:
     """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
 
@@ -76,8 +79,9 @@ def reproduce(
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
     encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
     validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
-    recipe: Literal["auto", "cpu", "gpu"] = "auto", model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
+    sample_views: int = 2000000, recipe: Literal["auto", "cpu", "gpu"] = "auto",
+    model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
     leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto", steps: int = 120,
     warm_start_steps: int = 0, views_per_step: int = 128, rollouts_per_step: int = 1, rollout_views: int = 4,
@@ -107,8 +111,9 @@ def run(
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
     encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
     validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
-    simulator: Literal["fast", "llm"] = "llm", recipe: Literal["auto", "cpu", "gpu"] = "auto", name: str | None = None,
+    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
+    sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
+    recipe: Literal["auto", "cpu", "gpu"] = "auto", name: str | None = None,
     model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
     leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto",
@@ -159,8 +164,8 @@ def submit(
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
     encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
     validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, sample_views: int = 2000000,
-    simulator: Literal["fast", "llm"] = "llm", name: str | None = None,
+    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
+    sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm", name: str | None = None,
     model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
     leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto",

@@ -76,4 +76,4 @@ def fit_core_with(
 def _sums(utility: UtilityConfig, _part: int, views: pl.DataFrame, profiles: pl.DataFrame) -> tuple[pl.Series, Sums]:
     if "click_score" not in views.columns:
         raise InputError("The log's click_score is blank. Use `addictsim audit`, which fits a click model.")
-    return profiles["user_id"], Sums.of(with_utility_terms(views, utility), products=False)
+    return profiles["user_id"], Sums.of(with_utility_terms(views, utility), halves=False)

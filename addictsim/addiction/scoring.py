@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from addictsim.addiction.carryover.feed import keys_by_code
 from addictsim.addiction.catalog import Catalog
 from addictsim.addiction.nfm import ClickModel, auc, fit_click_model
-from addictsim.addiction.residuals import Expectation, Feed
 from addictsim.addiction.utility import UtilityConfig, with_utility_terms
 from addictsim.basics import Array
 from addictsim.logs import Log
@@ -31,10 +31,7 @@ def click_auc(views: pl.DataFrame) -> Interval | None:
 
 def video_keys(views: pl.DataFrame) -> Array:
     """By `video` code."""
-    video = views["video"].to_numpy()
-    example = np.empty(video.max() + 1, np.int64)
-    example[video] = np.arange(len(video))
-    return keys_of(views["video_id"].gather(example))
+    return keys_by_code(views, "video")
 
 
 @dataclass(frozen=True)
@@ -53,10 +50,9 @@ class Models:
     """The sample's users in order of `key`, with the `first` of their rows in `scores` and their number of `views`."""
     scores: Array
     """Of the sample's views, each by the fold that never saw it."""
-    expectation: Expectation
 
     @classmethod
-    def fit(cls, sample: Log, config: UtilityConfig, seed: int) -> "Models":
+    def fit(cls, sample: Log, seed: int) -> "Models":
         views, keys, catalog = sample.views, video_keys(sample.views), Catalog.of(sample.views)
         clicks, scores = None, np.zeros(0)
         if "click_score" not in views.columns:
@@ -66,8 +62,7 @@ class Models:
             {"key": keys_of(sample.profiles["user_id"]), "first": counts.cumsum() - counts, "views": counts}
         )
         labels, order = replace(catalog, users=pl.DataFrame(), videos=pl.DataFrame()), np.argsort(keys)
-        feed = Feed.of(with_utility_terms(views.with_columns(click_score=0.0), config), sorted(labels.surfaces))
-        return cls(keys[order], np.append(order, -1), labels, clicks, users.sort("key"), scores, Expectation.fit(feed))
+        return cls(keys[order], np.append(order, -1), labels, clicks, users.sort("key"), scores)
 
     def click_scores(self, log: Log, videos: Array) -> Array | None:
         """No view's score has seen its label. `videos` holds the log's video keys."""
@@ -84,7 +79,3 @@ class Models:
             showing = replace(showing, video=self.codes[places(self.keys, videos)][showing.video])
             scores[~rows] = self.clicks.score_new_users(showing[~rows], log.views["click"].to_numpy()[~rows], keys)
         return scores
-
-    def expect(self, log: Log, videos: Array) -> tuple[Feed, Expectation]:
-        by_video = np.append(self.expectation.by_video, 0.0)[self.codes[places(self.keys, videos)]]
-        return Feed.of(log.views, sorted(self.labels.surfaces)), replace(self.expectation, by_video=by_video)

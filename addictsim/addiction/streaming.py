@@ -9,23 +9,23 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.carryover import Evidence, weigh
+from addictsim.addiction import carryover
+from addictsim.addiction.carryover import Design, Evidence, Feed, History, Outcomes, UserSpread, VideoTotals, Weights
 from addictsim.addiction.findings import Audit, conclude
 from addictsim.addiction.quality import VideoCounts
-from addictsim.addiction.residuals import Feed, Residuals, find_residuals, video_totals
 from addictsim.addiction.scoring import Models, click_auc, video_keys, with_scores
 from addictsim.addiction.survey import Canvass, Census, Sample, Surveyor
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Array, Progress, no_progress
+from addictsim.basics import Progress, no_progress
 from addictsim.logs import Log
 from addictsim.logs.engine import Engine
-from addictsim.logs.keys import keys_of, places, video_table
+from addictsim.logs.keys import video_table
 from addictsim.logs.partitions import Partitions
 from addictsim.stats.sums import add
 
 Writer: TypeAlias = Callable[[str, int, pl.DataFrame], None]
 """Takes one partition's rows of `views`, `profiles`, `users` or `videos`."""
-_PASSES = 3
+_PASSES = 4
 
 
 def audit_partitions(
@@ -38,34 +38,35 @@ def audit_partitions(
     progress: Progress = no_progress,
 ) -> tuple[Audit, Log]:
     """`drawn` is the log's sample, which is returned with its scores. A small log is its own sample."""
-    models = Models.fit(drawn, config, seed)
+    models = Models.fit(drawn, seed)
     sample = Sample.of(with_scores(drawn, models.click_scores(drawn, video_keys(drawn.views)), config), config)
-    tasks = _Tasks(partitions, models, config, write)
-    census = reduce(operator.add, partitions.map(engine, partial(tasks.score, sample.canvass)))
+    feed, tasks = Feed.of(drawn.views), _Tasks(partitions, models, config, write)
+    design = carryover.fit_design(feed, drawn.facts.sampled_feed, config.feed_surfaces)
+    census = reduce(operator.add, partitions.map(engine, partial(tasks.score, sample.canvass, design)))
     progress(1, _PASSES)
-    counts, keys, totals = zip(*partitions.regroup(engine, "videos", tasks.merge_videos), strict=True)
-    witnesses, surveyor = _Witnesses(np.concatenate(keys), np.concatenate(totals, axis=1)), Surveyor.of(sample, census)
-    del keys, totals
+    counts, totals = zip(*partitions.regroup(engine, "videos", tasks.merge_videos), strict=True)
+    appeal, surveyor = VideoTotals.join(totals), Surveyor.of(sample, census)
     progress(2, _PASSES)
-    survey, evidence = reduce(add, partitions.map(engine, partial(tasks.survey, surveyor, witnesses)))
-    views, videos = sample.log.views, reduce(operator.add, counts)
-    carryover = weigh(views, *witnesses.residuals(models, sample.log), evidence, seed, drawn.facts.sampled_feed)
-    return conclude(sample, surveyor, census, survey, videos, carryover, click_auc(views), seed), sample.log
+    outcomes_of: Callable[[Log], Outcomes]
+    if len(drawn.views) == drawn.facts.views and partitions.count == 1:  # then the sample's outcomes are the log's
+        outcomes = carryover.whole_outcomes(feed, design, appeal)
+        spread, outcomes_of = UserSpread.fit(outcomes), lambda _: outcomes
+    else:
+        feed = feed.thinned()
+        weights = Weights.fit(History.of(feed, design, appeal), design)
+        list(partitions.map(engine, partial(tasks.total_effects, weights, appeal)))
+        effects = VideoTotals.join(list(partitions.regroup(engine, "effects", lambda _, rows: VideoTotals.merge(rows))))
+        spread = UserSpread.fit(Outcomes.of(weights.luck(feed, appeal), effects))
+        outcomes_of = partial(_outcomes, weights, appeal, effects)
+    progress(3, _PASSES)
+    survey, evidence = reduce(add, partitions.map(engine, partial(tasks.survey, surveyor, outcomes_of, spread)))
+    ids, videos = drawn.profiles["user_id"], reduce(operator.add, counts)
+    found = carryover.conclude(evidence, design, spread, lambda texts: ids.filter(ids.is_in(texts)))
+    return conclude(sample, surveyor, census, survey, videos, found, click_auc(sample.log.views), seed), sample.log
 
 
-@dataclass(frozen=True)
-class _Witnesses:
-    """Over the whole log, the `video_totals` of the videos that were seen more than once."""
-
-    keys: Array
-    totals_2v: Array
-
-    def residuals(self, models: Models, log: Log) -> tuple[Feed, Residuals]:
-        videos = video_keys(log.views)
-        feed, expectation = models.expect(log, videos)
-        found, totals = places(self.keys, videos), np.zeros((2, len(videos)))
-        totals[:, found >= 0] = self.totals_2v[:, found[found >= 0]]
-        return feed, find_residuals(feed, expectation, totals)
+def _outcomes(weights: Weights, appeal: VideoTotals, effects: VideoTotals, log: Log) -> Outcomes:
+    return Outcomes.of(weights.luck(Feed.of(log.views), appeal), effects)
 
 
 @dataclass(frozen=True)
@@ -77,30 +78,29 @@ class _Tasks:
     config: UtilityConfig
     write: Writer
 
-    def score(self, canvass: Canvass, part: int, log: Log) -> Census:
-        scratch, videos = self.partitions.scratch, video_keys(log.views)
-        if (scores := self.models.click_scores(log, videos)) is not None:
+    def score(self, canvass: Canvass, design: Design, part: int, log: Log) -> Census:
+        scratch, feed = self.partitions.scratch, Feed.of(log.views)
+        if (scores := self.models.click_scores(log, feed.video_keys)) is not None:
             scratch.put(f"scores-{part}", pl.DataFrame({"score": scores}))
         log = with_scores(log, scores, self.config)
         self.write("views", part, log.views)
         self.write("profiles", part, log.profiles)
-        feed, expectation = self.models.expect(log, videos)
-        total, seen = video_totals(feed, expectation.remove(feed)[0])
-        scratch.put(f"videos-{part}", video_table(log.views, "video").with_columns(key=videos, total=total, seen=seen))
+        totals = design.totals(feed).with_columns(seen=np.bincount(feed.video)).filter(pl.col.seen > 0)
+        scratch.put(f"videos-{part}", video_table(log.views, "video").hstack(totals))
         return canvass.census(log)
 
-    def merge_videos(self, part: int, rows: pl.DataFrame) -> tuple[VideoCounts, Array, Array]:
+    def merge_videos(self, part: int, rows: pl.DataFrame) -> tuple[VideoCounts, VideoTotals]:
         self.write("videos", part, video_table(rows))
-        keys, index = np.unique(rows["key"].to_numpy(), return_inverse=True)
-        totals = np.array([np.bincount(index, rows[name].to_numpy()) for name in ("total", "seen")])
-        return VideoCounts.of(totals[1]), keys[totals[1] > 1], totals[:, totals[1] > 1]
+        return VideoCounts.of(rows.group_by("key").agg(pl.col.seen.sum())["seen"].to_numpy()), VideoTotals.merge(rows)
 
-    def survey(self, surveyor: Surveyor, witnesses: _Witnesses, part: int, log: Log) -> list[Any]:
+    def total_effects(self, weights: Weights, appeal: VideoTotals, part: int, log: Log) -> None:
+        self.partitions.scratch.put(f"effects-{part}", weights.luck(Feed.of(log.views), appeal).totals())
+
+    def survey(
+        self, surveyor: Surveyor, outcomes_of: Callable[[Log], Outcomes], spread: UserSpread | None, part: int, log: Log
+    ) -> list[Any]:
         scores = self.partitions.scratch.get(f"scores-{part}")["score"].to_numpy() if self.models.clicks else None
-        log = with_scores(log, scores, self.config)
-        survey, users, groups = surveyor.survey(log)
-        self.write("users", part, users)
-        feed, residuals = witnesses.residuals(self.models, log)
-        is_whole = len(log.views) == log.facts.views and self.partitions.scratch.folder is None
-        keys = None if is_whole else keys_of(log.profiles["user_id"])
-        return [survey, Evidence.of(log.views, feed, residuals, groups, keys)]
+        survey, users, groups = surveyor.survey(with_scores(log, scores, self.config))
+        outcomes = outcomes_of(log)
+        self.write("users", part, users.hstack(carryover.user_columns(outcomes, spread)))
+        return [survey, Evidence.of(outcomes, groups)]

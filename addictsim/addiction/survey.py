@@ -37,7 +37,7 @@ class Canvass:
     rules: dict[str, Rule]
 
     def census(self, log: Log) -> Census:
-        sums = Sums.of(log.views, products=False)
+        sums = Sums.of(log.views, halves=False)
         levels = count_levels(self.rules, log.profiles, sums.views)
         return Census(PooledSums.of(sums, self.near), Coverage.of(log.views), levels)
 
@@ -81,7 +81,7 @@ class Surveyor:
 
     def survey(self, log: Log) -> tuple[Survey, pl.DataFrame, dict[str, Levels]]:
         """The sums, the table of each user's fits, and each user's groups."""
-        views, sums, pooled = log.views, Sums.of(log.views, products=False), self.prior.pooled
+        views, sums, pooled = log.views, Sums.of(log.views, halves=False), self.prior.pooled
         raw, shrunk, usage = fit_users(sums), self.prior.apply(sums), user_totals(views, log.facts)
         stock = np.bincount(views["user"].to_numpy(), views["stock"].to_numpy())
 

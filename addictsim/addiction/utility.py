@@ -1,11 +1,11 @@
 """The paper's quantities for one view: consumption C, stock T, preference p and utility U."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numba
 import numpy as np
 import polars as pl
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from addictsim.basics import Array, Settings
 from addictsim.logs import DURATION_SECONDS
@@ -25,6 +25,13 @@ class UtilityConfig(Settings):
     """Count a looped video as complete once. Uncapped, a few loops decide the whole fit."""
     shrink: bool = True
     """Use each user's fit shrunk towards the pooled one, not the raw fit, for rewards and prevalence."""
+    feed_surfaces: tuple[str, ...] = ()
+    """A surface on which the feed picks the video; repeat for each. The carry-over test then uses no other."""
+
+    @field_validator("feed_surfaces", mode="before")
+    @classmethod
+    def _as_names(cls, given: Any) -> Any:
+        return tuple(map(str, [given] if isinstance(given, str | int) else given or ()))
 
 
 def to_consumption(watch_seconds: Array) -> Array:

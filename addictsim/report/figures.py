@@ -14,13 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from addictsim.addiction.carryover import Carryover
+from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
+from addictsim.addiction.carryover.findings import Carryover
 from addictsim.addiction.cohorts import Cohort
 from addictsim.addiction.curve import Band, Curve
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.prevalence import PerUser
 from addictsim.addiction.robustness import Folds, SigmaPoint
-from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.report.audit_tables import carryover_gaps, effect_of
 from addictsim.stats.intervals import Interval
 
@@ -164,6 +164,8 @@ def carryover_effects(test: Carryover) -> Figure:
     effects = {"the last view": effect_of(test), "about the last ten views": effect_of(test.long_memory)}
     if test.instrumented:
         effects["a randomised last view"] = effect_of(test.instrumented)
+    if test.persistence:
+        effects["persistence, mood included"] = test.persistence
     figure = forest_row(list(effects), {"Carry-over into the next view": list(effects.values())})
     figure.axes[0].axvspan(-SMALLEST_EFFECT, SMALLEST_EFFECT, color=GREY, alpha=0.15, linewidth=0)
     figure.axes[0].set_xlabel("← satiating · reinforcing →")

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.findings import Audit
-from addictsim.addiction.verdicts import SMALLEST_EFFECT
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report import figures, published, simulator_figures
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, peak_cell
@@ -16,6 +16,8 @@ from addictsim.report.summary import (
     SYNTHETIC,
     audit_sentences,
     comparison_sentences,
+    content_findings,
+    rest_of_session,
     selection,
     simulator_sentences,
     usage_gap_sentences,
@@ -92,6 +94,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"show": show, "show_parts": show_parts, "effect": effect_of, "period": period}
+_TEMPLATES.filters |= {"content_findings": content_findings, "rest_of_session": rest_of_session}
 _TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "usage_gap_sentences": usage_gap_sentences}
 _TEMPLATES.tests |= {"few": is_few, "plain": is_plain}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)

@@ -13,8 +13,8 @@ from addictsim.training.config import TrainingLog
 
 SYNTHETIC = "This log is synthetic: its figures describe no real users."
 _HEADLINES = {
-    "reinforcing": "In this log, longer views are followed by longer views: carry-over is reinforcing.",
-    "satiating": "In this log, longer views are followed by shorter views: carry-over is satiating.",
+    "reinforcing": "In this log, a longer view causes a longer next view: carry-over is reinforcing.",
+    "satiating": "In this log, a longer view causes a shorter next view: carry-over is satiating.",
     "none detected": "There is no sign that one view lengthens or shortens the next: the verdict is none detected.",
     "inconclusive": "This log cannot say whether watching leads to more watching: the verdict is inconclusive.",
 }
@@ -63,13 +63,15 @@ def audit_sentences(audit: Audit) -> list[str]:
     if audit.quality.too_thin:
         reasons = [caution.text for caution in cautions if caution.fatal] + audit.source.alerts
         return ["This log is too thin to audit: the verdict is inconclusive.", *reasons, audit.minors.statement]
+    individuals = audit.carryover.individuals.statement if audit.carryover.individuals.spread else ""
     limits = ", ".join(caution.kind for caution in cautions)
     sentences = [
         _HEADLINES[audit.carryover.verdict],
-        _carryover(audit),
+        " ".join(filter(None, [_carryover(audit), _persistence(audit), _surfaces(audit)])),
         *audit.source.alerts,
-        _leaving(audit),
-        " ".join(filter(None, [_minors(audit), _groups(audit)])),
+        " ".join(filter(None, [rest_of_session(audit), _leaving(audit)])),
+        content_findings(audit),
+        " ".join(filter(None, [_minors(audit), _groups(audit), individuals])),
         _usage(audit),
         *usage_gap_sentences(audit),
         _curve(audit),
@@ -87,22 +89,61 @@ def _carryover(audit: Audit) -> str:
         return f"{test.reason} {estimate}."
     # C is a logarithm, so doubling one watch time multiplies the next by two to the power of the effect.
     change = f"{abs(2**effect.mean - 1):.0%} {'longer' if effect.mean > 0 else 'shorter'}"
-    text = f"After a view twice as long as expected, the next is about {change}. {estimate}."
-    if test.instrumented and not test.instrumented.weak and (random := effect_of(test.instrumented)):
-        return f"{text} After randomised videos, where mood cannot explain it, it is {show(random, '+z.3f')}."
-    return f"{text} A mood that drifts within a session could also cause this."
+    return f"After a view twice as long as expected, the next is about {change}. {estimate}."
+
+
+def _persistence(audit: Audit) -> str:
+    persistence, share = audit.carryover.persistence, audit.carryover.causal_share
+    if persistence is None or share is None or persistence.mean < 0 or share.high >= 1:
+        return ""
+    text = f"Long views follow long views more than that (persistence is {show(persistence.mean, '+z.3f')})"
+    causal = f"{show(share, '.0%')} of it is causal" if share.low > 0 else "none of it is clearly causal"
+    return f"{text}: {causal}, and the rest is mood or circumstance."
+
+
+def _surfaces(audit: Audit) -> str:
+    names = [f"“{name}”" for name in audit.carryover.surfaces_left_out]
+    return f"The test leaves out views on {', '.join(names)}, where users may pick the video." if names else ""
+
+
+def rest_of_session(audit: Audit) -> str:
+    """What one more gripping video does to the rest of the session."""
+    if (seconds := audit.carryover.rest_of_session_seconds) is None:
+        return ""
+    video = "One more gripping video, which holds a user twice as long as expected,"
+    clear = "" if seconds.low > 0 or seconds.high < 0 else ", which is no clear change"
+    return f"{video} changes the rest of the session by {show(seconds, '+z.1f')} seconds{clear}."
 
 
 def _leaving(audit: Audit) -> str:
-    leaving = audit.carryover.leaving
-    odds = {"stays longer": "less", "leaves sooner": "more"}.get(leaving.long_memory.verdict)
-    if odds is None or leaving.chance is None or leaving.long_memory.change is None:
-        return ""
-    after = min(max(leaving.chance + leaving.long_memory.change.mean, 0.0), 1.0)
-    return (
-        f"After a run of longer views than usual, users are {odds} likely to leave: about {after:.1%} a view, "
-        f"against {leaving.chance:.1%} on average."
-    )
+    leaving, sentences = audit.carryover.leaving, []
+    for cause, found in (("A longer view", leaving.short_memory), ("A run of longer views", leaving.long_memory)):
+        odds = {"stays longer": "less", "leaves sooner": "more"}.get(found.verdict)
+        if odds and found.change and leaving.chance is not None:
+            after = min(max(leaving.chance + found.change.mean, 0.0), 1.0)
+            chances = f"about {after:.1%} a view, against {leaving.chance:.1%} on average"
+            sentences.append(f"{cause} than usual makes users {odds} likely to leave: {chances}.")
+    return " ".join(sentences)
+
+
+def content_findings(audit: Audit) -> str:
+    """The categories and durations that clearly stand out, the largest changes first."""
+    leaving, watching, carrying, overall = [], [], [], audit.carryover
+    for own in overall.content:
+        videos = f"videos in “{own.name}”" if own.attribute == "category" else f"videos of {own.name}"
+        if own.leaving.verdict in ("stays longer", "leaves sooner") and (share := own.leaving_share):
+            leaving.append((abs(share), f"{videos} {'cut' if share < 0 else 'raise'} leaving by {abs(share):.0%}"))
+        if (change := own.next_view) and (change.low > 0 or change.high < 0):
+            text = f"{abs(10**change.mean - 1):.0%} {'longer' if change.mean > 0 else 'shorter'}"
+            watching.append((abs(change.mean), f"{videos} make the next view {text}"))
+        effect, usual = effect_of(own.carryover), overall.effect or 0.0
+        if effect and own.carryover.verdict in ("reinforcing", "satiating") and not effect.low < usual < effect.high:
+            carrying.append((abs(effect.mean - usual), f"{videos} have a carry-over of {show(effect, '+z.2f')}"))
+    clauses = [text for found in (leaving, watching, carrying) for _, text in sorted(found)[: -_NAMED_GROUPS - 1 : -1]]
+    if clauses:
+        return f"Compared with typical content, {'; '.join(clauses)}."
+    measured = overall.content and overall.verdict != "inconclusive"
+    return "No category or duration clearly stands out in carry-over or in leaving." if measured else ""
 
 
 def _minors(audit: Audit) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import erfcx, stdtr, stdtrit
 
 from addictsim.basics import Array, Record
 
@@ -70,6 +70,13 @@ class ClusteredEstimate:
 def finite(value: float) -> float | None:
     """A figure as it is stored: None where it could not be computed."""
     return float(value) if np.isfinite(value) else None
+
+
+def above_zero(estimate: float, error: float) -> float:
+    """The posterior mean of a variance, under a flat prior above zero."""
+    if not error > 0:
+        return max(estimate, 0.0)
+    return estimate + error * (2 / np.pi) ** 0.5 / erfcx(-estimate / error / 2**0.5)
 
 
 def around(mean: float, error: float, users: int, least: float = -np.inf, most: float = np.inf) -> Interval | None:
