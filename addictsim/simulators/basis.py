@@ -1,7 +1,7 @@
 """Everything that simulators and rankings share, fitted with no test row: bins, habits, the NFM, and a, b and w."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,9 +18,11 @@ from addictsim.addiction.utility import UtilityConfig, to_consumption, with_util
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
 from addictsim.simulators.bins import Bins
+from addictsim.simulators.effects import Effects, on_history
 from addictsim.simulators.habit_fits import fit_habits
 from addictsim.simulators.habits import HABIT_NAMES, Habits
 from addictsim.simulators.interface import Context, Logged
+from addictsim.simulators.linear import fit_linear
 from addictsim.simulators.memory import MEMORY_NAMES, recall_logged
 
 MAX_SURFACES = 8
@@ -34,10 +36,17 @@ FEATURE_NAMES = [
     "log_age",
     *(f"surface_{code}" for code in range(MAX_SURFACES)),
 ]
+HISTORY_OF_GRIP = ["last_grip", "grip_stock"]
+_CONTENT = [name for name in HABIT_NAMES if name.startswith(("video_", "user_category_", "user_duration_"))]
+_CONTENT += ["full_consumption", "same_category", "category_run", "category_recent"]
+"""What the choice of this video decides."""
+_GRIP_VIEWS = 300_000
 
 
 @dataclass(frozen=True)
 class Basis:
+    """What was fitted, and the features that it gives to logged and simulated views."""
+
     catalog: Catalog
     profiles: pl.DataFrame
     utility: UtilityConfig
@@ -46,14 +55,18 @@ class Basis:
     clicks: ClickModel
     coefficients: Array
     """Each user's a, b and w, and in the last row, for unknown users, the pooled ones."""
+    effects: Effects
+    feed_weights_2f: Array
+    """The features and 1 → the view's grip, and its relative risk of leaving."""
 
-    def context(self, showing: Showing, habits: Array, memory: Array, position: Array, previous_bin: Array) -> Context:
-        """Put together the features in FEATURE_NAMES."""
+    def features(self, showing: Showing, habits: Array, position: Array) -> Array:
+        """Those in FEATURE_NAMES, with zeros for the session's memory to fill in."""
         levels = [to_consumption(showing.duration_seconds), self.habits.expected_consumption(showing, habits)]
         levels.append(self.habits.patience(habits, position))
         surface = showing.surface[:, None] == np.arange(MAX_SURFACES)
+        memory = np.zeros((len(showing), len(MEMORY_NAMES)), np.float32)
         blocks = [habits, memory, np.stack(levels, axis=1), self._ages[showing.user], surface]
-        return Context(showing, np.concatenate(blocks, axis=1, dtype=np.float32), position, previous_bin)
+        return np.concatenate(blocks, axis=1, dtype=np.float32)
 
     @cached_property
     def _ages(self) -> Array:
@@ -67,13 +80,19 @@ class Basis:
     def logged(self, views: pl.DataFrame) -> Logged:
         """Every view of the log that this was fitted to, with the features that it had at the time."""
         showing = self.catalog.logged(views)
-        consumption, left, position, split = labels = labels_of(views)
-        _, habits = fit_habits(showing, len(self.catalog.surfaces), *labels)
-        expected = self.habits.expected_consumption(showing, habits).astype(np.float32)
-        memory = recall_logged(position, showing.category, consumption, expected, self.habits.appeal(expected, habits))
+        _, habits = fit_habits(showing, len(self.catalog.surfaces), *labels_of(views), self.effects.foreseen)
+        logged = self.replayed(views, showing, habits)
+        logged.luck[logged.split == Split.TRAIN] = self.effects.luck
+        return logged
+
+    def replayed(self, views: pl.DataFrame, showing: Showing, habits: Array) -> Logged:
+        """Consecutive sessions, given each view's habits."""
+        consumption, left, position, split = labels_of(views)
+        features = self.features(showing, habits, position)
+        recall_logged(position, showing.category, features, consumption, self.habits.mean_consumption, self.feed_weights_2f)
         bins = self.bins.assign(consumption, showing.duration_seconds)
-        context = self.context(showing, habits, memory, position, np.where(position > 0, np.roll(bins, 1), 0))
-        return Logged(context, consumption, bins, left, split)
+        context = Context(showing, features, position, np.where(position > 0, np.roll(bins, 1), 0))
+        return Logged(context, consumption, bins, left, split, np.zeros(len(views), np.float32))
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -81,8 +100,9 @@ class Basis:
         self.catalog.videos.write_parquet(folder / "videos.parquet")
         self.profiles.write_parquet(folder / "profiles.parquet")
         parts = {"bins": vars(self.bins), "habits": self.habits.tables, "clicks": vars(self.clicks)}
+        parts["effects"] = vars(self.effects)
         arrays = {f"{part}/{name}": values for part, named in parts.items() for name, values in named.items()}
-        arrays["coefficients"] = self.coefficients
+        arrays |= {"coefficients": self.coefficients, "feed_weights_2f": self.feed_weights_2f}
         save_file(
             {name: np.ascontiguousarray(values) for name, values in arrays.items()}, folder / "tables.safetensors"
         )
@@ -99,18 +119,21 @@ class Basis:
         def part(prefix: str) -> dict[str, Array]:
             return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
+        habits = Habits(part("habits/"))
         return cls(
             Catalog(users, videos, **stored["levels"]),
             profiles,
             UtilityConfig(**stored["utility"]),
             Bins(**part("bins/")),
-            Habits(part("habits/")),
+            habits,
             ClickModel(**part("clicks/")),
             arrays["coefficients"],
+            replace(Effects.unmeasured(), **part("effects/")),
+            arrays.get("feed_weights_2f", _video_grip(habits)),
         )
 
 
-def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, config: UtilityConfig, seed: int) -> Basis:
+def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, config: UtilityConfig, seed: int, *, sampled_feed: bool = False, feed_surfaces: tuple[str, ...] = ()) -> Basis:
     """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so is not used."""
     catalog = Catalog.of(views)
     train = views.filter(pl.col.split == Split.TRAIN)
@@ -118,9 +141,37 @@ def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, con
     # The platform's scores exist only for the pairs that it showed. An NFM fitted to them can rank any pair.
     clicks, scores = fit_click_model(catalog, showing, train["click_score" if own_scores else "click"].to_numpy(), seed)
     train = with_utility_terms(train if own_scores else train.with_columns(click_score=scores), config)
-    habits, _ = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels_of(views))
     bins = Bins.fit(train["consumption"].to_numpy(), showing.duration_seconds)
-    return Basis(catalog, profiles, config, bins, habits, clicks, _coefficients(Sums.of(train), config))
+    effects = Effects.measure(train, sampled_feed, feed_surfaces)
+    habits, logged_habits = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels_of(views), effects.foreseen)
+    coefficients = _coefficients(Sums.of(train), config)
+    basis = Basis(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
+    logged = basis.replayed(train, showing, logged_habits[views["split"].to_numpy() == Split.TRAIN])
+    return replace(basis, feed_weights_2f=_whole_grip(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS]))
+
+
+def _video_grip(habits: Habits) -> Array:
+    """Weights under which grip is the part of the expected C that is not the user's, and every risk is 1."""
+    weights_2f = np.zeros((2, len(FEATURE_NAMES) + 1))
+    weights_2f[0, [FEATURE_NAMES.index(f"{of}_consumption") for of in ("expected", "user")]] = 1, -1
+    weights_2f[:, -1] = -habits.mean_consumption, 1
+    return weights_2f
+
+
+def _whole_grip(basis: Basis, train: Logged) -> Array:
+    """Adds to those weights what else the choice of video does, given the history, and the carry-over."""
+    features = train.context.features
+    centre, spread = features.mean(0, dtype=float), features.std(0, dtype=float)
+    scale = (spread > 1e-6) / np.maximum(spread, 1e-6) * ~np.isin(FEATURE_NAMES, ["expected_consumption", "grip"])
+    inputs, ones = (features - centre.astype(np.float32)) * scale.astype(np.float32), np.ones(len(train))
+    unexpected = train.consumption - features[:, FEATURE_NAMES.index("expected_consumption")]
+    targets_2n = np.stack([unexpected - unexpected.mean(), train.left / train.left.mean() - 1])
+    noise = targets_2n.std(1, keepdims=True).clip(1e-6)
+    slopes_2f = fit_linear(inputs, targets_2n / noise, ones, ones, np.full(len(centre), 0.002))
+    slopes_2f *= noise * scale * np.isin(FEATURE_NAMES, _CONTENT)
+    weights_2f = basis.feed_weights_2f + np.column_stack([slopes_2f, -slopes_2f @ centre])
+    weights_2f[0, [FEATURE_NAMES.index(name) for name in HISTORY_OF_GRIP]] = on_history(basis.effects.amounts_32[:, 0])[:2]
+    return weights_2f
 
 
 def labels_of(views: pl.DataFrame) -> tuple[Array, Array, Array, Array]:

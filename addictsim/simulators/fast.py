@@ -4,29 +4,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from safetensors.numpy import load_file, save_file
 
 from addictsim.basics import Array, Progress, in_threads, no_progress
 from addictsim.logs.sessions import Split
-from addictsim.simulators.basis import FEATURE_NAMES
+from addictsim.simulators.basis import FEATURE_NAMES, HISTORY_OF_GRIP, Basis
 from addictsim.simulators.bins import to_absolute, to_relative
 from addictsim.simulators.config import VALIDATION_VIEWS, FastConfig
+from addictsim.simulators.effects import on_history
 from addictsim.simulators.forward import CLAMP, Weights, forward
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
 from addictsim.simulators.linear import fit_linear, fit_logistic
+from addictsim.stats.instruments import InstrumentSums
 
 _CHUNK = 4096
-_FULL = FEATURE_NAMES.index("full_consumption")
-_NEVER_DROPPED = ["same_category", "expected_consumption", "user_consumption", "user_leave", "log_position"]
+_FULL, _GRIP, _LAST_GRIP, _GRIP_STOCK = map(FEATURE_NAMES.index, ["full_consumption", "grip", *HISTORY_OF_GRIP])
+_NEVER_DROPPED = ["same_category", "grip", "user_consumption", "user_leave", "log_position"]
 _NEVER_DROPPED += ["last_surprise", "session_surprise", "own_minutes", "own_stock"]
 """What policies act through, and what would be mistaken for that if it were left out. A weak effect of these is
 estimated, with its uncertainty, rather than set to zero."""
-_LINEAR_ONLY = ["log_minutes", "long_stock", "last_consumption"]
-"""A network would share the effect of the user's own mood between these and their `own_` twins."""
+_NOT_FITTED = ["log_minutes", "long_stock", "last_consumption", "relative_risk", "patience", *HISTORY_OF_GRIP]
+"""A policy moves these, and a fit would give them some of the credit for the user's mood."""
 _EARLIER_VIEWS = [name for name in FEATURE_NAMES if name.startswith("user_") and name.endswith("_views")]
 """Kept out of leaving. In training rows a high count marks a heavy user, but by the test everyone's count has grown."""
 _FLOOR, _BROAD_FLOOR = 0.005, 0.2
 """The least prior spread of a coefficient, in logits for one standard deviation of its feature."""
+_LEAVING_DOUBT = 0.5
+"""The prior spread of the error in the fitted log odds of leaving for each unit of grip."""
 
 
 @dataclass(frozen=True)
@@ -62,16 +67,23 @@ class FastSimulator:
 
     @classmethod
     def load(cls, path: Path) -> "FastSimulator":
-        return cls(load_file(path))
+        """Weights that were fitted without the three features of grip give them none."""
+        weights = load_file(path)
+        missing = [_LAST_GRIP] * (len(FEATURE_NAMES) - len(weights["centre"]))
+        axes = {"centre": 0, "scale": 0, "w0": 1, "tilt": 1, "leave": 1}
+        return cls(weights | {name: np.insert(weights[name], missing, 0, axis) for name, axis in axes.items()})
 
 
 def fit_fast(
-    logged: Logged, bins: int, config: FastConfig, seed: int, progress: Progress = no_progress
+    basis: Basis, views: pl.DataFrame, config: FastConfig, seed: int, progress: Progress = no_progress
 ) -> FastSimulator:
-    """Fit the linear models, then the networks on top, then restore the linear effects that the networks shrank."""
+    """Fit the linear models, then the networks on top, then restore the linear effects that the networks shrank.
+
+    `views` is the log that `basis` was fitted to. What earlier grip does is not fitted here, but taken from the basis.
+    """
     from addictsim.simulators.network import Examples, train_networks  # PyTorch takes seconds to import
 
-    rng = np.random.default_rng(seed)
+    rng, logged, bins = np.random.default_rng(seed), basis.logged(views), len(basis.bins)
     train = logged.sample(Split.TRAIN, config.max_views, rng)
     validation = logged.sample(Split.VALIDATION, min(config.max_views, VALIDATION_VIEWS), rng)
     features, full = train.context.features, train.context.features[:, _FULL]
@@ -84,8 +96,17 @@ def fit_fast(
     weight_mu = (config.members * rng.dirichlet(np.ones(config.members), logged.context.showing.user.max() + 1)).T
     floor = np.where(np.isin(FEATURE_NAMES, _NEVER_DROPPED), _BROAD_FLOOR, _FLOOR)
 
-    networked = ~np.isin(FEATURE_NAMES, _LINEAR_ONLY) & (scale > 0)
-    informs_leaving = np.append(~np.isin(FEATURE_NAMES, _EARLIER_VIEWS), True)
+    fitted = np.append(~np.isin(FEATURE_NAMES, _NOT_FITTED) & (scale > 0), True)
+    informs_leaving = fitted & np.append(~np.isin(FEATURE_NAMES, _EARLIER_VIEWS), True)
+    informs_watching = fitted & (np.arange(len(fitted)) != _GRIP)  # grip holds the carry-over
+    # The members also differ in each causal amount, by as much as the log leaves open.
+    contrasts_4m, (amounts, doubts) = _contrasts(4, config.members), basis.effects.amounts_32.T[..., None]
+    carried_mf, held_mf = np.zeros((2, config.members, len(fitted)), np.float32)
+    slopes = on_history(amounts + doubts * contrasts_4m[1:])
+    carried_mf[:, _LAST_GRIP], carried_mf[:, _GRIP_STOCK], held_mf[:, _GRIP_STOCK] = slopes
+    held_mf[:, FEATURE_NAMES.index("patience")] = -1
+    carried_mf[:, :-1] *= spread
+    held_mf[:, :-1] *= spread
 
     def standardised(own: Logged) -> Array:
         inputs = np.ones((len(own), len(centre) + 1), np.float32)
@@ -102,24 +123,25 @@ def fit_fast(
         return weight_mu.astype(np.float32)[:, own.context.showing.user]
 
     inputs, weight_mn, free = standardised(train), weights_of(train), np.append(floor, 10.0)
-    target = (train.consumption - train.consumption.mean()) / max(train.consumption.std(), 1e-6)
-    index_mf = fit_linear(inputs, target, np.ones(len(train)), weight_mn, free)
+    noise = max(train.consumption.std(), 1e-6)
+    target = (train.consumption - train.consumption.mean() - inputs @ carried_mf.mean(0)) / noise
+    index_mf = fit_linear(inputs * informs_watching, target, np.ones(len(train)), weight_mn, free) + carried_mf / noise
     index_mf /= max((inputs @ index_mf.mean(0)).std(), 0.1)
     # A session ends only once, so leaving is short of data. Its model needs no early stopping, and takes both splits.
     before = np.flatnonzero(logged.split != Split.TEST)
     earlier = logged[before[:: 1 + len(before) // config.max_views]]
     leave_floor = np.concatenate([np.full(bins, 0.02), [0.1, 0.02], free])
-    leave_mf = fit_logistic(
-        leave_inputs(earlier, standardised(earlier)), earlier.left, weights_of(earlier), leave_floor
-    )
-    del earlier
+    earlier_inputs = standardised(earlier)
+    offset = earlier_inputs @ held_mf.mean(0)
+    leave_mf = fit_logistic(leave_inputs(earlier, earlier_inputs), earlier.left, weights_of(earlier), leave_floor, offset)
+    del earlier, earlier_inputs
 
     def examples(own: Logged, own_inputs: Array) -> Examples:
         linear = (
             index_mf.astype(np.float32) @ own_inputs.T,
-            leave_mf.astype(np.float32) @ leave_inputs(own, own_inputs).T,
+            leave_mf.astype(np.float32) @ leave_inputs(own, own_inputs).T + held_mf @ own_inputs.T,
         )
-        return Examples(own_inputs[:, :-1] * networked, *linear, own.bin, own.left.astype(np.float32), weights_of(own))
+        return Examples((own_inputs * informs_watching)[:, :-1], *linear, own.bin, own.left.astype(np.float32), weights_of(own))
 
     held_out = examples(validation, standardised(validation))
     net = train_networks(examples(train, inputs), held_out, bins, config, seed, progress)
@@ -128,33 +150,62 @@ def fit_fast(
         "centre": centre,
         "scale": scale,
         "relative": relative,
-        "w0": net["w0"] * networked[:, None] + through_index[:, :-1],
+        "w0": net["w0"] * informs_watching[:-1, None] + through_index[:, :-1],
         "b0": net["b0"][:, 0] + through_index[:, -1],
         "w1": net["w1"],
         "b1": net["b1"][:, 0],
         "w_out": net["w_out"],
         "b_watch": net["b_watch"][:, 0],
         "tilt": np.zeros_like(index_mf),
-        "leave": leave_mf[:, bins + 2 :],
+        "leave": leave_mf[:, bins + 2 :] + held_mf,
         "leave_bins": leave_mf[:, : bins + 2],
     }
     weights = {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
-    residual_mn, variance_mn = _residuals(FastSimulator(weights), train)
-    weights["tilt"] = fit_linear(inputs, residual_mn, variance_mn.mean(0), weight_mn, free).astype(np.float32)
+    residual_mn, variance_mn, chance_mn = _residuals(FastSimulator(weights), train)
+    # A tilt moves the mean C by itself times the variance.
+    variance = variance_mn.mean(0)
+    carriers = np.isin(np.arange(len(fitted)), [_LAST_GRIP, _GRIP_STOCK])
+    mean_mn, ones = train.consumption - residual_mn, np.ones(len(train))
+    carried_mf -= carriers * fit_linear(inputs * (informs_watching | carriers), mean_mn, ones, ones, np.full(len(fitted), 10.0))
+    print('  left to tilt', (carried_mf.mean(0)[:-1]*scale)[[_LAST_GRIP,_GRIP_STOCK]])
+    carried_mf /= variance.mean()
+    residual_mn -= variance * (carried_mf @ inputs.T)
+    weights["tilt"] += carried_mf + fit_linear(inputs * informs_watching, residual_mn, variance, weight_mn, free)
+    weights["leave"][:, _GRIP] += spread[_GRIP] * _leaving_corrections(train, chance_mn, contrasts_4m[0])
     return FastSimulator(weights)
 
 
-def _residuals(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array]:
-    """Member × view: C less its forecast mean, and its forecast variance."""
+def _contrasts(count: int, members: int) -> Array:
+    """Rows with mean 0 and standard deviation 1, and as unrelated as this many members allow."""
+    waves = 1 + np.arange(count)[:, None] % (members - 1)
+    return np.sqrt(2) * np.cos(np.pi * waves * (np.arange(members) + 0.5) / members)
 
-    def moments(features: Array) -> Array:
+
+def _leaving_corrections(train: Logged, chance_mn: Array, contrast_m: Array) -> Array:
+    """What each member's slope on grip lacks for a lucky video to change leaving by as much as it does in the log."""
+    user, grip = train.context.showing.user, train.context.features[:, _GRIP]
+    clusters, cell, corrections = np.arange(user.max() + 1), np.where(train.luck == 0, -1, 0), []
+    for chance, contrast in zip(chance_mn.astype(float), contrast_m, strict=True):
+        series = train.luck.astype(float), (grip - grip.mean()) * chance * (1 - chance), train.left - chance
+        found = InstrumentSums.of(*series, user, clusters, cell, 1, len(clusters))[0].fit()
+        trust = 1 / (1 + (found.standard_error / _LEAVING_DOUBT) ** 2) if found else 0.0
+        corrections.append((trust * found.value if found else 0.0) + contrast * _LEAVING_DOUBT * np.sqrt(1 - trust))
+    return np.array(corrections)
+
+
+def _residuals(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array, Array]:
+    """Member × view: C less its forecast mean, its forecast variance, and the chance of leaving given its bin."""
+
+    def moments(rows: Array) -> Array:
+        features, bins = logged.context.features[rows], logged.bin[rows]
         centres_nk = to_absolute(simulator.weights["relative"], features[:, _FULL, None])
-        found_2mn = np.empty((2, simulator.members, len(features)), np.float32)
+        found_3mn = np.empty((3, simulator.members, len(rows)), np.float32)
         for member in range(simulator.members):
-            weighted_nk = simulator.forecast(features, np.full(len(features), member)).watch_nk * centres_nk
-            found_2mn[:, member] = weighted_nk.sum(1), np.einsum("nk,nk->n", weighted_nk, centres_nk)
-        return found_2mn
+            forecast = simulator.forecast(features, np.full(len(rows), member))
+            weighted_nk, chance = forecast.watch_nk * centres_nk, forecast.leave_nk[np.arange(len(rows)), bins]
+            found_3mn[:, member] = weighted_nk.sum(1), np.einsum("nk,nk->n", weighted_nk, centres_nk), chance
+        return found_3mn
 
-    chunks = np.array_split(logged.context.features, 1 + len(logged) // _CHUNK)
-    mean_mn, square_mn = np.concatenate(list(in_threads(moments, chunks)), axis=2)
-    return logged.consumption - mean_mn, np.maximum(square_mn - mean_mn**2, 1e-6)
+    chunks = np.array_split(np.arange(len(logged)), 1 + len(logged) // _CHUNK)
+    mean_mn, square_mn, chance_mn = np.concatenate(list(in_threads(moments, chunks)), axis=2)
+    return logged.consumption - mean_mn, np.maximum(square_mn - mean_mn**2, 1e-6), chance_mn

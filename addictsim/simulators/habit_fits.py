@@ -25,10 +25,14 @@ _WIDTH = _VIEWS + 1
 
 
 def fit_habits(
-    showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array
+    showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array, foreseen: Array
 ) -> tuple[Habits, Array]:
-    """From views in session order, the tables for new views and the features of each logged one."""
+    """From views in session order, the tables for new views and the features of each logged one.
+
+    `foreseen` is the part of each training view's C that content gets no credit for, as a ranker may have seen it coming.
+    """
     surprise, train = _outcomes(showing, consumption, left), split == Split.TRAIN
+    surprise[train, 0] -= foreseen
     tables = {"typical": _typical(showing, surfaces, surprise, train)}
     _explain(surprise, tables["typical"][showing.surface, showing.duration_band])
     tables["mean_consumption"] = consumption[train].mean(keepdims=True)
@@ -39,6 +43,8 @@ def fit_habits(
     seen, (at_the_time, by_user) = np.empty(surprise.shape), np.zeros((2, len(left), _VIEWS))
     features, parent = np.zeros((len(left), len(HABIT_NAMES)), np.float32), None
     for number, (key, owner, code) in enumerate(zip(KEYS, *keys_of(showing), strict=True)):
+        if key == "user":
+            surprise[train, 0] += foreseen
         known, index = _distinct(owner, code)
         totals, target = np.zeros((len(known), _WIDTH)), surprise[judges, :-1]
         if key in CONTENT_KEYS:

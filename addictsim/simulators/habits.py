@@ -33,6 +33,11 @@ class Habits:
         counts = self.tables["sessions_by_length"]
         return np.repeat(np.arange(len(counts)), counts)
 
+    @property
+    def mean_consumption(self) -> float:
+        """Of the training rows."""
+        return float(self.tables["mean_consumption"][0])
+
     def describe(self, showing: Showing) -> Array:
         """The features named in HABIT_NAMES, as they stand after the last session before the test."""
         return _look_up(*self._joined, *keys_of(showing))
@@ -45,10 +50,6 @@ class Habits:
         """C as the duration, the surface, the video and the user alone would have it."""
         own = habits[:, HABIT_NAMES.index("video_consumption")] + habits[:, HABIT_NAMES.index("user_consumption")]
         return self.tables["typical"][showing.surface, showing.duration_band, 0] + own
-
-    def appeal(self, expected: Array, habits: Array) -> Array:
-        """The part of the expected C that is due to the video, from 0 for an average one."""
-        return expected - habits[:, HABIT_NAMES.index("user_consumption")] - self.tables["mean_consumption"]
 
     def patience(self, habits: Array, position: Array) -> Array:
         """How far staying this long has lowered the log of the user's likely rate of leaving."""

@@ -32,6 +32,8 @@ class Logged(Rows):
     bin: Array
     left: Array
     split: Array
+    luck: Array
+    """The carry-over test's instrument on training rows, and 0 on the others."""
 
     def sample(self, split: Split, limit: int, rng: np.random.Generator) -> "Logged":
         """The views of one split, or `limit` of them at random."""

@@ -21,12 +21,12 @@ def fit_linear(inputs_nf: Array, residual_mn: Array, variance: Array, weight_mn:
     return np.stack([_relevant(information, score, floor) for score in _scores(inputs_nf, weight_mn * residual_mn)])
 
 
-def fit_logistic(inputs_nf: Array, label: Array, weight_mn: Array, floor: Array) -> Array:
+def fit_logistic(inputs_nf: Array, label: Array, weight_mn: Array, floor: Array, offset: Array | float = 0.0) -> Array:
     """Member × feature, the last input being 1. Each member is one Newton step from the fit to all rows."""
     coefficients = np.zeros(inputs_nf.shape[1])
     coefficients[-1] = np.log((label.sum() + 0.5) / (len(label) - label.sum() + 0.5))
     for _ in range(25):
-        chance = expit(inputs_nf @ coefficients.astype(np.float32))
+        chance = expit(inputs_nf @ coefficients.astype(np.float32) + offset)
         information, residual = _gram(inputs_nf, chance * (1 - chance)), label - chance
         pull = information @ coefficients
         step = _relevant(information, pull + _scores(inputs_nf, residual[None])[0], floor) - coefficients

@@ -5,6 +5,7 @@ import numpy as np
 
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Array
+from addictsim.simulators.habits import HABIT_NAMES
 
 MEMORY_NAMES = [
     "first_view",
@@ -24,45 +25,53 @@ MEMORY_NAMES = [
     "late_position",
     "own_minutes",
     "own_stock",
+    "last_grip",
+    "grip_stock",
+    "grip",
+    "relative_risk",
 ]
-"""The last two are `log_minutes` and `long_stock` as they would be had every video been of average appeal. A keen
-mood raises both pairs and a policy only the first, so with these held fixed a model does not confuse the two."""
+"""Surprises and the `own_` features leave out each view's grip (see `effects`), so a policy does not move them.
+`relative_risk` is the factor by which the video changes the chance of leaving."""
 RECENT = 8
+_MAX_GRIP = 3.0
 # A state row holds these, then the categories of the RECENT latest views, newest first.
 _VIEWS, _SECONDS, _LAST, _STOCK, _SURPRISE, _FADING, _TOTAL, _REPEAT, _REPEATS, _SAMENESS = range(10)
-_OWN_SECONDS, _OWN_STOCK, _CATEGORIES = range(10, 13)
-_WIDTH, _FEATURES = _CATEGORIES + RECENT, len(MEMORY_NAMES)
+_OWN_SECONDS, _LAST_GRIP, _GRIP_STOCK, _RISK, _CATEGORIES = range(10, 15)
+_WIDTH, _FIRST = _CATEGORIES + RECENT, len(HABIT_NAMES)
+_GRIP, _USER = _FIRST + MEMORY_NAMES.index("grip"), HABIT_NAMES.index("user_consumption")
+_PATIENCE = _FIRST + len(MEMORY_NAMES) + 2
 
 
 def new_state(sessions: int) -> Array:
+    """Of sessions with no view yet."""
     return np.zeros((sessions, _WIDTH))
 
 
 @numba.njit(cache=True, nogil=True)
-def recall(state: Array, rows: Array, category: Array) -> Array:
-    """The features named in MEMORY_NAMES for the next view of each of these sessions."""
-    out = np.empty((len(rows), _FEATURES), np.float32)
+def recall(state: Array, rows: Array, category: Array, features: Array, feed_weights_2f: Array) -> None:
+    """Fill in the features named in MEMORY_NAMES for the next view of each of these sessions."""
     for i, row in enumerate(rows):
-        _recall(state[row], category[i], out[i])
-    return out
+        _recall(state[row], category[i], features[i], feed_weights_2f)
 
 
 @numba.njit(cache=True, nogil=True)
-def remember(state: Array, rows: Array, category: Array, consumption: Array, expected: Array, appeal: Array) -> None:
+def remember(state: Array, rows: Array, category: Array, features: Array, consumption: Array, mean: float) -> None:
+    """Add one view to each of these sessions. `mean` is the training rows' mean C."""
     for i, row in enumerate(rows):
-        _remember(state[row], category[i], consumption[i], expected[i], appeal[i])
+        _remember(state[row], category[i], features[i], consumption[i], mean)
 
 
 @numba.njit(cache=True, nogil=True)
-def recall_logged(position: Array, category: Array, consumption: Array, expected: Array, appeal: Array) -> Array:
-    """The features before each view of consecutive logged sessions."""
-    out, state = np.empty((len(position), _FEATURES), np.float32), np.zeros(_WIDTH)
+def recall_logged(
+    position: Array, category: Array, features: Array, consumption: Array, mean: float, feed_weights_2f: Array
+) -> None:
+    """Fill in the features before each view of consecutive logged sessions."""
+    state = np.zeros(_WIDTH)
     for i in range(len(position)):
         if position[i] == 0:
             state[:] = 0
-        _recall(state, category[i], out[i])
-        _remember(state, category[i], consumption[i], expected[i], appeal[i])
-    return out
+        _recall(state, category[i], features[i], feed_weights_2f)
+        _remember(state, category[i], features[i], consumption[i], mean)
 
 
 @numba.njit(cache=True, inline="always")
@@ -78,28 +87,38 @@ def _likeness(state: Array, category: int) -> tuple[int, float]:
 
 
 @numba.njit(cache=True, inline="always")
-def _recall(state: Array, category: int, out: Array) -> None:
+def _recall(state: Array, category: int, features: Array, feed_weights_2f: Array) -> None:
+    out = features[_FIRST:]
     run, recent = _likeness(state, category)
     out[0], out[1], out[2] = state[_VIEWS] == 0, np.log1p(state[_VIEWS]), np.log1p(state[_SECONDS] / 60)
     out[3], out[4], out[5], out[6] = state[_LAST], state[_STOCK], state[_SURPRISE], state[_FADING]
     out[7] = state[_TOTAL] / (state[_VIEWS] + 4)
     out[8], out[9], out[10], out[11], out[12] = run > 0, np.log1p(run), recent, state[_REPEAT], state[_REPEATS]
     out[13], out[14] = state[_SAMENESS], np.log1p(state[_VIEWS] / 16)
-    out[15], out[16] = np.log1p(state[_OWN_SECONDS] / 60), state[_OWN_STOCK]
+    out[15], out[16] = np.log1p(state[_OWN_SECONDS] / 60), state[_STOCK] - state[_GRIP_STOCK]
+    out[17], out[18] = state[_LAST_GRIP], state[_GRIP_STOCK]
+    grip, risk = feed_weights_2f[0, -1], feed_weights_2f[1, -1]
+    for f in range(len(features)):
+        grip, risk = grip + feed_weights_2f[0, f] * features[f], risk + feed_weights_2f[1, f] * features[f]
+    out[19], out[20] = min(max(grip, -_MAX_GRIP), _MAX_GRIP), max(risk, 0.0)
+    if state[_VIEWS]:
+        features[_PATIENCE] = np.log1p(np.expm1(features[_PATIENCE]) * state[_RISK] / state[_VIEWS])
 
 
 @numba.njit(cache=True, inline="always")
-def _remember(state: Array, category: int, consumption: float, expected: float, appeal: float) -> None:
-    surprise = consumption - expected
+def _remember(state: Array, category: int, features: Array, consumption: float, mean: float) -> None:
+    grip = features[_GRIP]
+    surprise = consumption - mean - features[_USER] - grip
     run, recent = _likeness(state, category)
     state[_REPEAT], state[_SAMENESS] = run > 0, 0.75 * state[_SAMENESS] + recent
     state[_REPEATS] = 0.75 * state[_REPEATS] + state[_REPEAT]
     state[_VIEWS] += 1
+    state[_RISK] += features[_GRIP + 1]
     state[_SECONDS] += 10.0**consumption - 1
     state[_LAST], state[_SURPRISE] = consumption, surprise
     state[_STOCK] = (1 - LONG_MEMORY_SIGMA) * state[_STOCK] + consumption
-    state[_OWN_SECONDS] += (10.0**consumption - 1) / 10.0**appeal
-    state[_OWN_STOCK] = (1 - LONG_MEMORY_SIGMA) * state[_OWN_STOCK] + consumption - appeal
+    state[_OWN_SECONDS] += (10.0**consumption - 1) / 10.0**grip
+    state[_LAST_GRIP], state[_GRIP_STOCK] = grip, (1 - LONG_MEMORY_SIGMA) * state[_GRIP_STOCK] + grip
     state[_FADING] = 0.75 * state[_FADING] + surprise
     state[_TOTAL] += surprise
     for back in range(RECENT - 1, 0, -1):

@@ -9,11 +9,9 @@ from addictsim.addiction.catalog import Showing
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Rows
 from addictsim.logs.sessions import positions
-from addictsim.simulators.basis import FEATURE_NAMES, Basis
+from addictsim.simulators.basis import Basis
 from addictsim.simulators.interface import Context, Forecast, Simulator
 from addictsim.simulators.memory import new_state, recall, remember
-
-_EXPECTED = FEATURE_NAMES.index("expected_consumption")
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,10 @@ class Sessions:
 
     def preview(self, rows: Array, showing: Showing) -> Context:
         """What a simulator would know if these sessions were shown these videos next. Rows may repeat."""
-        habits, memory = self._basis.habits.describe(showing), recall(self._state, rows, showing.category)
-        return self._basis.context(showing, habits, memory, self._position[rows], self._bin[rows])
+        basis = self._basis
+        features = basis.features(showing, basis.habits.describe(showing), self._position[rows])
+        recall(self._state, rows, showing.category, features, basis.feed_weights_2f)
+        return Context(showing, features, self._position[rows], self._bin[rows])
 
     def restart(self, rows: Array, stream: Array) -> None:
         """Open new sessions in these places. Only for a simulator whose follower keeps nothing between views."""
@@ -64,10 +64,7 @@ class Sessions:
         watch_draw = uniform(streams(self._stream[rows], position, 0))
         drawn = basis.bins.invert(forecast.watch_nk, watch_draw[:, None], showing.duration_seconds)
         bins, consumption = (values[:, 0] for values in drawn)
-        expected = context.features[:, _EXPECTED]
-        remember(
-            self._state, rows, showing.category, consumption, expected, basis.habits.appeal(expected, context.features)
-        )
+        remember(self._state, rows, showing.category, context.features, consumption, basis.habits.mean_consumption)
         self._position[rows], self._bin[rows] = position + 1, bins
         chance = forecast.leave_nk[np.arange(len(rows)), bins].astype(float)
         left = self._resolve[rows] < chance
