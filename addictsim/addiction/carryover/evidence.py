@@ -1,14 +1,13 @@
 """What a partition adds to the carry-over test, as sums of a fixed size, and each user's own carry-over."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
 from addictsim.addiction.carryover.history import STOCK_KEPT
 from addictsim.addiction.carryover.luck import Luck
+from addictsim.addiction.estimates import above_zero
 from addictsim.addiction.grouping import Levels
 from addictsim.basics import Additive, Array
 from addictsim.stats.instruments import WEAK_F, InstrumentSums
@@ -33,8 +32,6 @@ class Outcomes:
     rest_seconds: Array
     """Less what the later videos' own grip adds."""
     later_grip: Array
-    next_session: Array
-    """The residual of the first view of the user's next session."""
     shared_22n: Array
 
     @classmethod
@@ -44,8 +41,6 @@ class Outcomes:
         effect, residual, shared = luck.remove_videos(effects)
         surprise, duration = feed.next(residual) / (weights.next_weight or 1), history.series_3n[1]
         later_grip = feed.after(duration + effect * history.weight / (weights.view_weight or 1))
-        firsts = np.flatnonzero(feed.position == 0)
-        returns = np.diff(feed.user[firsts], append=-1) == 0
         return cls(
             luck,
             duration + history.trust * effect,
@@ -53,7 +48,6 @@ class Outcomes:
             series["next_steady"] + surprise,
             series["rest"] - weights.seconds_per_unit * later_grip,
             later_grip,
-            (np.roll(residual[firsts], -1) * returns)[feed.session] / (weights.view_weight or 1),
             shared,
         )
 
@@ -104,15 +98,16 @@ class Evidence(Additive):
             return InstrumentSums.of(z, x, y, feed.user, cluster_u, cell, 1, CLUSTERS)
 
         stock, watched = feed.before(history.series_3n[0], STOCK_KEPT), series["watched_steady"]
-        unexpected = watched - outcomes.video_effect
+        level = history.user_6n[4]
+        unexpected = watched - outcomes.video_effect - level
         rest = plain(short, series["watched"] + outcomes.later_grip, outcomes.rest_seconds)
         tests = {
-            "persistence": plain(unexpected, unexpected, outcomes.next_steady),
+            "persistence": plain(unexpected, unexpected, outcomes.next_steady - level),
             "long next": plain(long, stock, outcomes.next_steady),
             "long leaves": plain(long, stock, series["leaves_steady"]),
             "long watched": plain(long, stock, watched),
             "rest": rest.less(luck.weights.noise(_BOTH, "watched"), luck.weights.noise(_BOTH, "rest")),
-            "placebo": plain(short, series["watched"], outcomes.next_session).less(
+            "placebo": plain(short, series["watched"], history.next_session).less(
                 luck.weights.noise(_BOTH, "watched"), 0
             ),
         }
@@ -182,9 +177,8 @@ class UserSpread:
 
     @property
     def likely_variance(self) -> float:
-        """Its posterior mean under a flat prior above zero."""
-        ratio = self.variance / self.variance_error
-        return self.variance + self.variance_error * math.sqrt(2 / math.pi) / special.erfcx(-ratio / math.sqrt(2))
+        """An estimate of zero or less does not show that users are all alike."""
+        return above_zero(self.variance, self.variance_error)
 
     def apply(self, outcomes: Outcomes) -> tuple[Array, Array]:
         """Each user's carry-over, shrunk towards the mean, and the share of its variance that is real."""

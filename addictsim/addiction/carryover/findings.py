@@ -22,8 +22,9 @@ SMALLEST_EFFECT = 0.05
 MIN_POWER = 0.8
 TWICE_AS_LONG = math.log10(2)
 """A gripping video is one that holds the user for twice as long as expected."""
-_MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.002, 0.01
-"""So that in a huge log a tiny flaw of the model is no finding. The second is a share of the chance of leaving."""
+_MODEL_ERROR, _LEAVING_MODEL_ERROR = 0.004, 0.03
+"""The biases seen on hard generated logs, so that a huge log makes no finding of one. The second is a share of the
+chance of leaving."""
 _STRICTNESS = 10
 """The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
 _CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
@@ -90,11 +91,11 @@ class Content(Record):
     carryover: Finding
     """From a longer view of this content."""
     next_view: Interval | None
-    """The change in the next view's C when this content is served in place of other content."""
+    """The change in the next view's C when this content is served in place of typical content."""
     leaving: LeavingEffect
     """The same for leaving."""
     leaving_share: float | None
-    """That change as a share of the chance of leaving after other content: -0.7 cuts leaving by 70%."""
+    """That change as a share of the chance of leaving after typical content: -0.7 cuts leaving by 70%."""
 
 
 class Instrumented(Record):
@@ -113,7 +114,7 @@ class Instrumented(Record):
 class Check(Record):
     """One test of whether the luck of the feed is a sound instrument on this log."""
 
-    name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size"]
+    name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size", "surfaces"]
     passed: bool | None
     """Null where the log cannot tell."""
     statement: str
@@ -172,19 +173,20 @@ def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> C
     tests, judge = evidence.tests, _Judge.of(evidence, design)
     effect, leaves = judge.causal(tests["next"][0]), tests["leaves"][0].fit()
     persistence = judge.causal(tests["persistence"][0], shared=False)
-    checks = _check(evidence, effect, persistence)
+    checks = [] if judge.bar else _check(evidence, design, effect, persistence)
     judge = judge.after(checks, effect)
     overall = judge.finding(effect, tests["next"][0])
 
     long_next, long_leaves = tests["long next"][0].fit(), tests["long leaves"][0].fit()
     long_next = long_next and _with_shared(long_next, evidence, 1, long_next)
     long_next, long_leaves = (_beyond(*pair, evidence) for pair in ((long_next, effect), (long_leaves, leaves)))
+    beyond = replace(judge, bar=overall.reason) if overall.verdict == "inconclusive" else judge
     short_spread, long_spread = np.sqrt(evidence.squares / max(tests["next"].rows, 1))
     groups = {group: sums for group, sums in sorted(evidence.groups.items()) if sums.users >= MIN_USERS}
     enough, rest = overall.users >= MIN_USERS, tests["rest"][0].fit()
     return Carryover(
         **dict(overall),
-        long_memory=judge.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
+        long_memory=beyond.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
         persistence=_interval(persistence) if enough else None,
         causal_share=None if judge.bar else _share(effect, persistence),
         rest_of_session_seconds=None if judge.bar or judge.leaving_bar else _interval(rest, TWICE_AS_LONG),
@@ -206,11 +208,13 @@ def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> C
 
 
 def odd_surfaces(evidence: Evidence, design: Design) -> tuple[str, ...]:
-    """Those whose effect differs from that of the largest surface that could be a feed."""
-    by_surface, persistence = evidence.tests["next by surface"], evidence.tests["persistence"][0].fit()
+    """Those whose effect is clearly above the largest surface's, as when users pick better videos in a better mood."""
+    by_surface = evidence.tests["next by surface"]
     effects = {name: effect for code, name in enumerate(design.surfaces) if (effect := by_surface[code].fit())}
-    feed = next((effect for effect in effects.values() if not _exceeds(effect, persistence)), None)
-    return tuple(name for name, effect in effects.items() if feed and _is_far(_difference(effect, feed)))
+    feed = next(iter(effects.values()), None)
+    return tuple(
+        name for name, one in effects.items() if feed and one.value > feed.value and _is_far(_difference(one, feed))
+    )
 
 
 @dataclass(frozen=True)
@@ -234,7 +238,7 @@ class _Judge:
             bar = "The log is a sample of the feed, so neighbouring rows are seldom neighbouring views. "
             bar += f"Whole sessions would settle it: {_USUALLY_ENOUGH}"
         elif timing.order == "by watch time":
-            bar = f"{tied}, in an order that depends on watch time. {exact}"
+            bar = f"{tied}, in a way that depends on watch time. {exact}"
         elif timing.order == "unknown" and (sums.users < MIN_USERS or not known):
             bar = f"{tied}, and nothing shows their order. {exact}"
         elif not pairs:
@@ -249,15 +253,17 @@ class _Judge:
 
     def after(self, checks: list[Check], effect: Estimate | None) -> "_Judge":
         """Barred from verdicts if a check failed."""
-        failed = next((check for check in checks if check.passed is False), None)
+        failed = next((check for check in reversed(checks) if check.passed is False), None)
         if self.bar or failed is None:
             return self
-        if failed.name == "strength":
-            more = f"About {self._views_needed(effect):,} views like these" if effect else "Videos that differ in grip"
-            return replace(self, bar=f"{failed.statement} {more} would settle it, as {self._weakness()}.")
-        views = _rounded(self._shortfall(effect) * self.evidence.counts[2])
-        settle = f"About {views:,} views of videos drawn at random, and marked so, would settle it."
-        return replace(self, bar=f"{failed.statement} {settle}", leaving_bar=True)
+        views = _rounded(self._shortfall(effect) * self.evidence.counts[2]) if effect else 0
+        settle = {
+            "strength": f"More views of videos that differ in how long they hold users would settle it: {_USUALLY_ENOUGH}",
+            "surfaces": "Naming the surfaces that are feeds, with --feed-surfaces, would settle it.",
+        }.get(failed.name, f"About {views:,} views of videos drawn at random, and marked so, would settle it.")
+        return replace(
+            self, bar=f"{failed.statement} {settle}", leaving_bar=self.leaving_bar or failed.name != "strength"
+        )
 
     def causal(self, sums: InstrumentSums, *, shared: bool = True) -> Estimate | None:
         """An effect on the next view. It has the error of the video effects however few users it describes."""
@@ -271,7 +277,7 @@ class _Judge:
         """The verdict on one of `among` estimates that must hold together."""
         share = sums.rows / max(self.evidence.tests["next"].rows, 1)
         counts = {"pairs": round(share * self.evidence.counts[2]), "users": sums.users}
-        if estimate is None or self.design.timing.order == "by watch time":
+        if estimate is None or estimate.first_stage_f < WEAK_F or self.design.timing.order == "by watch time":
             reason = self.bar or f"The log cannot measure carry-over: {self._weakness()}."
             return Finding(low=-1.0, high=1.0, reason=reason, **counts)
         alpha, logged = 0.05 / among, max(self.design.timing.logged_share, MIN_LOGGED_SHARE)
@@ -285,13 +291,13 @@ class _Judge:
         verdict: Verdict = "inconclusive"
         if self.bar:
             reason = self.bar
-        elif estimate.first_stage_f >= WEAK_F and (claimed[0] > 0 or claimed[1] < 0):
+        elif claimed[0] > 0 or claimed[1] < 0:
             verdict, change = ("reinforcing", "longer") if estimate.value > 0 else ("satiating", "shorter")
             reason = f"Spending longer {cause} causes a {change} view of the next."
         elif power >= MIN_POWER and max(-strict[0], strict[1]) < SMALLEST_EFFECT:
             verdict, reason = "none detected", f"The log rules out an effect larger than {rules_out:.3f} either way."
         else:
-            needed = self._views_needed(estimate, share)
+            needed = _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
             reason = f"The log cannot tell an effect of {SMALLEST_EFFECT} from none: {self._weakness()}. "
             reason += f"About {needed:,} views like these would settle it."
         low, effect, high = np.clip([low, estimate.value, high], -1, 1).tolist()
@@ -311,15 +317,12 @@ class _Judge:
         ruled_out = max(-change.low, change.high) < _MIN_LEAVING_CHANGE * chance
         return LeavingEffect(change=change, verdict="none detected" if ruled_out else "inconclusive")
 
-    def _shortfall(self, estimate: Estimate | None) -> float:
+    def _shortfall(self, estimate: Estimate) -> float:
         """How many times its views an estimate needs."""
-        if estimate is None:
-            return 1.0
         wanted = SMALLEST_EFFECT * max(self.design.timing.logged_share, MIN_LOGGED_SHARE) / _ERRORS_TO_SETTLE
-        return max((estimate.standard_error / wanted) ** 2, WEAK_F / max(estimate.first_stage_f, 1e-3))
-
-    def _views_needed(self, estimate: Estimate | None, share: float = 1.0) -> int:
-        return _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
+        return (estimate.standard_error**2 - estimate.model_error**2) / max(
+            wanted**2 - estimate.model_error**2, wanted**2 / 4
+        )
 
     def _weakness(self) -> str:
         """The limit that touches the largest share of the log, if it touches much of it."""
@@ -380,19 +383,12 @@ def _difference(first: Estimate, second: Estimate) -> Estimate:
     return replace(weaker, value=first.value - second.value, influence=influence, first_stage=first_stage)
 
 
-def _is_far(estimate: Estimate) -> bool:
-    low, high = estimate.interval(_CHECK_LEVEL)
-    return low > _CHECK_TOLERANCE or high < -_CHECK_TOLERANCE
+def _is_far(estimate: Estimate, alpha: float = _CHECK_LEVEL, tolerance: float = _CHECK_TOLERANCE) -> bool:
+    low, high = estimate.interval(alpha)
+    return low > tolerance or high < -tolerance
 
 
-def _exceeds(effect: Estimate, persistence: Estimate | None) -> bool:
-    """A mood only adds to persistence, so an effect well above it must come from somewhere else."""
-    return persistence is not None and _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT
-
-
-def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | None) -> list[Check]:
-    if evidence.tests["next"].users < MIN_USERS:
-        return []
+def _check(evidence: Evidence, design: Design, effect: Estimate | None, persistence: Estimate | None) -> list[Check]:
     strength = effect.first_stage_f if effect else 0.0
     moves = "moves watch time clearly" if strength >= WEAK_F else "moves watch time too little"
     statement = f"The luck of the feed {moves} (F = {strength:,.0f}; {WEAK_F:.0f} is needed)."
@@ -425,43 +421,69 @@ def _check(evidence: Evidence, effect: Estimate | None, persistence: Estimate | 
         add("duration and appeal", None, "Only one of duration and appeal moves watch time, so they cannot be compared")
     if random:
         found = f"Randomised videos give an effect of {random.value:+.3f}, and all videos {effect.value:+.3f}"
-        add("randomised exposure", _is_far(_difference(random, effect)), found, knows)
+        add("randomised exposure", _is_far(_difference(random, effect), 0.01, 0.01), found, knows)
     else:
         add("randomised exposure", None, "The log marks too few views as randomised to compare with them")
     if persistence:
         found = f"The effect is {effect.value:+.3f}, and persistence, which includes it, is {persistence.value:+.3f}"
-        add("size", _exceeds(effect, persistence), found, knows)
+        # A mood only adds to persistence, so an effect well above it must come from somewhere else.
+        add("size", _difference(effect, persistence).interval(_CHECK_LEVEL)[0] > SMALLEST_EFFECT, found, knows)
+    sums = evidence.tests["next by surface"]
+    large = [sums[cell] for cell in range(len(sums.terms)) if 10 * sums[cell].rows > sums.rows]
+    surfaces = sorted(
+        (one for own in large if own.users >= MIN_USERS and (one := own.fit())), key=lambda one: one.value
+    )
+    if len(surfaces) > 1 and not design.picked.feeds:
+        found = f"The main surfaces give effects from {surfaces[0].value:+.3f} to {surfaces[-1].value:+.3f}"
+        add("surfaces", _is_far(_difference(surfaces[0], surfaces[-1])), found, "users may pick the video on one")
     return checks
 
 
 def _by_content(judge: _Judge) -> list[Content]:
-    tests, shown = judge.evidence.tests, []
-    for attribute, names in (("category", judge.design.categories), ("duration", DURATIONS)):
-        sums = tests[f"next by {attribute}"]
-        large = [cell for cell in range(len(sums.terms)) if sums[cell].users >= MIN_USERS]
-        if len(large) > 1:  # with one, its difference from the rest would describe a few users
-            shown += [(attribute, names[cell], cell) for cell in large if cell < len(names)]
-    content, among = [], 3 * len(shown)
-    for attribute, name, cell in sorted(shown, key=lambda item: (item[0], item[1] if item[0] == "category" else "")):
-        sums, leaves = tests[f"next by {attribute}"], tests[f"leaves by {attribute}"]
-        leaving = judge.leaving(leaves.against_others(cell).fit(), among=among)
-        change, next_view = leaving.change, judge.causal(sums.against_others(cell), shared=False)
-        others = judge.design.leaving_chance - change.mean * sums[cell].rows / sums.rows if change else 0.0
-        content.append(
-            Content(
-                attribute=attribute,
-                name=name,
+    tests, content = judge.evidence.tests, []
+    names = {"category": judge.design.categories, "duration": DURATIONS}
+    large = {
+        kind: [cell for cell in range(len(names[kind])) if tests[f"next by {kind}"][cell].users >= MIN_USERS]
+        for kind in names
+    }
+    large = {kind: cells for kind, cells in large.items() if len(cells) > 1}
+    among = 3 * sum(map(len, large.values()))
+    for kind, cells in large.items():
+        sums, leaves = tests[f"next by {kind}"], tests[f"leaves by {kind}"]
+        usual_next, usual_leaves = (_typical(own, cells, 0.05 / among) for own in (sums, leaves))
+        for cell in sorted(cells, key=names[kind].__getitem__) if kind == "category" else cells:
+            leaving = judge.leaving(leaves.against(cell, usual_leaves).fit(), among=among)
+            change, next_view = leaving.change, None if judge.bar else sums.against(cell, usual_next).fit()
+            others = leaves.terms[[other for other in usual_leaves if other != cell]].sum((0, 1))
+            usual_chance = judge.design.leaving_chance + others[4] / max(others[0], 1)
+            own = Content(
+                attribute=kind,
+                name=names[kind][cell],
                 views=sums[cell].rows,
                 users=sums[cell].users,
                 carryover=judge.finding(judge.causal(sums[cell]), sums[cell], among),
-                next_view=_interval(replace(next_view, model_error=_MODEL_ERROR), among=among)
-                if next_view and not judge.bar
-                else None,
+                next_view=next_view and _interval(replace(next_view, model_error=_MODEL_ERROR), among=among),
                 leaving=leaving,
-                leaving_share=max(change.mean / others, -1) if change and others > 0 else None,
+                leaving_share=max(change.mean / usual_chance, -1) if change and usual_chance > 0 else None,
             )
-        )
+            content.append(own)
     return content
+
+
+def _typical(sums: InstrumentSums, cells: list[int], alpha: float) -> list[int]:
+    """The content to compare with. Any that stands out is dropped, or it would make all the rest seem to differ."""
+
+    def distance(cell: int, others: list[int]) -> float:
+        found = sums.against(cell, others).fit()
+        return abs(found.value) / (found.critical_value(alpha) * found.standard_error + 1e-12) if found else 0.0
+
+    typical = cells
+    for cell in sorted(cells, key=lambda cell: -distance(cell, cells)):
+        rest = [other for other in typical if other != cell]
+        if len(rest) < 2 or distance(cell, typical) < 1 or 2 * sum(sums[other].rows for other in rest) < sums.rows:
+            break
+        typical = rest
+    return typical
 
 
 def _individuals(spread: UserSpread) -> Individuals:
