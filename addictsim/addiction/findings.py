@@ -1,9 +1,6 @@
 """The audit: everything that is found in one log, as aggregates that name no user."""
 
-import numpy as np
-import polars as pl
-
-from addictsim.addiction.carryover import Carryover, Measured, user_columns
+from addictsim.addiction.carryover import Carryover
 from addictsim.addiction.cohorts import Cohort, compare_cohorts
 from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, draw_curve
 from addictsim.addiction.grouping import Minors
@@ -13,8 +10,9 @@ from addictsim.addiction.robustness import Robustness, check_robustness
 from addictsim.addiction.survey import Census, Sample, Survey, Surveyor
 from addictsim.addiction.usage import Usage, usage_limits, usage_of
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Interval, Record
-from addictsim.logs.table import Log, LogFacts
+from addictsim.basics import Record
+from addictsim.logs.table import LogFacts
+from addictsim.stats.intervals import Interval
 
 
 class SampleSize(Record):
@@ -52,17 +50,6 @@ class Audit(Record):
     settings: UtilityConfig
     sample: SampleSize | None = None
     """What the models of a streamed log were fitted to. Null where that is the whole log."""
-
-
-def describe(log: Log, config: UtilityConfig, click_auc: Interval | None, seed: int) -> tuple[Audit, pl.DataFrame]:
-    """The audit of a log whose scored views are all in memory, and the table of each user's raw and shrunk fit."""
-    sample = Sample.of(log, config)
-    surveyor = Surveyor.of(sample, census := sample.canvass.census(log))
-    survey, users, groups = surveyor.survey(log)
-    test = Measured.of(log.views, groups, sampled_feed=log.facts.sampled_feed)
-    carryover, users = test.carryover, users.hstack(user_columns(test.outcomes, test.spread))
-    videos = VideoCounts.of(np.bincount(log.views["video"].to_numpy()))
-    return conclude(sample, surveyor, census, survey, videos, carryover, click_auc, seed), users
 
 
 def conclude(

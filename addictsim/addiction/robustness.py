@@ -5,10 +5,11 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.curve import Extent, Peak, describe_fit
-from addictsim.addiction.estimates import Ratio, around
 from addictsim.addiction.regression import Sums, fit_pooled, influence, solve
 from addictsim.addiction.utility import UtilityConfig, stock
-from addictsim.basics import Array, Interval, Record
+from addictsim.basics import Array, Record
+from addictsim.stats.intervals import Interval, around
+from addictsim.stats.sums import Ratio
 
 SIGMAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 SHUFFLES = 5
@@ -83,7 +84,7 @@ def check_robustness(views: pl.DataFrame, sums: Sums, config: UtilityConfig, ext
 
 def _restock(views: pl.DataFrame, config: UtilityConfig) -> Sums:
     stocks = stock(views["consumption"].to_numpy(), views["position"].to_numpy(), config)
-    return Sums.of(views.with_columns(stock=stocks))
+    return Sums.of(views.with_columns(stock=stocks), halves=False)
 
 
 def _folds(views: pl.DataFrame, sums: Sums, rng: np.random.Generator) -> Folds | None:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from addictsim.addiction.estimates import above_zero
 from addictsim.addiction.regression import PooledFit, Sums
 from addictsim.basics import Array
+from addictsim.stats.intervals import above_zero
 
 _TINY = 1e-12
 _LEAST_NOISE_SHARE = 0.02

@@ -7,7 +7,8 @@ import numba
 import numpy as np
 from scipy import linalg, special
 
-from addictsim.basics import Additive, Array
+from addictsim.basics import Array
+from addictsim.stats.sums import Additive
 
 WEAK_F = 10.0
 """An instrument with a smaller first-stage F is weak."""

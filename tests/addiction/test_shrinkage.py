@@ -9,9 +9,11 @@ from scipy.stats import spearmanr
 
 from addictsim.addiction.regression import Sums, fit_pooled, fit_users
 from addictsim.addiction.shrinkage import Prior, shrink
-from addictsim.addiction.utility import UtilityConfig, score_partition, stock, utility
+from addictsim.addiction.utility import UtilityConfig, stock, utility
 from addictsim.logs.sessions import SessionConfig, positions
-from addictsim.logs.synthetic import World, generate_log
+from addictsim.logs.synthetic import generate_log
+from addictsim.logs.world import World
+from tests.support import score_partition
 
 
 def planted(spread, users=1500, sessions=8, session_views=12.0, mood=0.1, seed=0):

@@ -15,8 +15,7 @@ from addictsim.addiction.carryover.findings import Carryover, conclude, odd_surf
 from addictsim.addiction.carryover.history import Design, History, PickedSurfaces
 from addictsim.addiction.carryover.luck import Luck, Weights
 from addictsim.addiction.grouping import Levels
-
-_SAMPLE_VIEWS = 500_000
+from addictsim.basics import InputError
 
 
 def measure_carryover(
@@ -53,40 +52,32 @@ class Measured:
     ) -> "Measured":
         """As `measure_carryover`."""
         feed = Feed.of(views)
-        design = fit_design(sample_feed(feed), sampled_feed, feed_surfaces)
-        outcomes = _outcomes(feed, design)
+        design = fit_design(feed, sampled_feed, feed_surfaces)
+        outcomes = whole_outcomes(feed, design, VideoTotals.merge(design.totals(feed)))
         spread = UserSpread.fit(outcomes)
         return cls(conclude(Evidence.of(outcomes, groups or {}), design, spread), outcomes, spread)
 
 
-def sample_feed(feed: Feed) -> Feed:
-    """As much of a sample as the weights need."""
-    return feed.thinned(_SAMPLE_VIEWS)
-
-
 def fit_design(sample: Feed, sampled_feed: bool, feed_surfaces: tuple[str, ...]) -> Design:
     """Before the first pass. Where there are several surfaces, a trial on the sample shows which are no feed."""
-    design = Design.fit(sample, PickedSurfaces(feed_surfaces))
+    if set(feed_surfaces) - set(sample.surface.names):
+        raise InputError("--feed-surfaces names a surface that the log lacks. Give values of its surface column.")
+    design = Design.fit(sample := sample.thinned(), PickedSurfaces(feed_surfaces))
     if not feed_surfaces and sum(not design.picked.reason(name) for name in design.surfaces) > 1:
-        odd = odd_surfaces(Evidence.of(_outcomes(sample, design), {}), design)
-        design = Design.fit(sample, PickedSurfaces(by_evidence=odd))
+        trial = whole_outcomes(sample, design, VideoTotals.merge(design.totals(sample)))
+        design = Design.fit(sample, PickedSurfaces(by_evidence=odd_surfaces(Evidence.of(trial, {}), design)))
     return replace(design, timing=replace(design.timing, logged_share=0.0)) if sampled_feed else design
 
 
-def fit_weights(sample: Feed, design: Design, appeal: VideoTotals) -> Weights:
-    """After the first pass."""
-    return Weights.fit(History.of(sample, design, appeal), design)
+def whole_outcomes(feed: Feed, design: Design, appeal: VideoTotals) -> Outcomes:
+    """The second pass and the start of the third, for a log that is one partition."""
+    history = History.of(sample := feed.thinned(), design, appeal)
+    weights = Weights.fit(history, design)
+    luck = Luck.of(history, weights) if sample is feed else weights.luck(feed, appeal)
+    return Outcomes.of(luck, VideoTotals.merge(luck.totals()))
 
 
 def user_columns(outcomes: Outcomes, spread: UserSpread | None) -> pl.DataFrame:
     """For users.parquet: each user's own carry-over and its reliability. Null where the log cannot measure any."""
     own = spread.apply(outcomes) if spread else np.full((2, len(outcomes.luck.history.feed.user_keys)), np.nan)
     return pl.DataFrame({"carryover": own[0], "carryover_reliability": own[1]}).fill_nan(None)
-
-
-def _outcomes(feed: Feed, design: Design) -> Outcomes:
-    appeal, sample = VideoTotals.merge([design.totals(feed)]), sample_feed(feed)
-    history = History.of(sample, design, appeal)
-    weights = Weights.fit(history, design)
-    luck = Luck.of(history, weights) if sample is feed else weights.luck(feed, appeal)
-    return Outcomes.of(luck, VideoTotals.merge([luck.totals()]))

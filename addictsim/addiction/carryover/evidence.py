@@ -7,11 +7,12 @@ import numpy as np
 from addictsim.addiction.carryover.feed import Feed, VideoTotals
 from addictsim.addiction.carryover.history import STOCK_KEPT
 from addictsim.addiction.carryover.luck import Luck
-from addictsim.addiction.estimates import above_zero
 from addictsim.addiction.grouping import Levels
-from addictsim.basics import Additive, Array
+from addictsim.basics import Array
 from addictsim.stats.instruments import WEAK_F, InstrumentSums
+from addictsim.stats.intervals import above_zero
 from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.sums import Additive
 
 CLUSTERS = 256
 """Users are dealt at random into this many clusters, so that the sums do not grow with the log."""

@@ -11,9 +11,10 @@ from scipy import special
 from addictsim.addiction.carryover.evidence import DURATIONS, Evidence, UserSpread
 from addictsim.addiction.carryover.feed import MIN_LOGGED_SHARE
 from addictsim.addiction.carryover.history import Design
-from addictsim.basics import Interval, Record
+from addictsim.basics import Record
 from addictsim.stats.instruments import WEAK_F, Estimate, InstrumentSums
-from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.intervals import Interval
+from addictsim.stats.small_groups import MIN_USERS, FindUsers, no_users, public_labels
 
 Verdict = Literal["reinforcing", "satiating", "none detected", "inconclusive"]
 
@@ -168,8 +169,10 @@ class Carryover(Finding):
         }
 
 
-def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> Carryover:
-    """The findings from the evidence of the whole log."""
+def conclude(
+    evidence: Evidence, design: Design, spread: UserSpread | None, find_users: FindUsers = no_users
+) -> Carryover:
+    """The findings from the evidence of the whole log, with no label that could name a user."""
     tests, judge = evidence.tests, _Judge.of(evidence, design)
     effect, leaves = judge.causal(tests["next"][0]), tests["leaves"][0].fit()
     persistence = judge.causal(tests["persistence"][0], shared=False)
@@ -191,12 +194,14 @@ def conclude(evidence: Evidence, design: Design, spread: UserSpread | None) -> C
         causal_share=None if judge.bar else _share(effect, persistence),
         rest_of_session_seconds=None if judge.bar or judge.leaving_bar else _interval(rest, TWICE_AS_LONG),
         checks=checks,
-        surfaces_left_out=design.left_out,
+        surfaces_left_out={
+            shown: design.left_out[name] for name, shown in public_labels(list(design.left_out), find_users).items()
+        },
         groups=[
             GroupFinding(attribute=attribute, group=group, **dict(judge.finding(judge.causal(sums), sums, len(groups))))
             for (attribute, group), sums in groups.items()
         ],
-        content=_by_content(judge),
+        content=_by_content(judge, list(public_labels(design.categories, find_users).values())),
         leaving=Leaving(
             chance=design.leaving_chance,
             short_memory=judge.leaving(leaves, short_spread),
@@ -258,7 +263,7 @@ class _Judge:
             return self
         views = _rounded(self._shortfall(effect) * self.evidence.counts[2]) if effect else 0
         settle = {
-            "strength": f"More views of videos that differ in how long they hold users would settle it: {_USUALLY_ENOUGH}",
+            "strength": f"More views of videos that differ in their grip would settle it: {_USUALLY_ENOUGH}",
             "surfaces": "Naming the surfaces that are feeds, with --feed-surfaces, would settle it.",
         }.get(failed.name, f"About {views:,} views of videos drawn at random, and marked so, would settle it.")
         return replace(
@@ -439,9 +444,9 @@ def _check(evidence: Evidence, design: Design, effect: Estimate | None, persiste
     return checks
 
 
-def _by_content(judge: _Judge) -> list[Content]:
+def _by_content(judge: _Judge, categories: list[str]) -> list[Content]:
     tests, content = judge.evidence.tests, []
-    names = {"category": judge.design.categories, "duration": DURATIONS}
+    names = {"category": categories, "duration": DURATIONS}
     large = {
         kind: [cell for cell in range(len(names[kind])) if tests[f"next by {kind}"][cell].users >= MIN_USERS]
         for kind in names

@@ -1,0 +1,42 @@
+"""addictsim compare."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from addictsim.basics import InputError
+from addictsim.pipeline.export import Written
+from addictsim.pipeline.results import Run, unused
+from addictsim.report.page import render_comparison
+from addictsim.report.summary import comparison_sentences
+from addictsim.stats.small_groups import is_plain
+from addictsim.store.files import local_path, replacing_own
+
+MAX_COMPARED = 12
+
+
+def compare(runs: Sequence[str | Path | Run], out: str | Path = "comparison.html") -> Written:
+    """Set audited platforms, content types or periods side by side (Fig. 4)."""
+    opened, path = list({run.location: run for run in map(Run, runs)}.values()), local_path(out)
+    if not 2 <= len(opened) <= MAX_COMPARED:
+        raise InputError(f"Give from 2 to {MAX_COMPARED} different runs to compare.")
+    if path.suffix.lower() != ".html":
+        raise InputError(f"{path} must end in .html.")
+    named = dict(zip(_labels(opened), opened, strict=True))
+    audits = {name: run.audit for name, run in named.items()}
+    settings = {name: {"sessions": run.stage("audit").settings["sessions"]} for name, run in named.items()}
+    with replacing_own(path, "comparison") as partial:
+        partial.write_text(render_comparison(audits, settings), encoding="utf-8")
+    return Written(path, "\n".join([*comparison_sentences(audits), f"Comparison: {path}"]))
+
+
+def _labels(runs: list[Run]) -> list[str]:
+    """As few of the last parts of each path as tell them apart, or a number where the path could identify someone."""
+    paths = [PurePosixPath(run.location).parts for run in runs]
+    depth = next(n for n in count(1) if len({parts[-n:] for parts in paths}) == len(paths))
+    labels: list[str] = []
+    for number, (run, parts) in enumerate(zip(runs, paths, strict=True), 1):
+        plain = all(is_plain(part, other.find_users) for part in parts[-depth:] for other in runs)
+        label = "/".join(parts[-depth:]) if plain and not run.has_few_users else f"run {number}"
+        labels.append(unused(f"{label} (outdated)" if "audit" in run.outdated else label, labels))
+    return labels
