@@ -44,7 +44,7 @@ class Effects:
         found, luck = measured.carryover, measured.outcomes.luck
         history, (short, long) = luck.history, luck.instruments_2n
         watched, duration, _ = history.series_3n
-        foreseen = history.steady_4n[0] + watched - duration - luck.unforeseen
+        foreseen = history.user_6n[0] + watched - duration - luck.unforeseen
 
         ends_33 = np.full((3, 3), np.nan)
         ends_33[:2] = [(own.effect, own.low, own.high) for own in (found, found.long_memory)]

@@ -161,16 +161,15 @@ def fit_fast(
         "leave_bins": leave_mf[:, : bins + 2],
     }
     weights = {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
-    residual_mn, variance_mn, chance_mn = _residuals(FastSimulator(weights), train)
-    # A tilt moves the mean C by itself times the variance.
-    variance = variance_mn.mean(0)
+    # The last step is a tilt of the bins. It works on seconds, which is what studies add up, and not on C.
+    mean_mn, response_mn, chance_mn = _moments(FastSimulator(weights), train)
+    response, ones = response_mn.mean(0), np.ones(len(train))
     carriers = np.isin(np.arange(len(fitted)), [_LAST_GRIP, _GRIP_STOCK])
-    mean_mn, ones = train.consumption - residual_mn, np.ones(len(train))
     carried_mf -= carriers * fit_linear(inputs * (informs_watching | carriers), mean_mn, ones, ones, np.full(len(fitted), 10.0))
-    print('  left to tilt', (carried_mf.mean(0)[:-1]*scale)[[_LAST_GRIP,_GRIP_STOCK]])
-    carried_mf /= variance.mean()
-    residual_mn -= variance * (carried_mf @ inputs.T)
-    weights["tilt"] += carried_mf + fit_linear(inputs * informs_watching, residual_mn, variance, weight_mn, free)
+    carried_mf /= response.mean()
+    residual_mn = (10 ** (train.consumption - mean_mn) - 1) / np.log(10) - response * (carried_mf @ inputs.T)
+    residual_mn -= residual_mn.mean(1, keepdims=True)
+    weights["tilt"] += carried_mf + fit_linear(inputs * informs_watching, residual_mn, response, weight_mn, free)
     weights["leave"][:, _GRIP] += spread[_GRIP] * _leaving_corrections(train, chance_mn, contrasts_4m[0])
     return FastSimulator(weights)
 
@@ -193,19 +192,23 @@ def _leaving_corrections(train: Logged, chance_mn: Array, contrast_m: Array) -> 
     return np.array(corrections)
 
 
-def _residuals(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array, Array]:
-    """Member × view: C less its forecast mean, its forecast variance, and the chance of leaving given its bin."""
+def _moments(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array, Array]:
+    """Member × view: the C of the mean seconds, its slope on the tilt, and the chance of leaving given the bin."""
+    relative = to_relative(logged.consumption, logged.context.features[:, _FULL])
+    size = len(simulator.weights["relative"])
+    typical = np.log10(np.bincount(logged.bin, 10**relative, size) / np.bincount(logged.bin, minlength=size).clip(1)+1e-9)
 
     def moments(rows: Array) -> Array:
         features, bins = logged.context.features[rows], logged.bin[rows]
-        centres_nk = to_absolute(simulator.weights["relative"], features[:, _FULL, None])
-        found_3mn = np.empty((3, simulator.members, len(rows)), np.float32)
+        centres_nk = to_absolute(typical.astype(np.float32), features[:, _FULL, None])
+        found_3mn, seconds_nk = np.empty((3, simulator.members, len(rows)), np.float32), 10**centres_nk
         for member in range(simulator.members):
             forecast = simulator.forecast(features, np.full(len(rows), member))
-            weighted_nk, chance = forecast.watch_nk * centres_nk, forecast.leave_nk[np.arange(len(rows)), bins]
-            found_3mn[:, member] = weighted_nk.sum(1), np.einsum("nk,nk->n", weighted_nk, centres_nk), chance
+            weighted_nk, chance = forecast.watch_nk * seconds_nk, forecast.leave_nk[np.arange(len(rows)), bins]
+            seconds = weighted_nk.sum(1)
+            response = np.einsum("nk,nk->n", weighted_nk / seconds[:, None] - forecast.watch_nk, centres_nk) / np.log(10)
+            found_3mn[:, member] = np.log10(seconds), response.clip(1e-6), chance
         return found_3mn
 
     chunks = np.array_split(np.arange(len(logged)), 1 + len(logged) // _CHUNK)
-    mean_mn, square_mn, chance_mn = np.concatenate(list(in_threads(moments, chunks)), axis=2)
-    return logged.consumption - mean_mn, np.maximum(square_mn - mean_mn**2, 1e-6), chance_mn
+    return tuple(np.concatenate(list(in_threads(moments, chunks)), axis=2))
