@@ -15,7 +15,7 @@ from addictsim.basics import Array
 from addictsim.logs.config import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World, play_feeds
+from addictsim.logs.world import World, play_feeds, population_of
 from addictsim.simulators.basis import Basis, fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import FastSimulator, fit_fast
@@ -28,20 +28,33 @@ from addictsim.studies.simulate import assign_clusters as deal
 from addictsim.studies.study import run_study
 from tests.support import read_log, score_partition
 
-WORLDS = {"reinforcing": (0.1, 0.6), "no effect": (0.0, 0.0), "opposite": (-0.1, -0.6)}
-"""What a repeated category adds to C, and takes off the log odds of leaving."""
+_NO_REPEATS = {"repeat_watch": 0.0, "repeat_stay": 0.0}
+_REACTIVE = {"mood_spread": 0.15, "mood_persistence": 0.8, "rank_by_history": 0.5}
+WORLDS: dict[str, dict[str, Any]] = {
+    "repeats-hold": {},
+    "repeats-do-nothing": _NO_REPEATS,
+    "repeats-drive-off": {"repeat_watch": -0.1, "repeat_stay": -0.6},
+    "reactive": _REACTIVE,
+    "reactive-mood-holds": _REACTIVE | _NO_REPEATS | {"mood_stay": 3.0},
+    "reactive-personalised": _REACTIVE | {"rank_by_taste": 1.0, "clumping": 0.5, "carryover": 0.0, "mood_stay": 1.5},
+    "reactive-stock-holds": _REACTIVE | {"stock_stay": 0.1},
+}
 POLICIES = ("logged", "random", "nfm", "cpfair", "pmmf", "mmr", "dpp", "calibrated", "cap")
+GRIPPING = "gripping"
+"""A policy that knows each video's true appeal, and shows the most gripping first."""
 TRUE_PLAYS = 90_000
+TOLERANCE = 0.15
 NEAR_ZERO = 0.05
 """A true change under this share of the baseline's minutes is judged by its interval, not by its relative error."""
 
 
 def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Basis, pl.DataFrame, FastSimulator]:
+    """A basis, the views that it was fitted to, and the fast simulator."""
     log = read_log(source, ReadConfig())
     # The audit's click scores are not used by simulators, which fit their own to training rows.
     views = score_partition(log.views.with_columns(click_score=0.5), SessionConfig(), UtilityConfig())
     basis = fit_basis(views, log.profiles, False, UtilityConfig(), seed)
-    return basis, views, fit_fast(basis.logged(views), len(basis.bins), config or FastConfig(), seed)
+    return basis, views, fit_fast(basis, views, config or FastConfig(), seed)
 
 
 def true_totals(world: World, basis: Basis, views: pl.DataFrame, horizon: int, seed: int) -> dict[str, Array]:
@@ -52,17 +65,25 @@ def true_totals(world: World, basis: Basis, views: pl.DataFrame, horizon: int, s
     users, videos = (
         table.cast(pl.Int64).to_numpy() for table in (basis.catalog.users[:, 0], basis.catalog.videos[:, 0])
     )
-    totals = {}
-    for name in POLICIES:
-        feeds_sk = videos[ranker.feeds(Policy.parse(name)).video].reshape(len(slate), horizon)
+    feeds = {name: videos[ranker.feeds(Policy.parse(name)).video].reshape(-1, horizon) for name in POLICIES}
+    order = np.argsort(-population_of(world).appeal[feeds["logged"]], axis=1)
+    feeds[GRIPPING], totals = np.take_along_axis(feeds["logged"], order, 1), {}
+    for name, feeds_sk in feeds.items():
         plays = [play_feeds(world, users[slate.user], feeds_sk, repeat) for repeat in range(repeats)]
         totals[name] = np.mean([(p.watch_seconds_sk.sum(1).mean() / 60, p.views.mean()) for p in plays], axis=0)
     return totals
 
 
 def cases(world: World, seed: int) -> Iterator[dict[str, Any]]:
+    """The logged order's totals and each change in minutes, as estimated and as they truly are."""
     basis, views, simulator = fit(generate_log(world), seed)
-    study = run_study(basis, views, {"fast": simulator}, StudyConfig(policies=POLICIES), seed)
+    appeal = pl.Series(population_of(world).appeal)
+
+    def gripping(table: pl.DataFrame) -> pl.DataFrame:
+        return table[appeal.gather(table["video_id"].cast(pl.Int64)).arg_sort(descending=True)]
+
+    config = StudyConfig(policies=POLICIES)
+    study = run_study(basis, views, {"fast": simulator}, config, seed, custom={GRIPPING: gripping})
     truth = true_totals(world, basis, views, study.horizon or 0, seed)
     for name, found in study.simulators["fast"].policies.items():
         minutes, length = found.minutes_per_session, found.views_per_session
@@ -78,40 +99,43 @@ def cases(world: World, seed: int) -> Iterator[dict[str, Any]]:
                 yield {"seed": seed, "policy": name, "what": what, "true": true, "base": truth["logged"][0], **bounds}
 
 
+def summarise(table: pl.DataFrame) -> None:
+    """Print each policy's results, then each world's."""
+    error, covered = pl.col.mean / pl.col.true - 1, pl.col.true.is_between(pl.col.low, pl.col.high)
+    large = pl.col.true.abs() >= NEAR_ZERO * pl.col.base
+    summary = {
+        "logs": pl.col.seed.n_unique(),
+        "cases": pl.len(),
+        "covered": covered.sum(),
+        "large": large.sum(),
+        "within": (large & (error.abs() <= TOLERANCE)).sum(),
+        "bias": error.filter(large).mean(),
+        "median_error": error.filter(large).abs().median(),
+        "worst_error": error.filter(large).abs().max(),
+        "half_width": ((pl.col.high - pl.col.low) / 2 / pl.col.true.abs()).filter(large).median(),
+    }
+    kind = pl.when(pl.col.what.str.starts_with("from")).then(pl.lit("changes")).otherwise("what")
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=180, float_precision=3, tbl_formatting="MARKDOWN"):
+        share = (pl.col.true / pl.col.base).mean()
+        print(table.group_by("world", "what", "policy", maintain_order=True).agg(share=share, **summary))
+        print(table.group_by("world", what=kind, maintain_order=True).agg(**summary))
+
+
 def main() -> None:
+    """Run the worlds and seeds that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--users", type=int, default=1500)
     parser.add_argument("--worlds", nargs="+", choices=list(WORLDS), default=list(WORLDS))
     parser.add_argument("--out", help="Write every case to this CSV file.")
     options, rows = parser.parse_args(), []
-    for kind in options.worlds:
-        for seed in options.seeds:
-            watch, stay = WORLDS[kind]
-            seed += 1000 * list(WORLDS).index(kind)
-            world = World(users=options.users, repeat_watch=watch, repeat_stay=stay, seed=seed)
-            rows += [{"world": kind, **case} for case in cases(world, seed)]
-    table = pl.DataFrame(rows).with_columns(
-        error=pl.col.mean / pl.col.true - 1,
-        covered=pl.col.true.is_between(pl.col.low, pl.col.high),
-        near_zero=pl.col.true.abs() < NEAR_ZERO * pl.col.base,
-    )
-    table = table.with_columns(met=(pl.col.error.abs() <= 0.2) | (pl.col.near_zero & pl.col.covered))
-    if options.out:
-        table.write_csv(options.out)
-    summary = {
-        "cases": pl.len(),
-        "true": pl.col.true.mean(),
-        "estimated": pl.col.mean.mean(),
-        "half_width": (pl.col.high - pl.col.low).mean() / 2,
-        "worst_error": pl.col.error.filter(~pl.col.near_zero).abs().max(),
-        "met": pl.col.met.sum(),
-        "covered": pl.col.covered.sum(),
-        "clear": ((pl.col.low > 0) | (pl.col.high < 0)).sum(),
-    }
-    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=160, float_precision=3, tbl_formatting="MARKDOWN"):
-        print(table.group_by("world", "what", "policy", maintain_order=True).agg(**summary))
-        print(table.group_by("world", "what", maintain_order=True).agg(**summary).drop("true", "estimated"))
+    for seed in options.seeds:
+        for kind in options.worlds:
+            world = World(users=options.users, seed=seed + 1000 * list(WORLDS).index(kind), **WORLDS[kind])
+            rows += [{"world": kind, **case} for case in cases(world, world.seed)]
+            if options.out:
+                pl.DataFrame(rows).write_csv(options.out)
+    summarise(pl.DataFrame(rows))
 
 
 if __name__ == "__main__":

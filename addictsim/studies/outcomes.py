@@ -20,9 +20,7 @@ from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Record
 from addictsim.stats.intervals import Interval, margin_with_refits
 
-SIZE_ERROR = 0.1
-"""Half of a 95% interval for what all refits get wrong alike, as a share of a change. Shrunk habits understate an
-effect by several percent, however many users there are."""
+
 
 
 @dataclass(frozen=True)
@@ -232,9 +230,9 @@ class OutcomeValues:
         influence = self.influence_cmo - other.influence_cmo
         return OutcomeValues(self.values - other.values, influence, self.present | other.present)
 
-    def intervals(self, bounded: bool = False, size_error: float = 0.0) -> dict[str, Interval | None]:
+    def intervals(self, bounded: bool = False) -> dict[str, Interval | None]:
         """By outcome. Levels are `bounded`, and differences are not."""
-        margins = np.hypot(margin_with_refits(self.influence_cmo[self.present]), size_error * self.values)
+        margins = margin_with_refits(self.influence_cmo[self.present])
         found: dict[str, Interval | None] = {}
         for (name, outcome), value, margin in zip(OUTCOMES.items(), self.values, margins, strict=True):
             low, high = value - margin, value + margin
@@ -246,7 +244,7 @@ class OutcomeValues:
 
     def changes(self, baseline: "OutcomeValues") -> dict[str, Interval | None]:
         """Paired differences from a baseline."""
-        return (self - baseline).intervals(size_error=SIZE_ERROR)
+        return (self - baseline).intervals()
 
     def estimates(self, baseline: "OutcomeValues | None") -> dict[str, OutcomeEstimate | None]:
         """The levels, each with its change from a baseline."""
