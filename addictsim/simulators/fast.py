@@ -20,6 +20,7 @@ from addictsim.stats.instruments import InstrumentSums
 
 _CHUNK = 4096
 _FULL, _GRIP, _LAST_GRIP, _GRIP_STOCK = map(FEATURE_NAMES.index, ["full_consumption", "grip", *HISTORY_OF_GRIP])
+_VIDEO_VIEWS, _VIDEO_ERRORS = FEATURE_NAMES.index("video_views"), 4096
 _NEVER_DROPPED = ["same_category", "grip", "user_consumption", "user_leave", "log_position"]
 _NEVER_DROPPED += ["last_surprise", "session_surprise", "own_minutes", "own_stock"]
 """What policies act through, and what would be mistaken for that if it were left out. A weak effect of these is
@@ -43,12 +44,13 @@ class FastSimulator:
     def members(self) -> int:
         return len(self.weights["w0"])
 
-    def forecast(self, features_nf: Array, member: Array) -> Forecast:
+    def forecast(self, features_nf: Array, member: Array, tilt: Array | None = None) -> Forecast:
         """Each row by its own member. A row's forecast does not depend on the others, to the last bit."""
         rows = np.ascontiguousarray(features_nf, np.float32), np.ascontiguousarray(member, np.int64)
         if features_nf.shape[1] != len(self.weights["centre"]) or not ((member >= 0) & (member < self.members)).all():
             raise ValueError("The features or members are not those that this simulator was fitted with.")
-        return Forecast(*forward(Weights(**self.weights), *rows, _FULL))
+        tilt = np.zeros(len(member), np.float32) if tilt is None else tilt
+        return Forecast(*forward(Weights(**self.weights), *rows, _FULL, tilt))
 
     def replay(self, context: Context) -> Forecast:
         watch_nk, log_odds_nk = np.zeros((2, len(context), len(self.weights["relative"])), np.float32)
@@ -60,18 +62,31 @@ class FastSimulator:
         return Forecast(watch_nk / self.members, 1 / (1 + np.exp(-log_odds_nk / self.members)))
 
     def follow(self, member: Array) -> Follower:
-        return lambda rows, context: self.forecast(context.features, member[rows])
+        """Each member gets each video's effect wrong in its own way, by as much as the video's views allow."""
+        errors_mv, prior = self.weights["video_errors"], self.weights["video_prior"]
+
+        def forecast(rows: Array, context: Context) -> Forecast:
+            views = np.expm1(context.features[:, _VIDEO_VIEWS])
+            error = errors_mv[member[rows], context.showing.video % errors_mv.shape[1]]
+            return self.forecast(context.features, member[rows], error * np.sqrt(views) / (views + prior))
+
+        return forecast
 
     def save(self, path: Path) -> None:
         save_file(self.weights, path)
 
     @classmethod
     def load(cls, path: Path) -> "FastSimulator":
-        """Weights that were fitted without the three features of grip give them none."""
+        """Stored weights that lack the features of grip, or the videos' errors, give them no effect."""
         weights = load_file(path)
+        weights = _no_video_errors(len(weights["w0"])) | weights
         missing = [_LAST_GRIP] * (len(FEATURE_NAMES) - len(weights["centre"]))
         axes = {"centre": 0, "scale": 0, "w0": 1, "tilt": 1, "leave": 1}
         return cls(weights | {name: np.insert(weights[name], missing, 0, axis) for name, axis in axes.items()})
+
+
+def _no_video_errors(members: int) -> dict[str, Array]:
+    return {"video_errors": np.zeros((members, 1), np.float32), "video_prior": np.ones(1, np.float32)}
 
 
 def fit_fast(
@@ -161,6 +176,7 @@ def fit_fast(
         "leave_bins": leave_mf[:, : bins + 2],
     }
     weights = {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
+    weights |= _no_video_errors(config.members)
     # The last step is a tilt of the bins. It works on seconds, which is what studies add up, and not on C.
     mean_mn, response_mn, chance_mn = _moments(FastSimulator(weights), train)
     response, ones = response_mn.mean(0), np.ones(len(train))
@@ -171,6 +187,9 @@ def fit_fast(
     residual_mn -= residual_mn.mean(1, keepdims=True)
     weights["tilt"] += carried_mf + fit_linear(inputs * informs_watching, residual_mn, response, weight_mn, free)
     weights["leave"][:, _GRIP] += spread[_GRIP] * _leaving_corrections(train, chance_mn, contrasts_4m[0])
+    errors_mv = rng.standard_normal((config.members, _VIDEO_ERRORS), np.float32)
+    weights["video_errors"] = (errors_mv - errors_mv.mean(0)) / np.sqrt(response.mean())
+    weights["video_prior"] = basis.habits.tables["video.priors"][:1].clip(max=1e9).astype(np.float32)
     return FastSimulator(weights)
 
 

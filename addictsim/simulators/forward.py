@@ -34,17 +34,21 @@ class Weights(NamedTuple):
     """Features and 1 → the logit of leaving."""
     leave_bins: Array
     """What each bin adds to that logit, then the slopes on C - 1 and its square."""
+    video_errors: Array
+    """The tilt from one view's error in a video's effect, by the video's code modulo their number."""
+    video_prior: Array
+    """The ordinary views by which a video's effect was shrunk. One value for all members."""
 
 
 @_compiled
-def forward(w: Weights, features_nf: Array, member: Array, full_column: int) -> tuple[Array, Array]:
+def forward(w: Weights, features_nf: Array, member: Array, full_column: int, own_tilt: Array) -> tuple[Array, Array]:
     """The chance of each bin, and of leaving after it."""
     features, bins, width = len(w.centre), len(w.relative), w.b0.shape[1]
     watch_nk, leave_nk = np.empty((len(member), bins), _f), np.empty((len(member), bins), _f)
     x, first, second, out = np.empty(features, _f), np.empty(width, _f), np.empty(width, _f), np.empty(bins + 1, _f)
     for i in range(len(member)):
         m, full = member[i], features_nf[i, full_column]
-        tilt, leave = w.tilt[m, features], w.leave[m, features]
+        tilt, leave = w.tilt[m, features] + own_tilt[i], w.leave[m, features]
         for f in range(features):
             x[f] = min(max((features_nf[i, f] - w.centre[f]) * w.scale[f], _f(-CLAMP)), _f(CLAMP))
             tilt += w.tilt[m, f] * x[f]
