@@ -17,10 +17,10 @@ from addictsim.addiction.scoring import Models, click_auc, video_keys, with_scor
 from addictsim.addiction.survey import Canvass, Census, Sample, Surveyor
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Progress, no_progress
+from addictsim.logs import Log
 from addictsim.logs.engine import Engine
+from addictsim.logs.keys import video_table
 from addictsim.logs.partitions import Partitions
-from addictsim.logs.stored import video_table
-from addictsim.logs.table import Log
 from addictsim.stats.sums import add
 
 Writer: TypeAlias = Callable[[str, int, pl.DataFrame], None]
@@ -85,8 +85,8 @@ class _Tasks:
         log = with_scores(log, scores, self.config)
         self.write("views", part, log.views)
         self.write("profiles", part, log.profiles)
-        videos = video_table(log.views, "video").with_columns(seen=np.bincount(feed.video))
-        scratch.put(f"videos-{part}", videos.hstack(design.totals(feed)))
+        totals = design.totals(feed).with_columns(seen=np.bincount(feed.video)).filter(pl.col.seen > 0)
+        scratch.put(f"videos-{part}", video_table(log.views, "video").hstack(totals))
         return canvass.census(log)
 
     def merge_videos(self, part: int, rows: pl.DataFrame) -> tuple[VideoCounts, VideoTotals]:

@@ -37,11 +37,14 @@ _LEAVING_DOUBT = 0.5
 
 @dataclass(frozen=True)
 class FastSimulator:
+    """A `Simulator` whose members are refits to reweighted users."""
+
     weights: dict[str, Array]
     """The fields of `forward.Weights`."""
 
     @property
     def members(self) -> int:
+        """See `Simulator`."""
         return len(self.weights["w0"])
 
     def forecast(self, features_nf: Array, member: Array, tilt: Array | None = None) -> Forecast:
@@ -53,6 +56,7 @@ class FastSimulator:
         return Forecast(*forward(Weights(**self.weights), *rows, _FULL, tilt))
 
     def replay(self, context: Context) -> Forecast:
+        """See `Simulator`."""
         watch_nk, log_odds_nk = np.zeros((2, len(context), len(self.weights["relative"])), np.float32)
         for member in range(self.members):
             own = self.forecast(context.features, np.full(len(context), member))
@@ -73,6 +77,7 @@ class FastSimulator:
         return forecast
 
     def save(self, path: Path) -> None:
+        """As safetensors."""
         save_file(self.weights, path)
 
     @classmethod

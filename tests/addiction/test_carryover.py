@@ -10,7 +10,7 @@ import addictsim
 from addictsim.addiction.carryover import Carryover, Measured
 from addictsim.addiction.grouping import Levels
 from addictsim.basics import InputError
-from addictsim.logs.config import ReadConfig
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.synthetic import generate_log
 from addictsim.logs.world import World, play_feeds, population_of

@@ -25,7 +25,7 @@ def text_of(page):
 
 def test_the_page_opens_with_its_label_and_answer_and_can_be_filed(page, audit):
     text = text_of(page)
-    order = ["SYNTHETIC DATA", "carry-over is reinforcing", "The verdict rests", "Used as views", "not a clinical"]
+    order = ["SYNTHETIC DATA", "carry-over is reinforcing", "Is it luck?", "Used as views", "not a clinical"]
     assert [text.index(part) for part in order] == sorted(text.index(part) for part in order)
     for fact in (
         audit.source.inputs[0].sha256,

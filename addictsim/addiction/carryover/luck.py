@@ -123,9 +123,8 @@ def _noise(history: History, views: Array, products: Array, freedom: int) -> Arr
     """
     feed, share, noise = history.feed, views / max(views.sum(), 1), np.zeros((COLUMNS, COLUMNS))
     signs, errors = 2 * np.random.default_rng(0).integers(0, 2, len(views)) - 1, np.zeros((6, history.before[-1] + 2))
-    summarise_past(
-        history.series_3n[2] * signs, feed.user, feed.position, errors
-    )  # as large as the error, and as random
+    # Appeal with random signs stands in for its error, which is as large and as unrelated to anything.
+    summarise_past(history.series_3n[2] * signs, feed.user, feed.position, STOCK_KEPT, errors)
     follows = share * (feed.position > 0)
     trust = follows @ np.roll(history.trust, 1) / max(follows.sum(), 1e-9)
     noise[PAST_APPEAL, PAST_APPEAL] = (errors * history.on_states(share)) @ errors.T * (1 - trust) * freedom
@@ -216,7 +215,8 @@ class Luck:
 
     def totals(self) -> pl.DataFrame:
         """The second pass: a partition's part of each video's effect, given the history of each of its views."""
-        return self.history.feed.totals(self._values).filter(pl.col.sum_0 > 0)
+        totals = self.history.feed.totals(self._values)
+        return totals.filter((pl.col.sum_0 > 0) | (pl.int_range(pl.len()) == 0))  # a shuffle needs some row
 
     def remove_videos(self, effects: VideoTotals) -> tuple[Array, Array, Array]:
         """Each view's video effect among other users, its weighted residual, and its part in the error of both.
