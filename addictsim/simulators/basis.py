@@ -89,7 +89,9 @@ class Basis:
         """Consecutive sessions, given each view's habits."""
         consumption, left, position, split = labels_of(views)
         features = self.features(showing, habits, position)
-        recall_logged(position, showing.category, features, consumption, self.habits.mean_consumption, self.feed_weights_2f)
+        recall_logged(
+            position, showing.category, features, consumption, self.habits.mean_consumption, self.feed_weights_2f
+        )
         bins = self.bins.assign(consumption, showing.duration_seconds)
         context = Context(showing, features, position, np.where(position > 0, np.roll(bins, 1), 0))
         return Logged(context, consumption, bins, left, split, np.zeros(len(views), np.float32))
@@ -133,7 +135,16 @@ class Basis:
         )
 
 
-def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, config: UtilityConfig, seed: int, *, sampled_feed: bool = False, feed_surfaces: tuple[str, ...] = ()) -> Basis:
+def fit_basis(
+    views: pl.DataFrame,
+    profiles: pl.DataFrame,
+    own_scores: bool,
+    config: UtilityConfig,
+    seed: int,
+    *,
+    sampled_feed: bool = False,
+    feed_surfaces: tuple[str, ...] = (),
+) -> Basis:
     """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so is not used."""
     catalog = Catalog.of(views)
     train = views.filter(pl.col.split == Split.TRAIN)
@@ -143,7 +154,9 @@ def fit_basis(views: pl.DataFrame, profiles: pl.DataFrame, own_scores: bool, con
     train = with_utility_terms(train if own_scores else train.with_columns(click_score=scores), config)
     bins = Bins.fit(train["consumption"].to_numpy(), showing.duration_seconds)
     effects = Effects.measure(train, sampled_feed, feed_surfaces)
-    habits, logged_habits = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels_of(views), effects.foreseen)
+    habits, logged_habits = fit_habits(
+        catalog.logged(views), len(catalog.surfaces), *labels_of(views), effects.foreseen
+    )
     coefficients = _coefficients(Sums.of(train), config)
     basis = Basis(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
     logged = basis.replayed(train, showing, logged_habits[views["split"].to_numpy() == Split.TRAIN])
@@ -170,7 +183,9 @@ def _whole_grip(basis: Basis, train: Logged) -> Array:
     slopes_2f = fit_linear(inputs, targets_2n / noise, ones, ones, np.full(len(centre), 0.002))
     slopes_2f *= noise * scale * np.isin(FEATURE_NAMES, _CONTENT)
     weights_2f = basis.feed_weights_2f + np.column_stack([slopes_2f, -slopes_2f @ centre])
-    weights_2f[0, [FEATURE_NAMES.index(name) for name in HISTORY_OF_GRIP]] = on_history(basis.effects.amounts_32[:, 0])[:2]
+    weights_2f[0, [FEATURE_NAMES.index(name) for name in HISTORY_OF_GRIP]] = on_history(basis.effects.amounts_32[:, 0])[
+        :2
+    ]
     return weights_2f
 
 

@@ -153,7 +153,9 @@ def fit_fast(
     leave_floor = np.concatenate([np.full(bins, 0.02), [0.1, 0.02], free])
     earlier_inputs = standardised(earlier)
     offset = earlier_inputs @ held_mf.mean(0)
-    leave_mf = fit_logistic(leave_inputs(earlier, earlier_inputs), earlier.left, weights_of(earlier), leave_floor, offset)
+    leave_mf = fit_logistic(
+        leave_inputs(earlier, earlier_inputs), earlier.left, weights_of(earlier), leave_floor, offset
+    )
     del earlier, earlier_inputs
 
     def examples(own: Logged, own_inputs: Array) -> Examples:
@@ -161,7 +163,9 @@ def fit_fast(
             index_mf.astype(np.float32) @ own_inputs.T,
             leave_mf.astype(np.float32) @ leave_inputs(own, own_inputs).T + held_mf @ own_inputs.T,
         )
-        return Examples((own_inputs * informs_watching)[:, :-1], *linear, own.bin, own.left.astype(np.float32), weights_of(own))
+        return Examples(
+            (own_inputs * informs_watching)[:, :-1], *linear, own.bin, own.left.astype(np.float32), weights_of(own)
+        )
 
     held_out = examples(validation, standardised(validation))
     net = train_networks(examples(train, inputs), held_out, bins, config, seed, progress)
@@ -186,7 +190,9 @@ def fit_fast(
     mean_mn, response_mn, chance_mn = _moments(FastSimulator(weights), train)
     response, ones = response_mn.mean(0), np.ones(len(train))
     carriers = np.isin(np.arange(len(fitted)), [_LAST_GRIP, _GRIP_STOCK])
-    carried_mf -= carriers * fit_linear(inputs * (informs_watching | carriers), mean_mn, ones, ones, np.full(len(fitted), 10.0))
+    carried_mf -= carriers * fit_linear(
+        inputs * (informs_watching | carriers), mean_mn, ones, ones, np.full(len(fitted), 10.0)
+    )
     carried_mf /= response.mean()
     residual_mn = (10 ** (train.consumption - mean_mn) - 1) / np.log(10) - response * (carried_mf @ inputs.T)
     residual_mn -= residual_mn.mean(1, keepdims=True)
@@ -220,7 +226,9 @@ def _moments(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array, Ar
     """Member × view: the C of the mean seconds, its slope on the tilt, and the chance of leaving given the bin."""
     relative = to_relative(logged.consumption, logged.context.features[:, _FULL])
     size = len(simulator.weights["relative"])
-    typical = np.log10(np.bincount(logged.bin, 10**relative, size) / np.bincount(logged.bin, minlength=size).clip(1)+1e-9)
+    typical = np.log10(
+        np.bincount(logged.bin, 10**relative, size) / np.bincount(logged.bin, minlength=size).clip(1) + 1e-9
+    )
 
     def moments(rows: Array) -> Array:
         features, bins = logged.context.features[rows], logged.bin[rows]
@@ -230,7 +238,9 @@ def _moments(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array, Ar
             forecast = simulator.forecast(features, np.full(len(rows), member))
             weighted_nk, chance = forecast.watch_nk * seconds_nk, forecast.leave_nk[np.arange(len(rows)), bins]
             seconds = weighted_nk.sum(1)
-            response = np.einsum("nk,nk->n", weighted_nk / seconds[:, None] - forecast.watch_nk, centres_nk) / np.log(10)
+            response = np.einsum("nk,nk->n", weighted_nk / seconds[:, None] - forecast.watch_nk, centres_nk) / np.log(
+                10
+            )
             found_3mn[:, member] = np.log10(seconds), response.clip(1e-6), chance
         return found_3mn
 

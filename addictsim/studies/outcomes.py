@@ -17,8 +17,6 @@ from addictsim.basics import Array, Record
 from addictsim.stats.intervals import Interval, margin_with_refits
 
 
-
-
 @dataclass(frozen=True)
 class Views:
     """The views of whole sessions, in order. `views["watch_seconds"]` is an array with a value for each view."""
