@@ -92,7 +92,7 @@ def shuffled_leaving(basis: Basis, views: pl.DataFrame, seed: int) -> float:
     views = score_partition(views, SessionConfig(), UtilityConfig())
     basis = fit_basis(views, basis.profiles, False, UtilityConfig(), seed)
     logged = basis.logged(views)
-    leaving = check_views(basis, fit_fast(logged, len(basis.bins), FastConfig(), seed), logged, MAX_VIEWS, seed).leaving
+    leaving = check_views(basis, fit_fast(basis, views, FastConfig(), seed), logged, MAX_VIEWS, seed).leaving
     return leaving.simulated / leaving.real
 
 

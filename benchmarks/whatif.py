@@ -53,7 +53,7 @@ def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Basis
     log = read_log(source, ReadConfig())
     # The audit's click scores are not used by simulators, which fit their own to training rows.
     views = score_partition(log.views.with_columns(click_score=0.5), SessionConfig(), UtilityConfig())
-    basis = fit_basis(views, log.profiles, False, UtilityConfig(), seed)
+    basis = fit_basis(views, log.profiles, False, UtilityConfig(), seed, log.facts.sampled_feed)
     return basis, views, fit_fast(basis, views, config or FastConfig(), seed)
 
 

@@ -56,12 +56,12 @@ def fast_stages(work: Work, config: FastConfig, seed: int) -> None:
         views, profiles = run.sample, run.sample_profiles
         if (count := (views["split"] == Split.TRAIN).sum()) < MIN_TRAINING_VIEWS:
             raise InputError(f"The log has {count} training views, and a simulator needs {MIN_TRAINING_VIEWS} or more.")
-        fit_basis(views, profiles, views["own_score"][0], utility, run.general["seed"]).save(out / "basis")
+        own_scores, sampled_feed = views["own_score"][0], run.audit.source.sampled_feed
+        fit_basis(views, profiles, own_scores, utility, run.general["seed"], sampled_feed).save(out / "basis")
 
     def write_fast(out: Path, progress: Progress) -> None:
-        basis = run.basis()
         (out / FAST_WEIGHTS).parent.mkdir()
-        fit_fast(basis.logged(run.sample), len(basis.bins), config, seed, progress).save(out / FAST_WEIGHTS)
+        fit_fast(run.basis(), run.sample, config, seed, progress).save(out / FAST_WEIGHTS)
 
     shared = {"utility": utility, "seed": run.general["seed"]}
     work.stage("basis", "Fit habits and ranking", write_basis, shared, run.sample_files)

@@ -14,7 +14,7 @@ from addictsim.addiction.grouping import is_known_age
 from addictsim.addiction.nfm import ClickModel, fit_click_model
 from addictsim.addiction.regression import Sums, fit_pooled, fit_users
 from addictsim.addiction.shrinkage import shrink
-from addictsim.addiction.utility import UtilityConfig, to_consumption, with_utility_terms
+from addictsim.addiction.utility import LONG_MEMORY_SIGMA, UtilityConfig, to_consumption, with_utility_terms
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
 from addictsim.simulators.bins import Bins
@@ -22,8 +22,8 @@ from addictsim.simulators.effects import Effects, on_history
 from addictsim.simulators.habit_fits import fit_habits
 from addictsim.simulators.habits import HABIT_NAMES, Habits
 from addictsim.simulators.interface import Context, Logged
-from addictsim.simulators.linear import fit_linear
-from addictsim.simulators.memory import MEMORY_NAMES, recall_logged
+from addictsim.simulators.linear import fit_linear, standardisation
+from addictsim.simulators.memory import MEMORY_NAMES, MemoryRules, recall_logged
 
 MAX_SURFACES = 8
 FEATURE_NAMES = [
@@ -36,7 +36,7 @@ FEATURE_NAMES = [
     "log_age",
     *(f"surface_{code}" for code in range(MAX_SURFACES)),
 ]
-HISTORY_OF_GRIP = ["last_grip", "grip_stock"]
+HISTORY_OF_GRIP = [FEATURE_NAMES.index(name) for name in ("last_grip", "grip_stock")]
 _CONTENT = [name for name in HABIT_NAMES if name.startswith(("video_", "user_category_", "user_duration_"))]
 _CONTENT += ["full_consumption", "same_category", "category_run", "category_recent"]
 """What the choice of this video decides."""
@@ -69,6 +69,13 @@ class Basis:
         return np.concatenate(blocks, axis=1, dtype=np.float32)
 
     @cached_property
+    def memory_rules(self) -> MemoryRules:
+        """For the functions that fill in the session's memory."""
+        columns = map(FEATURE_NAMES.index, (MEMORY_NAMES[0], "user_consumption", "patience"))
+        mean = float(self.habits.tables["mean_consumption"][0])
+        return MemoryRules(self.feed_weights_2f, mean, 1 - LONG_MEMORY_SIGMA, *columns)
+
+    @cached_property
     def _ages(self) -> Array:
         """By user code: whether they are a minor, and their log age less that of 30. An unknown age counts as 30."""
         age = np.full(len(self.catalog.users) + 1, np.nan)
@@ -89,14 +96,13 @@ class Basis:
         """Consecutive sessions, given each view's habits."""
         consumption, left, position, split = labels_of(views)
         features = self.features(showing, habits, position)
-        recall_logged(
-            position, showing.category, features, consumption, self.habits.mean_consumption, self.feed_weights_2f
-        )
+        recall_logged(position, showing.category, features, consumption, self.memory_rules)
         bins = self.bins.assign(consumption, showing.duration_seconds)
         context = Context(showing, features, position, np.where(position > 0, np.roll(bins, 1), 0))
         return Logged(context, consumption, bins, left, split, np.zeros(len(views), np.float32))
 
     def save(self, folder: Path) -> None:
+        """Into a new folder."""
         folder.mkdir()
         self.catalog.users.write_parquet(folder / "users.parquet")
         self.catalog.videos.write_parquet(folder / "videos.parquet")
@@ -113,6 +119,7 @@ class Basis:
 
     @classmethod
     def load(cls, folder: Path) -> "Basis":
+        """What `save` wrote. Where that lacks the causal effects, the features are those that it had."""
         arrays, stored = load_file(folder / "tables.safetensors"), json.loads((folder / "basis.json").read_text())
         users, videos, profiles = (
             pl.read_parquet(folder / f"{name}.parquet") for name in ("users", "videos", "profiles")
@@ -141,9 +148,7 @@ def fit_basis(
     own_scores: bool,
     config: UtilityConfig,
     seed: int,
-    *,
     sampled_feed: bool = False,
-    feed_surfaces: tuple[str, ...] = (),
 ) -> Basis:
     """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so is not used."""
     catalog = Catalog.of(views)
@@ -153,29 +158,27 @@ def fit_basis(
     clicks, scores = fit_click_model(catalog, showing, train["click_score" if own_scores else "click"].to_numpy(), seed)
     train = with_utility_terms(train if own_scores else train.with_columns(click_score=scores), config)
     bins = Bins.fit(train["consumption"].to_numpy(), showing.duration_seconds)
-    effects = Effects.measure(train, sampled_feed, feed_surfaces)
-    habits, logged_habits = fit_habits(
-        catalog.logged(views), len(catalog.surfaces), *labels_of(views), effects.foreseen
-    )
+    effects, labels = Effects.measure(train, sampled_feed, config.feed_surfaces), labels_of(views)
+    habits, habits_nf = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels, effects.foreseen)
     coefficients = _coefficients(Sums.of(train), config)
     basis = Basis(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
-    logged = basis.replayed(train, showing, logged_habits[views["split"].to_numpy() == Split.TRAIN])
-    return replace(basis, feed_weights_2f=_whole_grip(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS]))
+    logged = basis.replayed(train, showing, habits_nf[views["split"].to_numpy() == Split.TRAIN])
+    return replace(basis, feed_weights_2f=_feed_weights(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS]))
 
 
 def _video_grip(habits: Habits) -> Array:
     """Weights under which grip is the part of the expected C that is not the user's, and every risk is 1."""
     weights_2f = np.zeros((2, len(FEATURE_NAMES) + 1))
     weights_2f[0, [FEATURE_NAMES.index(f"{of}_consumption") for of in ("expected", "user")]] = 1, -1
-    weights_2f[:, -1] = -habits.mean_consumption, 1
+    weights_2f[:, -1] = -habits.tables["mean_consumption"][0], 1
     return weights_2f
 
 
-def _whole_grip(basis: Basis, train: Logged) -> Array:
+def _feed_weights(basis: Basis, train: Logged) -> Array:
     """Adds to those weights what else the choice of video does, given the history, and the carry-over."""
     features = train.context.features
-    centre, spread = features.mean(0, dtype=float), features.std(0, dtype=float)
-    scale = (spread > 1e-6) / np.maximum(spread, 1e-6) * ~np.isin(FEATURE_NAMES, ["expected_consumption", "grip"])
+    centre, scale = standardisation(features)
+    scale *= ~np.isin(FEATURE_NAMES, ["expected_consumption", "grip"])
     inputs, ones = (features - centre.astype(np.float32)) * scale.astype(np.float32), np.ones(len(train))
     unexpected = train.consumption - features[:, FEATURE_NAMES.index("expected_consumption")]
     targets_2n = np.stack([unexpected - unexpected.mean(), train.left / train.left.mean() - 1])
@@ -183,9 +186,7 @@ def _whole_grip(basis: Basis, train: Logged) -> Array:
     slopes_2f = fit_linear(inputs, targets_2n / noise, ones, ones, np.full(len(centre), 0.002))
     slopes_2f *= noise * scale * np.isin(FEATURE_NAMES, _CONTENT)
     weights_2f = basis.feed_weights_2f + np.column_stack([slopes_2f, -slopes_2f @ centre])
-    weights_2f[0, [FEATURE_NAMES.index(name) for name in HISTORY_OF_GRIP]] = on_history(basis.effects.amounts_32[:, 0])[
-        :2
-    ]
+    weights_2f[0, HISTORY_OF_GRIP] = on_history(basis.effects.amounts_32[:, 0])[:2]
     return weights_2f
 
 

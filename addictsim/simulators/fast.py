@@ -1,5 +1,6 @@
 """The fast simulator: an ensemble of small networks for the watch-time bin, over linear models of C and of leaving."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,18 +16,18 @@ from addictsim.simulators.config import VALIDATION_VIEWS, FastConfig
 from addictsim.simulators.effects import on_history
 from addictsim.simulators.forward import CLAMP, Weights, forward
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
-from addictsim.simulators.linear import fit_linear, fit_logistic
+from addictsim.simulators.linear import fit_linear, fit_logistic, standardisation
 from addictsim.stats.instruments import InstrumentSums
 
-_CHUNK = 4096
-_FULL, _GRIP, _LAST_GRIP, _GRIP_STOCK = map(FEATURE_NAMES.index, ["full_consumption", "grip", *HISTORY_OF_GRIP])
+_CHUNK, _LN_10 = 4096, math.log(10)
+_FULL, _GRIP, _PATIENCE = map(FEATURE_NAMES.index, ("full_consumption", "grip", "patience"))
 _VIDEO_VIEWS, _VIDEO_ERRORS = FEATURE_NAMES.index("video_views"), 4096
 _NEVER_DROPPED = ["same_category", "grip", "user_consumption", "user_leave", "log_position"]
 _NEVER_DROPPED += ["last_surprise", "session_surprise", "own_minutes", "own_stock"]
 """What policies act through, and what would be mistaken for that if it were left out. A weak effect of these is
 estimated, with its uncertainty, rather than set to zero."""
-_NOT_FITTED = ["log_minutes", "long_stock", "last_consumption", "relative_risk", "patience", *HISTORY_OF_GRIP]
-"""A policy moves these, and a fit would give them some of the credit for the user's mood."""
+_NOT_FITTED = ["log_minutes", "long_stock", "last_consumption", "relative_risk", "patience", "last_grip", "grip_stock"]
+"""A policy moves these, and a fit would give them some of the credit for the user's mood or character."""
 _EARLIER_VIEWS = [name for name in FEATURE_NAMES if name.startswith("user_") and name.endswith("_views")]
 """Kept out of leaving. In training rows a high count marks a heavy user, but by the test everyone's count has grown."""
 _FLOOR, _BROAD_FLOOR = 0.005, 0.2
@@ -85,7 +86,7 @@ class FastSimulator:
         """Stored weights that lack the features of grip, or the videos' errors, give them no effect."""
         weights = load_file(path)
         weights = _no_video_errors(len(weights["w0"])) | weights
-        missing = [_LAST_GRIP] * (len(FEATURE_NAMES) - len(weights["centre"]))
+        missing = HISTORY_OF_GRIP[:1] * (len(FEATURE_NAMES) - len(weights["centre"]))
         axes = {"centre": 0, "scale": 0, "w0": 1, "tilt": 1, "leave": 1}
         return cls(weights | {name: np.insert(weights[name], missing, 0, axis) for name, axis in axes.items()})
 
@@ -106,9 +107,7 @@ def fit_fast(
     rng, logged, bins = np.random.default_rng(seed), basis.logged(views), len(basis.bins)
     train = logged.sample(Split.TRAIN, config.max_views, rng)
     validation = logged.sample(Split.VALIDATION, min(config.max_views, VALIDATION_VIEWS), rng)
-    features, full = train.context.features, train.context.features[:, _FULL]
-    centre, spread = features.mean(0, dtype=float), features.std(0, dtype=float)
-    scale = (spread > 1e-6) / np.maximum(spread, 1e-6)
+    full, (centre, scale) = train.context.features[:, _FULL], standardisation(train.context.features)
     relative = np.bincount(train.bin, to_relative(train.consumption, full), bins)
     relative = relative / np.maximum(np.bincount(train.bin, minlength=bins), 1)
     # Each member sees the users with other weights (a Bayesian bootstrap), as if fitted to another sample of them.
@@ -119,14 +118,8 @@ def fit_fast(
     fitted = np.append(~np.isin(FEATURE_NAMES, _NOT_FITTED) & (scale > 0), True)
     informs_leaving = fitted & np.append(~np.isin(FEATURE_NAMES, _EARLIER_VIEWS), True)
     informs_watching = fitted & (np.arange(len(fitted)) != _GRIP)  # grip holds the carry-over
-    # The members also differ in each causal amount, by as much as the log leaves open.
-    contrasts_4m, (amounts, doubts) = _contrasts(4, config.members), basis.effects.amounts_32.T[..., None]
-    carried_mf, held_mf = np.zeros((2, config.members, len(fitted)), np.float32)
-    slopes = on_history(amounts + doubts * contrasts_4m[1:])
-    carried_mf[:, _LAST_GRIP], carried_mf[:, _GRIP_STOCK], held_mf[:, _GRIP_STOCK] = slopes
-    held_mf[:, FEATURE_NAMES.index("patience")] = -1
-    carried_mf[:, :-1] *= spread
-    held_mf[:, :-1] *= spread
+    contrasts_4m = _contrasts(4, config.members)
+    carried_mf, held_mf = _given_slopes(basis, scale, contrasts_4m[1:])
 
     def standardised(own: Logged) -> Array:
         inputs = np.ones((len(own), len(centre) + 1), np.float32)
@@ -151,21 +144,18 @@ def fit_fast(
     before = np.flatnonzero(logged.split != Split.TEST)
     earlier = logged[before[:: 1 + len(before) // config.max_views]]
     leave_floor = np.concatenate([np.full(bins, 0.02), [0.1, 0.02], free])
-    earlier_inputs = standardised(earlier)
-    offset = earlier_inputs @ held_mf.mean(0)
-    leave_mf = fit_logistic(
-        leave_inputs(earlier, earlier_inputs), earlier.left, weights_of(earlier), leave_floor, offset
-    )
-    del earlier, earlier_inputs
+    own = standardised(earlier)
+    offset = own @ held_mf.mean(0)
+    leave_mf = fit_logistic(leave_inputs(earlier, own), earlier.left, weights_of(earlier), leave_floor, offset)
+    del earlier, own
 
     def examples(own: Logged, own_inputs: Array) -> Examples:
         linear = (
             index_mf.astype(np.float32) @ own_inputs.T,
             leave_mf.astype(np.float32) @ leave_inputs(own, own_inputs).T + held_mf @ own_inputs.T,
         )
-        return Examples(
-            (own_inputs * informs_watching)[:, :-1], *linear, own.bin, own.left.astype(np.float32), weights_of(own)
-        )
+        networked = own_inputs[:, :-1] * informs_watching[:-1]
+        return Examples(networked, *linear, own.bin, own.left.astype(np.float32), weights_of(own))
 
     held_out = examples(validation, standardised(validation))
     net = train_networks(examples(train, inputs), held_out, bins, config, seed, progress)
@@ -186,18 +176,18 @@ def fit_fast(
     }
     weights = {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
     weights |= _no_video_errors(config.members)
-    # The last step is a tilt of the bins. It works on seconds, which is what studies add up, and not on C.
+
     mean_mn, response_mn, chance_mn = _moments(FastSimulator(weights), train)
     response, ones = response_mn.mean(0), np.ones(len(train))
-    carriers = np.isin(np.arange(len(fitted)), [_LAST_GRIP, _GRIP_STOCK])
-    carried_mf -= carriers * fit_linear(
-        inputs * (informs_watching | carriers), mean_mn, ones, ones, np.full(len(fitted), 10.0)
-    )
-    carried_mf /= response.mean()
-    residual_mn = (10 ** (train.consumption - mean_mn) - 1) / np.log(10) - response * (carried_mf @ inputs.T)
+    # The tilt adds what the networks lost of the carry-over. It then fits seconds, as those are what studies add up.
+    carriers = np.isin(np.arange(len(fitted)), HISTORY_OF_GRIP)
+    kept_mf = fit_linear(inputs * (informs_watching | carriers), mean_mn, ones, ones, np.full(len(fitted), 10.0))
+    tilt_mf = ((carried_mf - carriers * kept_mf) / response.mean()).astype(np.float32)
+    residual_mn = (10 ** (train.consumption - mean_mn) - 1) / _LN_10 - response * (tilt_mf @ inputs.T)
     residual_mn -= residual_mn.mean(1, keepdims=True)
-    weights["tilt"] += carried_mf + fit_linear(inputs * informs_watching, residual_mn, response, weight_mn, free)
-    weights["leave"][:, _GRIP] += spread[_GRIP] * _leaving_corrections(train, chance_mn, contrasts_4m[0])
+    weights["tilt"] += tilt_mf + fit_linear(inputs * informs_watching, residual_mn, response, weight_mn, free)
+    if scale[_GRIP]:
+        weights["leave"][:, _GRIP] += _leaving_corrections(train, chance_mn, contrasts_4m[0]) / scale[_GRIP]
     errors_mv = rng.standard_normal((config.members, _VIDEO_ERRORS), np.float32)
     weights["video_errors"] = (errors_mv - errors_mv.mean(0)) / np.sqrt(response.mean())
     weights["video_prior"] = basis.habits.tables["video.priors"][:1].clip(max=1e9).astype(np.float32)
@@ -208,6 +198,17 @@ def _contrasts(count: int, members: int) -> Array:
     """Rows with mean 0 and standard deviation 1, and as unrelated as this many members allow."""
     waves = 1 + np.arange(count)[:, None] % (members - 1)
     return np.sqrt(2) * np.cos(np.pi * waves * (np.arange(members) + 0.5) / members)
+
+
+def _given_slopes(basis: Basis, scale: Array, contrasts_3m: Array) -> Array:
+    """(C, log odds of leaving) × member × standardised feature. The members differ by what the log leaves open."""
+    amounts, doubts = basis.effects.amounts_32.T[..., None]
+    slopes_2mf, (last, stock) = np.zeros((2, contrasts_3m.shape[1], len(scale) + 1), np.float32), HISTORY_OF_GRIP
+    carried_mf, held_mf = slopes_2mf
+    carried_mf[:, last], carried_mf[:, stock], held_mf[:, stock] = on_history(amounts + doubts * contrasts_3m)
+    held_mf[:, _PATIENCE] = -1  # by its definition
+    slopes_2mf[..., :-1] /= np.where(scale > 0, scale, np.inf)
+    return slopes_2mf
 
 
 def _leaving_corrections(train: Logged, chance_mn: Array, contrast_m: Array) -> Array:
@@ -225,22 +226,18 @@ def _leaving_corrections(train: Logged, chance_mn: Array, contrast_m: Array) -> 
 def _moments(simulator: FastSimulator, logged: Logged) -> tuple[Array, Array, Array]:
     """Member × view: the C of the mean seconds, its slope on the tilt, and the chance of leaving given the bin."""
     relative = to_relative(logged.consumption, logged.context.features[:, _FULL])
-    size = len(simulator.weights["relative"])
-    typical = np.log10(
-        np.bincount(logged.bin, 10**relative, size) / np.bincount(logged.bin, minlength=size).clip(1) + 1e-9
-    )
+    counts = np.bincount(logged.bin, minlength=len(simulator.weights["relative"])).clip(1)
+    typical = np.log10(np.bincount(logged.bin, 10**relative, len(counts)).clip(1) / counts).astype(np.float32)
 
     def moments(rows: Array) -> Array:
         features, bins = logged.context.features[rows], logged.bin[rows]
-        centres_nk = to_absolute(typical.astype(np.float32), features[:, _FULL, None])
+        centres_nk = to_absolute(typical, features[:, _FULL, None])
         found_3mn, seconds_nk = np.empty((3, simulator.members, len(rows)), np.float32), 10**centres_nk
         for member in range(simulator.members):
             forecast = simulator.forecast(features, np.full(len(rows), member))
             weighted_nk, chance = forecast.watch_nk * seconds_nk, forecast.leave_nk[np.arange(len(rows)), bins]
             seconds = weighted_nk.sum(1)
-            response = np.einsum("nk,nk->n", weighted_nk / seconds[:, None] - forecast.watch_nk, centres_nk) / np.log(
-                10
-            )
+            response = np.einsum("nk,nk->n", weighted_nk / seconds[:, None] - forecast.watch_nk, centres_nk) / _LN_10
             found_3mn[:, member] = np.log10(seconds), response.clip(1e-6), chance
         return found_3mn
 

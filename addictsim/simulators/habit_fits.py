@@ -29,7 +29,7 @@ def fit_habits(
 ) -> tuple[Habits, Array]:
     """From views in session order, the tables for new views and the features of each logged one.
 
-    `foreseen` is the part of each training view's C that content gets no credit for, as a ranker may have seen it coming.
+    `foreseen` is the part of each training view's C that a ranker could see coming. Content gets no credit for it.
     """
     surprise, train = _outcomes(showing, consumption, left), split == Split.TRAIN
     surprise[train, 0] -= foreseen

@@ -35,11 +35,6 @@ class Habits:
         counts = self.tables["sessions_by_length"]
         return np.repeat(np.arange(len(counts)), counts)
 
-    @property
-    def mean_consumption(self) -> float:
-        """Of the training rows."""
-        return float(self.tables["mean_consumption"][0])
-
     def describe(self, showing: Showing) -> Array:
         """The features named in HABIT_NAMES, as they stand after the last session before the test."""
         return _look_up(*self._joined, *keys_of(showing))

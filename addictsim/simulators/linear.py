@@ -15,6 +15,12 @@ _SCEPTICISM = 0.6
 """A hyperprior under which a coefficient survives from two standard errors. At 0 one is enough, and noise gets in."""
 
 
+def standardisation(features_nf: Array) -> tuple[Array, Array]:
+    """Each feature's mean, and 1 over its standard deviation, or 0 if it is constant."""
+    spread = features_nf.std(0, dtype=float)
+    return features_nf.mean(0, dtype=float), (spread > 1e-6) / np.maximum(spread, 1e-6)
+
+
 def fit_linear(inputs_nf: Array, residual_mn: Array, variance: Array, weight_mn: Array, floor: Array) -> Array:
     """Member × feature: one Newton step from zero, for residuals of the given variance and members' row weights."""
     information = _gram(inputs_nf, variance)

@@ -48,7 +48,7 @@ class Sessions:
         """What a simulator would know if these sessions were shown these videos next. Rows may repeat."""
         basis = self._basis
         features = basis.features(showing, basis.habits.describe(showing), self._position[rows])
-        recall(self._state, rows, showing.category, features, basis.feed_weights_2f)
+        recall(self._state, rows, showing.category, features, basis.memory_rules)
         return Context(showing, features, self._position[rows], self._bin[rows])
 
     def restart(self, rows: Array, stream: Array) -> None:
@@ -64,7 +64,7 @@ class Sessions:
         watch_draw = uniform(streams(self._stream[rows], position, 0))
         drawn = basis.bins.invert(forecast.watch_nk, watch_draw[:, None], showing.duration_seconds)
         bins, consumption = (values[:, 0] for values in drawn)
-        remember(self._state, rows, showing.category, context.features, consumption, basis.habits.mean_consumption)
+        remember(self._state, rows, showing.category, context.features, consumption, basis.memory_rules)
         self._position[rows], self._bin[rows] = position + 1, bins
         chance = forecast.leave_nk[np.arange(len(rows)), bins].astype(float)
         left = self._resolve[rows] < chance

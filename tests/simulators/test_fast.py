@@ -36,7 +36,7 @@ def test_the_compiled_forward_pass_matches_pytorch_and_ignores_batch_mates(fast_
 def test_test_sessions_leave_no_trace_in_the_weights(fast_run, tmp_path):
     def fitted(views):
         basis = fit_basis(views, fast_run.basis().profiles, False, fast_run.basis().utility, 0)
-        return fit_fast(basis.logged(views), len(basis.bins), FastConfig(members=2, epochs=1), 0)
+        return fit_fast(basis, views, FastConfig(members=2, epochs=1), 0)
 
     views, held_out = fast_run.views, fast_run.views["split"].to_numpy() == Split.TEST
     changed = {name: np.where(held_out, 2.5, views[name].to_numpy()) for name in ("consumption", "watch_seconds")}

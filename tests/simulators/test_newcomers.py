@@ -7,10 +7,9 @@ import pytest
 import addictsim
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.sessions import Split
-from addictsim.simulators.basis import fit_basis, labels_of
+from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
-from addictsim.simulators.memory import recall_logged
 from addictsim.simulators.newcomers import welcome
 from addictsim.studies import StudyConfig
 from addictsim.studies.study import compare_sessions
@@ -24,7 +23,7 @@ def fitted_to(views, profiles):
     ).sort("user", maintain_order=True)
     profiles = profiles.join(views.select("user_id").unique(), on="user_id").sort("user_id")
     basis = fit_basis(views, profiles, views["own_score"][0], UtilityConfig(), 0)
-    return basis, fit_fast(basis.logged(views), len(basis.bins), FastConfig(members=2, epochs=3), 0)
+    return basis, fit_fast(basis, views, FastConfig(members=2, epochs=3), 0)
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +43,8 @@ def shown(basis, views):
 
 def errors(basis, simulator, views):
     """Of the median C, and of the NFM's score."""
-    showing, (consumption, _, position, _) = shown(basis, views), labels_of(views)
-    habits = basis.habits.describe(showing)
-    expected = basis.habits.expected_consumption(showing, habits).astype(np.float32)
-    memory = recall_logged(position, showing.category, consumption, expected, basis.habits.appeal(expected, habits))
-    watch_nk = simulator.replay(basis.context(showing, habits, memory, position, position)).watch_nk
+    showing, consumption = shown(basis, views), views["consumption"].to_numpy()
+    watch_nk = simulator.replay(basis.replayed(views, showing, basis.habits.describe(showing)).context).watch_nk
     median = basis.bins.invert(watch_nk, np.array([0.5]), showing.duration_seconds)[1][:, 0]
     click = views["click_score" if views["own_score"][0] else "click"].to_numpy()
     return np.array([np.abs(median - consumption).mean(), ((basis.clicks.score(showing) - click) ** 2).mean()])
