@@ -57,7 +57,7 @@ def new_state(sessions: int) -> Array:
     return np.zeros((sessions, _WIDTH))
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
 def recall(state: Array, rows: Array, category: Array, features: Array, rules: MemoryRules) -> None:
     """Fill in the features named in MEMORY_NAMES for the next view of each of these sessions."""
     for i, row in enumerate(rows):
@@ -73,7 +73,7 @@ def remember(
         _remember(state[row], category[i], features[i], consumption[i], rules)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
 def recall_logged(position: Array, category: Array, features: Array, consumption: Array, rules: MemoryRules) -> None:
     """Fill in the features before each view of consecutive logged sessions."""
     state = np.zeros(_WIDTH)
