@@ -54,7 +54,7 @@ class Effects:
             stock = history.feed.before(watched, STOCK_KEPT)[history.used]
             unit = np.sqrt(np.mean(stock**2)) * max(chance * (1 - chance), 1e-9)
             ends_33[2] = np.array([change.mean, change.low, change.high]) / unit
-        amounts_32 = np.array([_judged(*ends, prior) for ends, prior in zip(ends_33, _PLAUSIBLE, strict=True)])
+        amounts_32 = np.array(list(map(_judged, *ends_33.T, _PLAUSIBLE)))
         if any(check.passed is False for check in found.checks):
             amounts_32[:, 1], short = np.maximum(amounts_32[:, 1], _PLAUSIBLE), np.zeros_like(short)
         return cls(amounts_32, (foreseen - foreseen.mean()).astype(np.float32), short.astype(np.float32))
