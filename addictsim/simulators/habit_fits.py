@@ -9,7 +9,7 @@ from addictsim.addiction.catalog import DURATION_BANDS, UNKNOWN, Showing
 from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
-from addictsim.simulators.habits import CONTENT_KEYS, HABIT_NAMES, KEYS, OUTCOMES, Habits, keys_of
+from addictsim.simulators.habits import CONTENT_KEYS, HABIT_NAMES, KEYS, Habits, keys_of
 
 SKIP_SECONDS = 3.0
 PRIORS = np.array([np.inf, *(1.5 * 2**power for power in range(11, -1, -1))])
@@ -19,7 +19,7 @@ EVIDENCE = 3.0
 TYPICAL_PRIOR = 20.0
 MAX_PRIOR_ROWS = 300_000
 FOLDS = 10
-_VIEWS = len(OUTCOMES)
+_VIEWS = 4  # the number of habits.OUTCOMES, written out because cached kernels would not see a change there
 _WIDTH = _VIEWS + 1
 """A row of sums holds the outcomes, then the number of views."""
 
