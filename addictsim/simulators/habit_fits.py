@@ -9,7 +9,7 @@ from addictsim.addiction.catalog import DURATION_BANDS, UNKNOWN, Showing
 from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
-from addictsim.simulators.habits import CONTENT_KEYS, HABIT_NAMES, KEYS, OUTCOMES, Habits, keys_of
+from addictsim.simulators.habits import CONTENT_KEYS, HABIT_NAMES, KEYS, Habits, keys_of
 
 SKIP_SECONDS = 3.0
 PRIORS = np.array([np.inf, *(1.5 * 2**power for power in range(11, -1, -1))])
@@ -19,16 +19,20 @@ EVIDENCE = 3.0
 TYPICAL_PRIOR = 20.0
 MAX_PRIOR_ROWS = 300_000
 FOLDS = 10
-_VIEWS = len(OUTCOMES)
+_VIEWS = 4  # the number of habits.OUTCOMES, written out because cached kernels would not see a change there
 _WIDTH = _VIEWS + 1
 """A row of sums holds the outcomes, then the number of views."""
 
 
 def fit_habits(
-    showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array
+    showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array, foreseen: Array
 ) -> tuple[Habits, Array]:
-    """From views in session order, the tables for new views and the features of each logged one."""
+    """From views in session order, the tables for new views and the features of each logged one.
+
+    `foreseen` is the part of each training view's C that a ranker could see coming. Content gets no credit for it.
+    """
     surprise, train = _outcomes(showing, consumption, left), split == Split.TRAIN
+    surprise[train, 0] -= foreseen
     tables = {"typical": _typical(showing, surfaces, surprise, train)}
     _explain(surprise, tables["typical"][showing.surface, showing.duration_band])
     tables["mean_consumption"] = consumption[train].mean(keepdims=True)
@@ -39,6 +43,8 @@ def fit_habits(
     seen, (at_the_time, by_user) = np.empty(surprise.shape), np.zeros((2, len(left), _VIEWS))
     features, parent = np.zeros((len(left), len(HABIT_NAMES)), np.float32), None
     for number, (key, owner, code) in enumerate(zip(KEYS, *keys_of(showing), strict=True)):
+        if key == "user":
+            surprise[train, 0] += foreseen
         known, index = _distinct(owner, code)
         totals, target = np.zeros((len(known), _WIDTH)), surprise[judges, :-1]
         if key in CONTENT_KEYS:

@@ -48,10 +48,6 @@ class Habits:
         own = habits[:, HABIT_NAMES.index("video_consumption")] + habits[:, HABIT_NAMES.index("user_consumption")]
         return self.tables["typical"][showing.surface, showing.duration_band, 0] + own
 
-    def appeal(self, expected: Array, habits: Array) -> Array:
-        """The part of the expected C that is due to the video, from 0 for an average one."""
-        return expected - habits[:, HABIT_NAMES.index("user_consumption")] - self.tables["mean_consumption"]
-
     def patience(self, habits: Array, position: Array) -> Array:
         """How far staying this long has lowered the log of the user's likely rate of leaving."""
         earlier_views = np.expm1(habits[:, HABIT_NAMES.index("user_views")])
