@@ -10,7 +10,7 @@ import polars as pl
 from addictsim.addiction.carryover import Carryover, measure_carryover
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 
 VIEWS = 150_000
 PLAIN: dict[str, Any] = {

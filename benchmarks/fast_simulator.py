@@ -17,11 +17,11 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Array
 from addictsim.logs.sessions import SessionConfig, Split
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from addictsim.simulators.baselines import LEVELS, MEDIAN, boosted_quantiles, overall_quantiles, user_quantiles
-from addictsim.simulators.basis import Basis, fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
+from addictsim.simulators.features import Features, fit_basis
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.intervals import Interval
@@ -85,7 +85,7 @@ def errors(path: str, trials: int, shuffles: int, seed: int) -> None:
         print(f"  forecast over real with sessions in random order: {ratios.mean():.2f} (from {low:.2f} to {high:.2f})")
 
 
-def shuffled_leaving(basis: Basis, views: pl.DataFrame, seed: int) -> float:
+def shuffled_leaving(basis: Features, views: pl.DataFrame, seed: int) -> float:
     """Hold out random sessions instead of the last, which tells a wrong model from a change in the users."""
     days = pl.Series(streams(seed, views["user"].to_numpy(), views["session"].to_numpy()) % 50_000).cast(pl.Int64)
     views = views.with_columns(timestamp=pl.col.timestamp + pl.duration(days=pl.lit(days)))
@@ -101,7 +101,7 @@ class Boosted:
 
     members = 1
 
-    def __init__(self, basis: Basis, logged: Logged, trials: int, seed: int) -> None:
+    def __init__(self, basis: Features, logged: Logged, trials: int, seed: int) -> None:
         self.bins = basis.bins
         self.watch = tuned(logged, logged.consumption, "l1", trials, seed)
         self.leave = tuned(logged, logged.left, "binary", trials, seed)

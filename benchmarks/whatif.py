@@ -15,10 +15,10 @@ from addictsim.basics import Array
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World, play_feeds, population_of
-from addictsim.simulators.basis import Basis, fit_basis
+from addictsim.logs.synthetic.world import World, play_feeds, population_of
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import FastSimulator, fit_fast
+from addictsim.simulators.features import Features, fit_basis
 from addictsim.stats.intervals import Interval
 from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import held_out, sample_rows
@@ -48,7 +48,7 @@ NEAR_ZERO = 0.05
 """A true change under this share of the baseline's minutes is judged by its interval, not by its relative error."""
 
 
-def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Basis, pl.DataFrame, FastSimulator]:
+def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Features, pl.DataFrame, FastSimulator]:
     """A basis, the views that it was fitted to, and the fast simulator."""
     log = read_log(source, ReadConfig())
     # The audit's click scores are not used by simulators, which fit their own to training rows.
@@ -57,7 +57,7 @@ def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Basis
     return basis, views, fit_fast(basis, views, config or FastConfig(), seed)
 
 
-def true_totals(world: World, basis: Basis, views: pl.DataFrame, horizon: int, seed: int) -> dict[str, Array]:
+def true_totals(world: World, basis: Features, views: pl.DataFrame, horizon: int, seed: int) -> dict[str, Array]:
     """Each policy's true minutes and views per session, on the feeds that the study showed."""
     config = StudyConfig()
     slate, _ = assign_clusters(held_out(views, sample_rows(views, config.sessions, seed), horizon, seed), seed)

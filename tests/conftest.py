@@ -67,7 +67,7 @@ def brief(tiny_model):
 def make_setup(fast_run, brief):
     def make(**settings):
         from addictsim.simulators.llm.backends import load_tokenizer
-        from addictsim.simulators.llm.prompts import Prompter
+        from addictsim.simulators.llm.simulator import Prompter
         from addictsim.training.batches import plan_training
         from addictsim.training.config import TrainConfig
 

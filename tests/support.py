@@ -3,7 +3,7 @@
 from dataclasses import replace
 from unittest.mock import patch
 
-from addictsim.addiction.streaming import audit_partitions
+from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import with_utility_terms
 from addictsim.logs import partitions
 from addictsim.logs.engine import LocalEngine, Scratch

@@ -6,8 +6,15 @@ from functools import partial
 
 import polars as pl
 
-from addictsim.addiction.regression import COEFFICIENTS, PooledFit, Sums, fit_pooled, fit_users
-from addictsim.addiction.utility import UtilityConfig, with_utility_terms
+from addictsim.addiction.utility import (
+    COEFFICIENTS,
+    PooledFit,
+    Sums,
+    UtilityConfig,
+    fit_pooled,
+    fit_users,
+    with_utility_terms,
+)
 from addictsim.basics import InputError
 from addictsim.logs.engine import Engine, LocalEngine, Scratch
 from addictsim.logs.partitions import SampleConfig, first_pass, partition_count

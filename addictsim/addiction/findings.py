@@ -1,15 +1,17 @@
 """The audit: everything that is found in one log, as aggregates that name no user."""
 
 from addictsim.addiction.carryover import Carryover
-from addictsim.addiction.cohorts import Cohort, compare_cohorts
-from addictsim.addiction.curve import Curve, Extent, Pooled, describe_fit, draw_curve
-from addictsim.addiction.grouping import Minors
-from addictsim.addiction.prevalence import PerUser
-from addictsim.addiction.quality import Quality, VideoCounts, assess_quality
-from addictsim.addiction.robustness import Robustness, check_robustness
-from addictsim.addiction.survey import Census, Sample, Survey, Surveyor
-from addictsim.addiction.usage import Usage, usage_limits, usage_of
+from addictsim.addiction.days import Usage
+from addictsim.addiction.groups import Minors
+from addictsim.addiction.groups.cohorts import Cohort
+from addictsim.addiction.quality import Quality
 from addictsim.addiction.utility import UtilityConfig
+from addictsim.addiction.utility.curve import (
+    Curve,
+    Pooled,
+    Robustness,
+)
+from addictsim.addiction.utility.shrinkage import PerUser
 from addictsim.basics import Record
 from addictsim.logs import LogFacts
 from addictsim.stats.intervals import Interval
@@ -52,45 +54,3 @@ class Audit(Record):
     settings: UtilityConfig
     sample: SampleSize | None = None
     """What the models of a streamed log were fitted to. Null where that is the whole log."""
-
-
-def conclude(
-    sample: Sample,
-    surveyor: Surveyor,
-    census: Census,
-    survey: Survey,
-    videos: VideoCounts,
-    carryover: Carryover,
-    click_auc: Interval | None,
-    seed: int,
-) -> Audit:
-    """Turn the sums of all passes into the findings."""
-    views, facts, config = sample.log.views, sample.log.facts, sample.config
-    fit, everyone, coverage = surveyor.prior.pooled, survey.everyone, census.coverage
-    extent = Extent(everyone.mean_stock, Extent.of(views).longest_consumption)
-    quality = assess_quality(views, coverage, videos, facts, fit.users, fit.identified)
-    withheld, notes = usage_limits(views, facts, quality, fit.users)
-    return Audit(
-        rows_read=facts.rows_read,
-        views=coverage.views,
-        users=fit.users,
-        sessions=coverage.sessions,
-        dropped=facts.dropped,
-        users_not_identified=survey.not_identified,
-        pooled=describe_fit(fit, extent),
-        carryover=carryover,
-        click_auc=click_auc,
-        curve=None if quality.too_thin else draw_curve(survey.bands, fit, extent),
-        robustness=None if quality.too_thin else check_robustness(views, sample.sums.light(), config, extent, seed),
-        per_user=survey.counts.describe(surveyor.scale) if survey.counts and surveyor.scale else None,
-        usage=usage_of(everyone.usage, withheld),
-        usage_withheld=withheld,
-        usage_notes=notes,
-        minors=surveyor.grouping.minors,
-        groups=compare_cohorts(survey.groups, everyone.signs.positive, extent, withheld),
-        not_compared=surveyor.grouping.not_compared,
-        quality=quality,
-        source=facts,
-        settings=config,
-        sample=SampleSize(users=len(sample.sums), views=len(views)) if len(views) < coverage.views else None,
-    )

@@ -8,8 +8,8 @@ import polars as pl
 
 from addictsim.basics import Array, Record
 from addictsim.logs import LogFacts
+from addictsim.stats import Additive
 from addictsim.stats.small_groups import MIN_USERS
-from addictsim.stats.sums import Additive
 
 FEW_USERS = 50
 """With fewer clusters than about this, clustered intervals are too narrow more often than they say."""

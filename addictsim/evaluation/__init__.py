@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from addictsim.addiction.curve import Band
+from addictsim.addiction.utility.curve import Band
 from addictsim.basics import Record, Settings
-from addictsim.simulators.sample import Sample
+from addictsim.simulators.interface import Sample
 from addictsim.stats.intervals import Interval
 
 FAST_VIEWS, LLM_VIEWS = 1_000_000, 50_000

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.curve import Band, Extent, trace_curve
-from addictsim.addiction.grouping import Levels
-from addictsim.addiction.regression import Sums, fit_pooled
-from addictsim.addiction.utility import to_consumption, to_seconds, with_utility_terms
+from addictsim.addiction.groups import Levels
+from addictsim.addiction.utility import Sums, fit_pooled, to_consumption, to_seconds, with_utility_terms
+from addictsim.addiction.utility.curve import Band, Extent, trace_curve
 from addictsim.basics import Array, Progress, Rows
 from addictsim.evaluation import (
     ERRORS,
@@ -23,7 +22,7 @@ from addictsim.evaluation import (
 )
 from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.rollout import Feeds, Sessions, Step, in_session_order, steps, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
@@ -99,7 +98,7 @@ CHUNK_VIEWS = 2000
 class HeldOut:
     """The test views, and how a simulator forecasts them."""
 
-    basis: Basis
+    basis: Features
     views: pl.DataFrame
     logged: Logged
     """Of the whole log, like `views`."""
@@ -110,7 +109,7 @@ class HeldOut:
     seed: int
 
     @classmethod
-    def choose(cls, basis: Basis, views: pl.DataFrame, limit: int, free_limit: int, seed: int) -> "HeldOut":
+    def choose(cls, basis: Features, views: pl.DataFrame, limit: int, free_limit: int, seed: int) -> "HeldOut":
         """Sample whole test sessions, up to these numbers of views."""
         logged = basis.logged(views)
         rows, free_rows = (

@@ -60,6 +60,17 @@ def mix(key: np.uint64) -> np.uint64:
     return key ^ (key >> np.uint64(31))
 
 
+@numba.njit(cache=True, nogil=True)
+def shuffled_within_users(user: Array, user_keys: Array) -> Array:
+    """The rows, with each user's in a random order that their key alone decides."""
+    order, start = np.arange(len(user)), 0
+    for i in range(len(order)):
+        start = start if user[i] == user[start] else i
+        other = start + np.int64(mix(user_keys[user[i]] + np.uint64(i - start)) % np.uint64(i - start + 1))
+        order[i], order[other] = order[other], order[i]
+    return order
+
+
 _ROW_GROUP = 1 << 16
 """Rows are in order of id, so a look-up reads one group of this size."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from addictsim.addiction.streaming import audit_partitions
+from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Mapper, Progress, Settings, in_threads
 from addictsim.logs import Log

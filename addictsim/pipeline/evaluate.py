@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save_file
 
-from addictsim.addiction.grouping import group_users
+from addictsim.addiction.groups import group_users
 from addictsim.basics import Array, InputError, Progress
 from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
 from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all

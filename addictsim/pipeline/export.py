@@ -7,7 +7,7 @@ import polars as pl
 
 from addictsim.basics import InputError
 from addictsim.pipeline.results import Run
-from addictsim.report.cells import escape_formulas
+from addictsim.report import escape_formulas
 from addictsim.report.tables import aggregate_tables
 from addictsim.store.files import local_path, replacing_own
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.options import Options, with_settings
 from addictsim.store.files import local_path, replacing_own, require_own

@@ -16,7 +16,7 @@ from addictsim.pipeline.update import update
 from addictsim.service import ServeConfig
 from addictsim.service.answers import Answerer, describe_policies, describe_profile, study_config
 from addictsim.service.messages import RunDescription, StudyRequest, WhatifAnswer
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend
 from addictsim.studies import StudyConfig
@@ -105,16 +105,16 @@ class ServedRun:
         return hashlib.sha256(hashes.encode()).hexdigest()[:12]
 
 
-def _prompting(llm: Any, fitted: Basis, threads: int) -> Callable[[Basis], Simulator]:
+def _prompting(llm: Any, fitted: Features, threads: int) -> Callable[[Features], Simulator]:
     import torch
 
     from addictsim.simulators.llm.backends import load_tokenizer
-    from addictsim.simulators.llm.prompts import Prompter
+    from addictsim.simulators.llm.simulator import Prompter
 
     torch.set_num_threads(threads)
     tokenizer = load_tokenizer(llm.config)
 
-    def simulator_for(basis: Basis) -> Simulator:
+    def simulator_for(basis: Features) -> Simulator:
         return llm if basis is fitted else replace(llm, prompter=Prompter(tokenizer, basis, llm.config))
 
     return simulator_for

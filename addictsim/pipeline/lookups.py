@@ -5,18 +5,18 @@ from itertools import compress
 
 import polars as pl
 
-from addictsim.addiction.catalog import UNKNOWN
+from addictsim.addiction import UNKNOWN
 from addictsim.basics import Array
 from addictsim.pipeline.results import Run
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
+from addictsim.simulators.interface import Sample
 from addictsim.simulators.newcomers import welcome
-from addictsim.simulators.sample import Sample
 
 BATCH_VIEWS = 2_000_000
 """About how much history is in memory at a time."""
 
 
-def with_known(run: Run, basis: Basis, user_ids: Iterable[str], video_ids: Iterable[str]) -> Basis:
+def with_known(run: Run, basis: Features, user_ids: Iterable[str], video_ids: Iterable[str]) -> Features:
     """A basis that also knows those of these users and videos that are anywhere in the run's log."""
     if run.whole:
         return basis

@@ -17,7 +17,7 @@ from addictsim.evaluation import EvaluationConfig
 from addictsim.logs.partitions import SampleConfig
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from addictsim.service import ServeConfig
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.llm.config import Backend

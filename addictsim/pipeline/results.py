@@ -18,7 +18,7 @@ from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.keys import look_up, video_table
 from addictsim.report.summary import summarise
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend, LlmConfig
 from addictsim.stats.small_groups import MIN_USERS, is_plain
@@ -305,9 +305,9 @@ class Run:
         """What these stages wrote and what they were made from, for a later stage to depend on."""
         return sorted({file for name in stages for file in self.stage(name).needs | self.stage(name).files})
 
-    def basis(self, simulator: str = "basis") -> Basis:
+    def basis(self, simulator: str = "basis") -> Features:
         """The features that the simulators share. An outdated LLM can have its own."""
-        return Basis.load(self._home(simulator) / "basis")
+        return Features.load(self._home(simulator) / "basis")
 
     def fast(self, simulator: str = "fast") -> "FastSimulator":
         """The fast simulator, or the one that an LLM is built on."""
@@ -315,7 +315,7 @@ class Run:
 
         return FastSimulator.load(self._home(simulator) / FAST_WEIGHTS)
 
-    def simulator(self, name: str, basis: Basis, backend: Backend = "transformers") -> Simulator:
+    def simulator(self, name: str, basis: Features, backend: Backend = "transformers") -> Simulator:
         """Load "fast" or an LLM, for `basis(name)` or a basis that extends it."""
         if name == "fast":
             return self.fast()
@@ -330,7 +330,7 @@ class Run:
         self.stage(name)
         return LlmConfig.model_validate_json((self.path / "simulators" / name / "simulator.json").read_bytes())
 
-    def simulators(self, basis: Basis, backend: Backend) -> dict[str, Simulator]:
+    def simulators(self, basis: Features, backend: Backend) -> dict[str, Simulator]:
         """The fast one and the main LLM."""
         return {name: self.simulator(name, basis, backend) for name in ("fast", self.main_llm) if name}
 

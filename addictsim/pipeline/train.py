@@ -13,9 +13,9 @@ from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators,
 from addictsim.pipeline.results import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.report.tables import UNTRAINED
-from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
+from addictsim.simulators.features import fit_basis
 from addictsim.simulators.llm.config import LlmConfig
 from addictsim.training.config import Resources, TrainConfig, TrainingLog
 from addictsim.training.rewards import Reward
@@ -156,7 +156,7 @@ def _train(
     import torch
 
     from addictsim.simulators.llm.backends import check_backend
-    from addictsim.simulators.llm.prompts import Prompter
+    from addictsim.simulators.llm.simulator import Prompter
     from addictsim.training.batches import plan_training
     from addictsim.training.loop import Trainer, run_training
 

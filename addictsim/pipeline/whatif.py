@@ -20,7 +20,7 @@ from addictsim.pipeline.options import General, Inference, Naming, Options, chan
 from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
-from addictsim.report.cells import escape_formulas
+from addictsim.report import escape_formulas
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds

@@ -1,1 +1,92 @@
-"""Figures and the HTML page."""
+"""Sentences, tables, figures and pages. Here is a table, defined once and written either into the page or as CSV."""
+
+import csv
+import io
+import math
+from dataclasses import dataclass
+
+import polars as pl
+
+from addictsim.stats.intervals import Interval
+
+Cell = str | int | float | Interval | None
+MISSING = "–"
+
+
+def show(value: Cell, spec: str = "") -> str:
+    """A cell for reading. `spec` is a format such as ".0%"; without one a number gets about three digits."""
+    if value is None:
+        return MISSING
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Interval):
+        return "{} ({})".format(*show_parts(value, spec))
+    text = f"{value:{spec or (',' if isinstance(value, int) else _three_digits(value))}}"
+    return text.replace("-", "−")
+
+
+def show_parts(value: Interval, spec: str = "") -> tuple[str, str]:
+    """The estimate and its interval, to the same number of places."""
+    spec = spec or _three_digits(max(abs(value.mean), min(value.high - value.low, 10 * abs(value.mean) or 1)))
+    return show(value.mean, spec), f"{show(value.low, spec)} to {show(value.high, spec)}"
+
+
+def _three_digits(value: float) -> str:
+    digits = math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0
+    return f"z,.{min(max(2 - digits, 0), 4)}f"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells under headings."""
+
+    columns: dict[str, str]
+    """Each heading with the format of its numbers."""
+    rows: list[list[Cell]]
+    sectioned: bool = False
+    """On the page the first column becomes headings between the rows."""
+
+    def trimmed(self) -> "Table":
+        """Without the columns that hold nothing."""
+        kept = [k for k in range(len(self.columns)) if any(row[k] is not None for row in self.rows)]
+        columns = list(self.columns.items())
+        return Table(dict(columns[k] for k in kept), [[row[k] for k in kept] for row in self.rows], self.sectioned)
+
+    def is_numeric(self, column: int) -> bool:
+        """Whether a column holds any number."""
+        return any(isinstance(row[column], int | float | Interval) for row in self.rows)
+
+    def marked(self, marks: dict[str, str]) -> "Table":
+        """With a column for each mark, which holds the same text in every row."""
+        return Table(self.columns | dict.fromkeys(marks, ""), [[*row, *marks.values()] for row in self.rows])
+
+    def to_csv(self) -> str:
+        """Unrounded, with an interval as three columns."""
+        wide = [any(isinstance(row[k], Interval) for row in self.rows) for k in range(len(self.columns))]
+        header: list[Cell] = [
+            name + end
+            for name, is_wide in zip(self.columns, wide, strict=True)
+            for end in (("", " low", " high") if is_wide else ("",))
+        ]
+        rows = [
+            header,
+            *([part for pair in zip(row, wide, strict=True) for part in _parts(*pair)] for row in self.rows),
+        ]
+        texts = [cell for row in rows for cell in row if isinstance(cell, str)]
+        escaped = iter(pl.select(escape_formulas(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
+        text = io.StringIO()
+        csv.writer(text).writerows([next(escaped) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        return text.getvalue()
+
+
+def _parts(cell: Cell, wide: bool) -> list[Cell]:
+    if isinstance(cell, Interval):
+        return [cell.mean, cell.low, cell.high]
+    return [cell, None, None] if wide else [cell]
+
+
+def escape_formulas(cells: pl.Expr, undo: bool = False) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run as a formula, or take it off again."""
+    # Text that already starts with apostrophes gets one more, so that undoing gives back exactly what there was.
+    formula = r"('*(?:\s*[=+\-@＝＋－＠]|[\t\r]))"
+    return cells.str.replace(f"^'{formula}", "$1") if undo else cells.str.replace(f"^{formula}", "'$1")

@@ -2,13 +2,13 @@
 
 from addictsim.addiction.carryover.checks import Instrumented
 from addictsim.addiction.carryover.findings import Finding, GroupFinding
-from addictsim.addiction.cohorts import Cohort
-from addictsim.addiction.curve import Band, Peak
+from addictsim.addiction.days import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
 from addictsim.addiction.findings import Audit
-from addictsim.addiction.grouping import MINORS
-from addictsim.addiction.prevalence import PERCENTILES
-from addictsim.addiction.usage import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
-from addictsim.report.cells import Cell, Table
+from addictsim.addiction.groups import MINORS
+from addictsim.addiction.groups.cohorts import Cohort
+from addictsim.addiction.utility.curve import Band, Peak
+from addictsim.addiction.utility.shrinkage import PERCENTILES
+from addictsim.report import Cell, Table
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS
 

@@ -16,11 +16,10 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 
 from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.carryover.findings import Carryover
-from addictsim.addiction.cohorts import Cohort
-from addictsim.addiction.curve import Band, Curve
 from addictsim.addiction.findings import Audit
-from addictsim.addiction.prevalence import PerUser
-from addictsim.addiction.robustness import Folds, SigmaPoint
+from addictsim.addiction.groups.cohorts import Cohort
+from addictsim.addiction.utility.curve import Band, Curve, Folds, SigmaPoint
+from addictsim.addiction.utility.shrinkage import PerUser
 from addictsim.report.audit_tables import carryover_gaps, effect_of
 from addictsim.stats.intervals import Interval
 

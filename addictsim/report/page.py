@@ -8,9 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Evaluation, Reproduction
-from addictsim.report import figures, published, simulator_figures
+from addictsim.report import Cell, Table, figures, published, show, show_parts, simulator_figures
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, peak_cell
-from addictsim.report.cells import Cell, Table, show, show_parts
 from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
 from addictsim.report.summary import (
     SYNTHETIC,

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Errors, Evaluation, GridCell, Reproduction
-from addictsim.report.cells import Cell, Table, show
+from addictsim.report import Cell, Table, show
 from addictsim.report.figures import as_svg, forest_row
 from addictsim.report.tables import shows_free_run
 from addictsim.studies.policies import POLICIES

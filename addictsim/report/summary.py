@@ -1,10 +1,10 @@
 """The answer in a few plain sentences, for the top of the report and for the command line."""
 
 from addictsim.addiction.findings import Audit
-from addictsim.addiction.grouping import FREQUENCY, MINORS
+from addictsim.addiction.groups import FREQUENCY, MINORS
 from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.report import show
 from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, is_minors, usage_gaps
-from addictsim.report.cells import show
 from addictsim.report.sharing import Shared, public_audit
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary

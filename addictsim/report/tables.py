@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
+from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import audit_tables
-from addictsim.report.cells import Cell, Table, show
 from addictsim.report.sharing import Shared, is_few
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.catalog import UNKNOWN
+from addictsim.addiction import UNKNOWN
 from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array, InputError, Progress, no_progress
 from addictsim.logs.read.measures import derived_click
 from addictsim.logs.sessions import Split, positions
 from addictsim.service import messages
 from addictsim.service.messages import BaseRequest, CompareRequest, Feed, NewUser, RunDescription, SimulateRequest
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.newcomers import welcome
 from addictsim.simulators.rollout import Feeds, play, streams
@@ -28,7 +28,7 @@ from addictsim.studies.study import compare_sessions
 
 _LISTED_VALUES = 50
 PLAYS_AT_ONCE = 8192
-AddKnownIds: TypeAlias = Callable[[Basis, Iterable[str], Iterable[str]], Basis]
+AddKnownIds: TypeAlias = Callable[[Features, Iterable[str], Iterable[str]], Features]
 """Adds those of some user ids and video ids that are in the log but not in the basis."""
 _VIDEO = {"video_id": pl.String, "duration_seconds": pl.Float64, "category": pl.String, "title": pl.String}
 
@@ -37,14 +37,14 @@ _VIDEO = {"video_id": pl.String, "duration_seconds": pl.Float64, "category": pl.
 class ResolvedFeeds:
     """The feeds of all the requests, end to end."""
 
-    basis: Basis
+    basis: Features
     user: Array
     video: Array
     lengths: Array
 
 
 def resolve_ids(
-    basis: Basis, known: AddKnownIds, requests: Sequence[tuple[BaseRequest, Sequence[Feed]]]
+    basis: Features, known: AddKnownIds, requests: Sequence[tuple[BaseRequest, Sequence[Feed]]]
 ) -> ResolvedFeeds:
     """The codes of the requests' users and videos, in one basis that knows all that they describe."""
     user_ids = [[feed.user_id for feed in feeds] for _, feeds in requests]
@@ -84,7 +84,7 @@ def _joined(lists: Iterable[list[str]]) -> list[str]:
     return [name for names in lists for name in names]
 
 
-def _profiles(basis: Basis, users: Sequence[tuple[str, NewUser, Any]]) -> pl.DataFrame:
+def _profiles(basis: Features, users: Sequence[tuple[str, NewUser, Any]]) -> pl.DataFrame:
     columns = [
         pl.Series("user_id", [name for name, _, _ in users]),
         pl.Series("surface", [own.surface for _, own, _ in users], pl.String),
@@ -97,7 +97,7 @@ def _profiles(basis: Basis, users: Sequence[tuple[str, NewUser, Any]]) -> pl.Dat
     return pl.DataFrame(columns)
 
 
-def _history(basis: Basis, users: Sequence[tuple[str, NewUser, dict[str, str]]]) -> pl.DataFrame | None:
+def _history(basis: Features, users: Sequence[tuple[str, NewUser, dict[str, str]]]) -> pl.DataFrame | None:
     """As the views of a run."""
     catalog, nobody = basis.catalog, np.array([UNKNOWN])
     usual = [*catalog.surfaces, None][catalog.show(nobody, nobody).surface[0]]
@@ -127,8 +127,8 @@ class Answerer:
     """One simulator of one run."""
 
     run: str
-    basis: Basis
-    simulator_for: Callable[[Basis], Simulator]
+    basis: Features
+    simulator_for: Callable[[Features], Simulator]
     """An LLM's prompts describe users and videos, so it must be told of newcomers."""
     known: AddKnownIds
     sampled: bool = False
@@ -214,7 +214,7 @@ def study_config(request: CompareRequest, plays: int | None, members: int, **mor
     return StudyConfig.model_validate(shared | {"samples": plays and -(-plays // members)} | more)
 
 
-def describe_policies(basis: Basis, sampled_feed: bool = False) -> dict[str, messages.PolicyDescription]:
+def describe_policies(basis: Features, sampled_feed: bool = False) -> dict[str, messages.PolicyDescription]:
     """The built-in policies, and which of them this log cannot test."""
     reasons = untestable_reasons(basis, sampled_feed)
     return {
@@ -223,7 +223,7 @@ def describe_policies(basis: Basis, sampled_feed: bool = False) -> dict[str, mes
     }
 
 
-def describe_profile(basis: Basis) -> dict[str, messages.ProfileColumn]:
+def describe_profile(basis: Features) -> dict[str, messages.ProfileColumn]:
     """The profile columns, with the values that enough users have."""
 
     def describe(column: pl.Series) -> messages.ProfileColumn:

@@ -7,14 +7,13 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from addictsim.addiction.catalog import UNKNOWN, Catalog, Showing
-from addictsim.addiction.nfm import FACTORS, FIRST_SQUARES, ClickModel, field_levels, run_pass
+from addictsim.addiction import UNKNOWN, Catalog, Showing
+from addictsim.addiction.utility.nfm import FACTORS, FIRST_SQUARES, ClickModel, field_levels, run_pass
 from addictsim.basics import Array, InputError
 from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.sessions import Split
-from addictsim.simulators.basis import Basis, labels_of
-from addictsim.simulators.habit_fits import fold_in
-from addictsim.simulators.habits import CONTENT_KEYS, Habits
+from addictsim.simulators.features import Features, labels_of
+from addictsim.simulators.features.habits import CONTENT_KEYS, Habits, fold_in
 
 MAX_HISTORY_VIEWS = 20_000
 """A user's habits come from this many of their latest views before the test. No user of a sample has more."""
@@ -22,11 +21,11 @@ CLICK_EPOCHS = 2
 
 
 def welcome(
-    basis: Basis,
+    basis: Features,
     users: pl.DataFrame | None = None,
     videos: pl.DataFrame | None = None,
     history: pl.DataFrame | None = None,
-) -> Basis:
+) -> Features:
     """A basis that also knows these users and videos. Ids that it knows already are left as they are.
 
     `users` has `user_id`, and may have `surface` and the log's profile columns. `videos` has `video_id` and
@@ -101,7 +100,7 @@ class _Habits(Habits):
     own: Habits | None = None
 
     @classmethod
-    def around(cls, basis: Basis) -> "_Habits":
+    def around(cls, basis: Features) -> "_Habits":
         return cls(basis.habits.tables, basis.habits, len(basis.catalog.users))
 
     @cached_property
@@ -128,7 +127,7 @@ class _Clicks(ClickModel):
     """Fold × new user × (factors, linear weight)."""
 
     @classmethod
-    def around(cls, basis: Basis) -> "_Clicks":
+    def around(cls, basis: Features) -> "_Clicks":
         tables = basis.clicks.tables
         return cls(basis.clicks.sizes, tables, basis.clicks.layers, np.zeros((len(tables), 0, FACTORS + 1), np.float32))
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from addictsim.addiction.catalog import Showing
+from addictsim.addiction import Showing
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Rows
 from addictsim.logs.sessions import positions
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
+from addictsim.simulators.features.memory import new_state, recall, remember
 from addictsim.simulators.interface import Context, Forecast, Simulator
-from addictsim.simulators.memory import new_state, recall, remember
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Sessions:
     """
 
     def __init__(
-        self, basis: Basis, simulator: Simulator, stream: Array, member: Array, resolve: Array | None = None
+        self, basis: Features, simulator: Simulator, stream: Array, member: Array, resolve: Array | None = None
     ) -> None:
         self._basis, self._stream, self._follower = basis, stream, simulator.follow(member)
         self._resolve = uniform(streams(stream, 0, 1)) if resolve is None else resolve.copy()
@@ -121,7 +121,7 @@ def in_session_order(taken: Iterable[Step]) -> Step:
 
 
 def play(
-    basis: Basis,
+    basis: Features,
     simulator: Simulator,
     feeds: Feeds,
     stream: Array,

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg, special
 
 from addictsim.basics import Array
+from addictsim.stats import Additive
 from addictsim.stats.intervals import Interval
-from addictsim.stats.sums import Additive
 
 WEAK_F = 10.0
 """An instrument with a smaller first-stage F is weak."""

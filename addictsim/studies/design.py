@@ -11,10 +11,10 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.grouping import FREQUENCY, Grouping, count_levels, find_rules, is_known_age
+from addictsim.addiction.groups import FREQUENCY, Grouping, count_levels, find_rules, is_known_age
 from addictsim.basics import Array, InputError, no_progress
 from addictsim.logs import Log
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Context, Follower, Forecast, Simulator
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small, shown_groups
@@ -113,7 +113,7 @@ class Design:
         return list(dict.fromkeys(arm for arms in listed for arm in arms))
 
 
-def untestable_reasons(basis: Basis, sampled_feed: bool = False) -> dict[str, str]:
+def untestable_reasons(basis: Features, sampled_feed: bool = False) -> dict[str, str]:
     """The kinds of policy and the outcomes that this log cannot test, and why. Any order of one's own is like `nfm`."""
     reasons, lengths = {}, basis.habits.session_lengths
     enough = int((lengths >= REORDERABLE_VIEWS).sum())

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, InputError, Settings
-from addictsim.simulators.basis import FEATURE_NAMES, Basis
 from addictsim.simulators.fast import FastSimulator
+from addictsim.simulators.features import FEATURE_NAMES, Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Sessions
 from addictsim.studies.design import untestable_reasons
@@ -47,7 +47,7 @@ class EnvironmentConfig(Settings):
 class _Episodes:
     """The sessions of either environment, and the videos on offer to each."""
 
-    def __init__(self, basis: Basis, simulator: Simulator, config: EnvironmentConfig) -> None:
+    def __init__(self, basis: Features, simulator: Simulator, config: EnvironmentConfig) -> None:
         if reason := untestable_reasons(basis).get("nfm"):
             raise InputError(f"An agent's order cannot be tested on this log: {reason}. Use a fuller log.")
         self.basis, self.simulator, self.config = basis, simulator, config
@@ -100,7 +100,7 @@ class FeedEnv(gymnasium.Env[Array, Any]):
     `reset(options={"user_ids": [...]})` draws the user from those. `info` holds codes: rows of the catalog's tables.
     """
 
-    def __init__(self, basis: Basis, simulator: Simulator, config: EnvironmentConfig | None = None) -> None:
+    def __init__(self, basis: Features, simulator: Simulator, config: EnvironmentConfig | None = None) -> None:
         self._episodes, self._running = _Episodes(basis, simulator, config or EnvironmentConfig()), False
         self.observation_space = self._episodes.observation_space
         self.action_space = spaces.Discrete(self._episodes.config.choices)
@@ -133,7 +133,7 @@ class FeedVectorEnv(VectorEnv[Array, Array, Array]):
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
 
     def __init__(
-        self, basis: Basis, simulator: Simulator, num_envs: int, config: EnvironmentConfig | None = None
+        self, basis: Features, simulator: Simulator, num_envs: int, config: EnvironmentConfig | None = None
     ) -> None:
         if not isinstance(simulator, FastSimulator):
             raise InputError("The vector environment needs the fast simulator: for an LLM, use several FeedEnv.")

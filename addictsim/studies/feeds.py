@@ -9,10 +9,10 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.catalog import UNKNOWN, Showing
+from addictsim.addiction import UNKNOWN, Showing
 from addictsim.basics import Array, InputError
 from addictsim.logs.sessions import Split, positions
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.rollout import streams
 from addictsim.studies import MAX_POLICIES, StudyConfig
 from addictsim.studies.policies import MAX_FEED_VIEWS
@@ -70,10 +70,10 @@ class StudySessions:
         return streams(seed, self.person, self.session)
 
 
-def persons(basis: Basis, user: Array, unknown_user: Array) -> Array:
+def persons(basis: Features, user: Array, unknown_user: Array) -> Array:
     """`unknown_user` tells unknown users apart."""
     catalog = basis.catalog
-    return np.where(user >= 0, catalog.luck("user", user), len((catalog.fitted or catalog).users) + unknown_user)
+    return np.where(user >= 0, catalog.draw_keys("user", user), len((catalog.fitted or catalog).users) + unknown_user)
 
 
 def count_users(person: Array) -> int:
@@ -101,7 +101,7 @@ def sample_rows(views: pl.DataFrame, limit: int, seed: int) -> Array:
     return np.sort(rows[np.argsort(draws)[:limit]])
 
 
-def horizon_of(basis: Basis, config: StudyConfig) -> int | None:
+def horizon_of(basis: Features, config: StudyConfig) -> int | None:
     """The length of an extended feed. None where feeds are not extended."""
     if config.candidates == "own":
         return None
@@ -163,7 +163,7 @@ def _extend(
     return feeds
 
 
-def show(basis: Basis, user: Array, lists: VideoLists) -> Showing:
+def show(basis: Features, user: Array, lists: VideoLists) -> Showing:
     """Each session's videos as shown to its user."""
     return basis.catalog.show(np.repeat(user, lists.lengths), lists.video)
 
@@ -175,7 +175,7 @@ CustomPolicy: TypeAlias = Callable[[pl.DataFrame], Any]
 """Takes the table of `export_feeds`, and returns its rows (Polars or pandas) in the order to show."""
 
 
-def export_feeds(basis: Basis, views: pl.DataFrame, config: StudyConfig, seed: int) -> pl.DataFrame:
+def export_feeds(basis: Features, views: pl.DataFrame, config: StudyConfig, seed: int) -> pl.DataFrame:
     """The candidates of the held-out sessions that a study would play, in logged order, with the NFM's scores."""
     chosen, _ = choose_sessions(basis, views, None, config, seed)
     showing = show(basis, chosen.user, chosen.candidates)
@@ -221,7 +221,7 @@ def validated(table: pl.DataFrame, source: str = "The feeds table") -> pl.DataFr
 
 
 def choose_sessions(
-    basis: Basis, views: pl.DataFrame, table: pl.DataFrame | None, config: StudyConfig, seed: int
+    basis: Features, views: pl.DataFrame, table: pl.DataFrame | None, config: StudyConfig, seed: int
 ) -> tuple[StudySessions, list[str]]:
     """A sample of the held-out sessions, or those of a `validated` table, with notes on how it was read.
 

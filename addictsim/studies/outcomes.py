@@ -110,7 +110,7 @@ def _carryover(views: Views) -> tuple[Array, Array]:
 
 
 def _moments(views: Views) -> list[Array]:
-    from addictsim.addiction.regression import Sums
+    from addictsim.addiction.utility import Sums
 
     return list(Sums.of(views.table).moments_u44[:, :3].reshape(-1, 12).T)
 
@@ -127,7 +127,7 @@ def _of_curve(
     """An outcome that is a function of the utility curve's a, b and w. Its sums are X'W(X, y), 3 × 4."""
 
     def fitted(sums: Array) -> Array:
-        from addictsim.addiction.regression import solve
+        from addictsim.addiction.utility import solve
 
         moments = sums.reshape(*sums.shape[:-1], 3, 4)
         return value(*np.moveaxis(solve(moments[..., :3], moments[..., 3]), -1, 0))
@@ -202,8 +202,8 @@ class OutcomeValues:
     @classmethod
     def of(cls, sums_cms: Array, longest_consumption: float = np.inf) -> "OutcomeValues":
         """From `session_sums` added up by cluster of users and by member of the simulator."""
-        from addictsim.addiction.curve import find_peak
-        from addictsim.addiction.regression import PooledFit
+        from addictsim.addiction.utility import PooledFit
+        from addictsim.addiction.utility.curve import find_peak
 
         total, present = sums_cms.sum((0, 1)), sums_cms[..., 0].sum(1) > 0
         values, abw = _evaluate(total), [_INDEX[name] for name in "abw"]

@@ -11,10 +11,10 @@ from functools import cached_property
 import numba
 import numpy as np
 
-from addictsim.addiction.catalog import Showing
+from addictsim.addiction import Showing
 from addictsim.basics import Array
 from addictsim.logs.sessions import positions
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.rollout import streams, uniform
 from addictsim.studies.feeds import StudySessions, VideoLists, show
 from addictsim.studies.policies import POLICIES, Policy
@@ -174,7 +174,7 @@ def _promote(order: Array, slot: int, place: int) -> None:
 class Ranker:
     """Orders the candidates of some sessions. Its arrays have a row for each candidate, and serve all policies."""
 
-    basis: Basis
+    basis: Features
     sessions: StudySessions
     page: int
     seed: int
@@ -218,7 +218,7 @@ class Ranker:
     def nfm_order(self) -> Array:
         """By click score. Ties are broken by video, as the logged order would let the real session show through."""
         return self.best_first(
-            self.scores - 1e-12 * uniform(streams(self.basis.catalog.luck("video", self.showing.video) + 1))
+            self.scores - 1e-12 * uniform(streams(self.basis.catalog.draw_keys("video", self.showing.video) + 1))
         )
 
     def best_first(self, values: Array) -> Array:

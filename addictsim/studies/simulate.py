@@ -8,11 +8,11 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.catalog import Showing
+from addictsim.addiction import Showing
 from addictsim.addiction.utility import to_consumption, to_seconds, with_utility_terms
 from addictsim.basics import Array, Mapper, Progress
 from addictsim.logs.sessions import positions
-from addictsim.simulators.basis import FEATURE_NAMES, Basis
+from addictsim.simulators.features import FEATURE_NAMES, Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Feeds, Played, play, streams, uniform
 from addictsim.studies import StudyConfig
@@ -109,7 +109,7 @@ class _Shown:
 class Simulation:
     """Plays every arm on any chunk."""
 
-    basis: Basis
+    basis: Features
     simulator: Simulator
     arms: list[Arm]
     """The first is the baseline."""

@@ -11,7 +11,7 @@ from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
 from addictsim.logs import Log, LogFacts
 from addictsim.logs.sessions import Split
-from addictsim.simulators.basis import Basis
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
@@ -36,7 +36,7 @@ _CHECKED_SHARE = 0.1
 
 
 def run_study(
-    basis: Basis,
+    basis: Features,
     views: pl.DataFrame,
     simulators: Mapping[str, Simulator],
     config: StudyConfig,
@@ -109,7 +109,7 @@ def run_study(
 
 
 def compare_sessions(
-    basis: Basis,
+    basis: Features,
     simulator: Simulator,
     users: Array,
     videos: Sequence[Array],
@@ -162,7 +162,7 @@ def _support(logged: Logged, seed: int) -> Array:
     return support_2f
 
 
-def check_views(basis: Basis, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks | None:
+def check_views(basis: Features, simulator: Simulator, logged: Logged, max_views: int, seed: int) -> Checks | None:
     """On random held-out sessions with about `max_views` views in all. None where they are of too few users."""
     if not (logged.split == Split.TEST).any():
         return None

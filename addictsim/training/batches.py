@@ -10,12 +10,11 @@ import numpy as np
 from addictsim.addiction.utility import stock, utility
 from addictsim.basics import Array, Rows
 from addictsim.logs.sessions import Split, positions
-from addictsim.simulators.basis import Basis
 from addictsim.simulators.fast import FastSimulator
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Logged
 from addictsim.simulators.llm.network import TokenSequence, answer_rows
-from addictsim.simulators.llm.prompts import Prompter
-from addictsim.simulators.llm.simulator import LlmSimulator, prior_logits
+from addictsim.simulators.llm.simulator import LlmSimulator, Prompter, prior_logits
 from addictsim.simulators.rollout import Feeds, Sessions, in_session_order, steps, streams
 from addictsim.training.config import Phase, TrainConfig
 
@@ -68,7 +67,7 @@ class TrainingSetup:
     """All that a trainer needs, apart from its batches."""
 
     config: TrainConfig
-    basis: Basis
+    basis: Features
     fast: FastSimulator
     spread: Array
     """The standard deviations of C and U in the training views."""
@@ -81,7 +80,7 @@ class TrainingSetup:
 
 
 def plan_training(
-    config: TrainConfig, basis: Basis, fast: FastSimulator, prompter: Prompter, logged: Logged, seed: int
+    config: TrainConfig, basis: Features, fast: FastSimulator, prompter: Prompter, logged: Logged, seed: int
 ) -> tuple[TrainingSetup, Iterator[Batch]]:
     """The setup, and a batch for each step."""
     rng = np.random.default_rng([seed, 1])

@@ -26,8 +26,7 @@ from torch.distributed.fsdp import fully_shard
 from addictsim.basics import Progress, no_progress
 from addictsim.simulators.llm.backends import TransformersBackend, default_device, load_model, load_tokenizer
 from addictsim.simulators.llm.network import Network, with_lora
-from addictsim.simulators.llm.prompts import Prompter
-from addictsim.simulators.llm.simulator import LlmSimulator
+from addictsim.simulators.llm.simulator import LlmSimulator, Prompter
 from addictsim.training.batches import Batch, Group, Pending, TrainingSetup, roll_out
 from addictsim.training.config import Resources, StepLog, TrainingLog
 from addictsim.training.losses import Objective

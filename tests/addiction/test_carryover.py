@@ -8,12 +8,12 @@ import pytest
 
 import addictsim
 from addictsim.addiction.carryover import Carryover, Measured
-from addictsim.addiction.grouping import Levels
+from addictsim.addiction.groups import Levels
 from addictsim.basics import InputError
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World, play_feeds, population_of
+from addictsim.logs.synthetic.world import World, play_feeds, population_of
 from tests.support import read_log
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -7,8 +7,7 @@ import statsmodels.api as sm
 
 import addictsim
 from addictsim.addiction.core import core_reading, fit_core, fit_core_with
-from addictsim.addiction.regression import Sums, fit_pooled, fit_users
-from addictsim.addiction.utility import UtilityConfig
+from addictsim.addiction.utility import Sums, UtilityConfig, fit_pooled, fit_users
 from addictsim.basics import InputError
 from addictsim.logs.engine import LocalEngine
 from addictsim.logs.read import formats

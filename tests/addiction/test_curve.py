@@ -3,8 +3,8 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from addictsim.addiction.curve import find_peak
-from addictsim.addiction.regression import PooledFit
+from addictsim.addiction.utility import PooledFit
+from addictsim.addiction.utility.curve import find_peak
 from addictsim.stats.intervals import holm, wilson
 
 COVARIANCE = np.array([[4.0, 3, 0], [3, 9, 1], [0, 1, 1]]) * 1e-3

@@ -5,14 +5,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from addictsim.addiction import robustness
 from addictsim.addiction.findings import Audit
-from addictsim.addiction.regression import Sums, fit_pooled
-from addictsim.addiction.utility import UtilityConfig
+from addictsim.addiction.utility import Sums, UtilityConfig, curve, fit_pooled
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from tests.support import audit_in_memory, read_log, score_partition
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -110,8 +108,8 @@ def test_shuffling_removes_a_planted_w_and_sigma_is_refitted(log):
 
 
 def test_a_large_log_refits_a_sample_of_whole_users(log, audit, monkeypatch):
-    monkeypatch.setattr(robustness, "SAMPLE_VIEWS", 1000)
-    monkeypatch.setattr(robustness, "SAMPLE_USERS", 100)
+    monkeypatch.setattr(curve, "SAMPLE_VIEWS", 1000)
+    monkeypatch.setattr(curve, "SAMPLE_USERS", 100)
     sampled = audited(log)[0]
     assert sampled.robustness.users_refitted == 100
     assert sampled.pooled == audit.pooled

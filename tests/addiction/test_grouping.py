@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addictsim.addiction.grouping import FREQUENCY, MAX_OTHER_COLUMNS, NOT_STATED, OTHERS, RARE, group_users
+from addictsim.addiction.groups import FREQUENCY, MAX_OTHER_COLUMNS, NOT_STATED, OTHERS, RARE, group_users
 from addictsim.logs import Log, LogFacts
 
 

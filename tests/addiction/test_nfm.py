@@ -5,8 +5,8 @@ import torch
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from addictsim.addiction import nfm
-from addictsim.addiction.catalog import Catalog
+from addictsim.addiction import Catalog
+from addictsim.addiction.utility import nfm
 
 
 def pairs(rows, users, videos, rng):

@@ -5,8 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 
-from addictsim.addiction.regression import MIN_EIGENVALUE, Sums, fit_pooled, fit_users, solve
-from addictsim.addiction.utility import UtilityConfig
+from addictsim.addiction.utility import MIN_EIGENVALUE, Sums, UtilityConfig, fit_pooled, fit_users, solve
 from addictsim.logs.sessions import SessionConfig
 from tests.support import score_partition
 

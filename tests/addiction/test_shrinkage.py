@@ -7,12 +7,11 @@ import polars as pl
 import pytest
 from scipy.stats import spearmanr
 
-from addictsim.addiction.regression import Sums, fit_pooled, fit_users
-from addictsim.addiction.shrinkage import Prior, shrink
-from addictsim.addiction.utility import UtilityConfig, stock, utility
+from addictsim.addiction.utility import Sums, UtilityConfig, fit_pooled, fit_users, stock, utility
+from addictsim.addiction.utility.shrinkage import Prior, shrink
 from addictsim.logs.sessions import SessionConfig, positions
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from tests.support import score_partition
 
 

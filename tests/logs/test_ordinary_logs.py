@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import addictsim
-from addictsim.addiction.catalog import Catalog
+from addictsim.addiction import Catalog
 from addictsim.basics import InputError
 from addictsim.logs.engine import LocalEngine, Scratch
 from addictsim.logs.partitions import Partitions

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from addictsim.basics import InputError
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World, play_feeds, population_of
+from addictsim.logs.synthetic.world import World, play_feeds, population_of
 
 
 def sessions_of(world):

@@ -9,7 +9,7 @@ from addictsim.evaluation import ERRORS, Difference, Errors, Evaluation, Scores,
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from addictsim.stats.intervals import Interval
 from addictsim.training.config import StepLog, TrainingLog
 from tests.support import audit_in_memory, read_log, score_partition

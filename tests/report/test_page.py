@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.report.cells import show
+from addictsim.report import show
 from addictsim.report.page import render_comparison, render_report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")

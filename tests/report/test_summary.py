@@ -7,7 +7,7 @@ import sys
 import polars as pl
 import pytest
 
-from addictsim.report.cells import Table, show
+from addictsim.report import Table, show
 from addictsim.report.summary import summarise
 from addictsim.report.tables import aggregate_tables
 from addictsim.stats.intervals import Interval

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import addictsim
-from addictsim.addiction.catalog import UNKNOWN
+from addictsim.addiction import UNKNOWN
 from addictsim.pipeline.hosting import ServedRun
 from addictsim.service.messages import SimulateRequest, WhatifRequest
 from addictsim.simulators.rollout import Feeds, play, streams

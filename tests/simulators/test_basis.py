@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from addictsim.logs.sessions import Split
-from addictsim.simulators.bins import Bins
+from addictsim.simulators.features.bins import Bins
 from addictsim.simulators.rollout import Feeds, Sessions, in_session_order, play, steps, streams
 
 

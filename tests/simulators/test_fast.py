@@ -10,11 +10,11 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig, Split
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World, play_feeds, population_of
-from addictsim.simulators.basis import FEATURE_NAMES, fit_basis
-from addictsim.simulators.bins import to_absolute
+from addictsim.logs.synthetic.world import World, play_feeds, population_of
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import FastSimulator, fit_fast
+from addictsim.simulators.features import FEATURE_NAMES, fit_basis
+from addictsim.simulators.features.bins import to_absolute
 from addictsim.simulators.interface import Forecast
 from addictsim.simulators.linear import fit_logistic
 from addictsim.simulators.rollout import Feeds, play, streams

@@ -11,8 +11,7 @@ from addictsim.basics import InputError
 from addictsim.simulators.llm.backends import load_model, load_tokenizer
 from addictsim.simulators.llm.config import LlmConfig
 from addictsim.simulators.llm.network import Network, TokenSequence, with_lora
-from addictsim.simulators.llm.prompts import Prompter
-from addictsim.simulators.llm.simulator import LlmSimulator
+from addictsim.simulators.llm.simulator import LlmSimulator, Prompter
 from addictsim.simulators.rollout import Feeds, Sessions, in_session_order, steps, streams
 
 ARCHITECTURES = {

@@ -7,9 +7,9 @@ import pytest
 import addictsim
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.logs.sessions import Split
-from addictsim.simulators.basis import fit_basis
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
+from addictsim.simulators.features import fit_basis
 from addictsim.simulators.newcomers import welcome
 from addictsim.studies import StudyConfig
 from addictsim.studies.study import compare_sessions

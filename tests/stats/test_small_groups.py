@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addictsim.addiction.cohorts import _ratio_gap
+from addictsim.addiction.groups.cohorts import _ratio_gap
+from addictsim.stats import Ratio
 from addictsim.stats.small_groups import is_plain, public_labels, shown_groups
-from addictsim.stats.sums import Ratio
 
 IDS = {"10", "4711", "bob", "k7Hq2xPz9"}
 

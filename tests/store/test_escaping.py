@@ -2,7 +2,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addictsim.report.cells import escape_formulas
+from addictsim.report import escape_formulas
 
 
 @settings(derandomize=True, deadline=None)

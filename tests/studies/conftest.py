@@ -4,7 +4,7 @@ import pytest
 
 import addictsim
 from addictsim.logs.synthetic import generate_log
-from addictsim.logs.world import World
+from addictsim.logs.synthetic.world import World
 from addictsim.studies import StudyConfig
 from addictsim.studies.design import AveragedSimulator
 from addictsim.studies.study import run_study

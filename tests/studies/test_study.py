@@ -12,7 +12,7 @@ import addictsim
 from addictsim.basics import InputError
 from addictsim.logs import Log, LogFacts
 from addictsim.logs.sessions import Split
-from addictsim.logs.world import play_feeds
+from addictsim.logs.synthetic.world import play_feeds
 from addictsim.pipeline.hosting import ServedRun
 from addictsim.report.page import render_report
 from addictsim.service.answers import check_request

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from addictsim.addiction.carryover.evidence import Evidence
-from addictsim.addiction.carryover.history import Design
+from addictsim.addiction.carryover.history import InstrumentDesign
 from addictsim.basics import Record
 from addictsim.stats.instruments import WEAK_F, Estimate, InstrumentSums
 from addictsim.stats.small_groups import MIN_USERS
@@ -15,7 +15,7 @@ _CHECK_LEVEL, _CHECK_TOLERANCE = 0.002, 0.02
 """A check fails if an interval at this level lies wholly beyond the tolerance, so valid logs seldom fail one."""
 
 
-class Check(Record):
+class InstrumentCheck(Record):
     """One test of whether the luck of the feed is a sound instrument on this log."""
 
     name: Literal["strength", "placebo", "duration and appeal", "randomised exposure", "size", "surfaces"]
@@ -54,13 +54,13 @@ class Instrumented(Record):
 
 
 def check_instrument(
-    evidence: Evidence, design: Design, effect: Estimate | None, persistence: Estimate | None
-) -> list[Check]:
+    evidence: Evidence, design: InstrumentDesign, effect: Estimate | None, persistence: Estimate | None
+) -> list[InstrumentCheck]:
     """Test on the log at hand whether the luck of the feed is strong, and is luck."""
     strength = effect.first_stage_f if effect else 0.0
     moves = "moves watch time clearly" if strength >= WEAK_F else "moves watch time too little"
     statement = f"The luck of the feed {moves} (F = {strength:,.0f}; {WEAK_F:.0f} is needed)."
-    checks = [Check(name="strength", passed=strength >= WEAK_F, statement=statement)]
+    checks = [InstrumentCheck(name="strength", passed=strength >= WEAK_F, statement=statement)]
     if effect is None or strength < WEAK_F:
         return checks
 
@@ -71,7 +71,9 @@ def check_instrument(
 
     def add(name: Any, failed: bool | None, statement: str, cause: str = "") -> None:
         passed = None if failed is None else not failed
-        checks.append(Check(name=name, passed=passed, statement=f"{statement}{f', so {cause}' if failed else ''}."))
+        checks.append(
+            InstrumentCheck(name=name, passed=passed, statement=f"{statement}{f', so {cause}' if failed else ''}.")
+        )
 
     placebo, duration, appeal, random = map(strong, ("placebo", "duration", "appeal", "randomised"))
     knows = "the ranker may know something of the user that the log lacks"
@@ -104,7 +106,7 @@ def check_instrument(
     return checks
 
 
-def odd_surfaces(evidence: Evidence, design: Design) -> tuple[str, ...]:
+def odd_surfaces(evidence: Evidence, design: InstrumentDesign) -> tuple[str, ...]:
     """Those whose effect is clearly above the largest surface's, as when users pick better videos in a better mood."""
     by_surface = evidence.tests["next by surface"]
     effects = {name: effect for code, name in enumerate(design.surfaces) if (effect := by_surface[code].fit())}

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from addictsim.addiction.carryover.feed import Feed, VideoTotals
+from addictsim.addiction.carryover.feed import FeedViews, VideoTotals
 from addictsim.addiction.carryover.history import STOCK_KEPT
 from addictsim.addiction.carryover.luck import Luck
-from addictsim.addiction.grouping import Levels
+from addictsim.addiction.groups import Levels
 from addictsim.basics import Array, Record
+from addictsim.stats import Additive
 from addictsim.stats.instruments import WEAK_F, InstrumentSums
 from addictsim.stats.intervals import Interval, above_zero
 from addictsim.stats.small_groups import MIN_USERS
-from addictsim.stats.sums import Additive
 
 CLUSTERS = 256
 """Users are dealt at random into this many clusters, so that the sums do not grow with the log."""
@@ -22,7 +22,7 @@ _BOTH = ("duration", "appeal")
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Responses:
     """A partition's `Luck` once the effect of each next video is known."""
 
     luck: Luck
@@ -36,7 +36,7 @@ class Outcomes:
     shared_22n: Array
 
     @classmethod
-    def of(cls, luck: Luck, effects: VideoTotals) -> "Outcomes":
+    def of(cls, luck: Luck, effects: VideoTotals) -> "Responses":
         """`effects` is merged from `Luck.totals` over the whole log."""
         history, weights, series, feed = luck.history, luck.weights, luck.series, luck.history.feed
         effect, residual, shared = luck.remove_videos(effects)
@@ -85,7 +85,7 @@ class Evidence(Additive):
     """Sums over used views: of the squares of C and of the stock, beyond the user's usual, and of the seconds."""
 
     @classmethod
-    def of(cls, outcomes: Outcomes, groups: dict[str, Levels]) -> "Evidence":
+    def of(cls, outcomes: Responses, groups: dict[str, Levels]) -> "Evidence":
         """`groups` is by attribute."""
         luck, history, feed = outcomes.luck, outcomes.luck.history, outcomes.luck.history.feed
         series, (short, long), design = luck.series, luck.instruments_2n, luck.weights.design
@@ -132,7 +132,7 @@ class Evidence(Additive):
         return cls(tests, by_group, shared, counts, scales)
 
 
-def _clusters(feed: Feed) -> Array:
+def _clusters(feed: FeedViews) -> Array:
     return (feed.user_keys % np.uint64(CLUSTERS)).astype(np.int64)
 
 
@@ -161,7 +161,7 @@ class UserSpread:
     """The mean over the sample's users."""
 
     @classmethod
-    def fit(cls, outcomes: Outcomes) -> "UserSpread | None":
+    def fit(cls, outcomes: Responses) -> "UserSpread | None":
         """By the method of moments on the sample. None where luck moves nothing."""
         sums, luck = outcomes.by_user(), outcomes.luck
         timing, pooled = luck.weights.design.timing, sums.fit()
@@ -187,7 +187,7 @@ class UserSpread:
         """An estimate of zero or less does not show that users are all alike."""
         return above_zero(self.variance, self.variance_error)
 
-    def apply(self, outcomes: Outcomes) -> tuple[Array, Array]:
+    def apply(self, outcomes: Responses) -> tuple[Array, Array]:
         """Each user's carry-over, shrunk towards the mean, and the share of its variance that is real."""
         zz, zx, zy = outcomes.by_user().terms.T[5:]
         signal = self.likely_variance * self.first_stage**2 * zz

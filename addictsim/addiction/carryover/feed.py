@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.catalog import encode
+from addictsim.addiction import encode
 from addictsim.addiction.utility import to_consumption
 from addictsim.basics import Array, Rows
 from addictsim.logs.keys import keys_of, places
@@ -55,7 +55,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Feed:
+class FeedViews:
     """Whole users' views in session order."""
 
     user: Array
@@ -74,7 +74,7 @@ class Feed:
     video_keys: Array
 
     @classmethod
-    def of(cls, views: pl.DataFrame) -> "Feed":
+    def of(cls, views: pl.DataFrame) -> "FeedViews":
         """Of views with sessions. A session may be cut short at either end."""
         user, video, position = (views[name].to_numpy().astype(np.int64) for name in ("user", "video", "position"))
         starts = (np.diff(position, prepend=-2) != 1) | (np.diff(user, prepend=-1) != 0)
@@ -96,7 +96,7 @@ class Feed:
             keys_by_code(views, "video"),
         )
 
-    def thinned(self) -> "Feed":
+    def thinned(self) -> "FeedViews":
         """Evenly spaced users, with as many views as the weights need."""
         if len(self.user) <= _SAMPLE_VIEWS:
             return self
@@ -156,12 +156,12 @@ class VideoTotals(Rows):
 
     @classmethod
     def merge(cls, rows: pl.DataFrame) -> "VideoTotals":
-        """Of `Feed.totals`' rows from all partitions. A video seen once tells other users nothing, and is dropped."""
+        """Of all partitions' `FeedViews.totals`. A video seen once tells other users nothing, and is dropped."""
         keys, index = np.unique(rows["key"].to_numpy(), return_inverse=True)
         sums_vk = np.stack([np.bincount(index, sums.to_numpy()) for sums in rows.select("^sum_.*$")], axis=1)
         return cls(keys[sums_vk[:, 0] > 1], sums_vk[sums_vk[:, 0] > 1])
 
-    def among_others(self, feed: Feed, values_kn: Array) -> Array:
+    def among_others(self, feed: FeedViews, values_kn: Array) -> Array:
         """For each view, its video's totals without the user's own values."""
         seen = np.flatnonzero(np.bincount(feed.video))
         found, sums_vk = places(self.keys, feed.video_keys[seen]), np.zeros((seen[-1] + 1, len(values_kn)))
@@ -209,7 +209,7 @@ class Timing:
         return self.logged_share < MIN_LOGGED_SHARE
 
     @classmethod
-    def of(cls, feed: Feed) -> "Timing":
+    def of(cls, feed: FeedViews) -> "Timing":
         """From a sample of the users."""
         firsts = np.flatnonzero(np.diff(feed.page, prepend=-1))
         continues = feed.position[firsts[1:]] > 0
@@ -220,7 +220,7 @@ class Timing:
         return cls(tied_share, _order_of_ties(feed, firsts) if tied_share > _FEW_TIES else "known", logged_share)
 
 
-def _order_of_ties(feed: Feed, firsts: Array) -> Literal["known", "unknown", "by watch time"]:
+def _order_of_ties(feed: FeedViews, firsts: Array) -> Literal["known", "unknown", "by watch time"]:
     """A clock that ticks once a minute ties short views, and the last of them is long. That order is the true one.
 
     Any other trend within ties means that they were sorted by watch time. With none, the order is known if a page's

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import model_validator
 from scipy import special
 
-from addictsim.addiction.carryover.checks import SMALLEST_EFFECT, Check, Instrumented, check_instrument
+from addictsim.addiction.carryover.checks import SMALLEST_EFFECT, InstrumentCheck, Instrumented, check_instrument
 from addictsim.addiction.carryover.evidence import DURATIONS, Evidence, Individuals, UserSpread
 from addictsim.addiction.carryover.feed import MIN_LOGGED_SHARE
-from addictsim.addiction.carryover.history import Design
+from addictsim.addiction.carryover.history import InstrumentDesign
 from addictsim.basics import Record
 from addictsim.stats.instruments import WEAK_F, Estimate, InstrumentSums
 from addictsim.stats.intervals import Interval
@@ -107,7 +107,7 @@ class Carryover(Finding):
     """The effect as a share of the persistence, where there is clearly some."""
     rest_of_session_seconds: Interval | None = None
     """What a video that holds the user twice as long adds to the rest of the session, with later videos unchanged."""
-    checks: list[Check] = []
+    checks: list[InstrumentCheck] = []
     surfaces_left_out: dict[str, str] = {}
     """With the reason for each. A surface with under 20 users is not named."""
     groups: list[GroupFinding] = []
@@ -135,7 +135,7 @@ class Carryover(Finding):
 
 
 def conclude(
-    evidence: Evidence, design: Design, spread: UserSpread | None, find_users: FindUsers = no_users
+    evidence: Evidence, design: InstrumentDesign, spread: UserSpread | None, find_users: FindUsers = no_users
 ) -> Carryover:
     """The findings from the evidence of the whole log, with no label that could name a user."""
     tests, judge = evidence.tests, _Judge.of(evidence, design)
@@ -183,14 +183,14 @@ class _Judge:
     """What is known of the whole log that bears on every finding."""
 
     evidence: Evidence
-    design: Design
+    design: InstrumentDesign
     overall: Estimate | None
     bar: str | None
     """Why no verdict on the next view can be given, whatever the estimate, and what would settle it."""
     leaving_bar: bool
 
     @classmethod
-    def of(cls, evidence: Evidence, design: Design) -> "_Judge":
+    def of(cls, evidence: Evidence, design: InstrumentDesign) -> "_Judge":
         timing, sums, bar = design.timing, evidence.tests["next"][0], None
         _, pairs, known = evidence.counts
         tied = f"{timing.tied_share:.0%} of neighbouring views share a timestamp"
@@ -212,7 +212,7 @@ class _Judge:
             return replace(judge, bar=f"{bar}Users who see the same videos would settle it: {_USUALLY_ENOUGH}")
         return judge
 
-    def after(self, checks: list[Check], effect: Estimate | None) -> "_Judge":
+    def after(self, checks: list[InstrumentCheck], effect: Estimate | None) -> "_Judge":
         """Barred from verdicts if a check failed."""
         failed = next((check for check in reversed(checks) if check.passed is False), None)
         if self.bar or failed is None:

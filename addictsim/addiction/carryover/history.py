@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.carryover.feed import Feed, Timing, VideoTotals
+from addictsim.addiction.carryover.feed import FeedViews, Timing, VideoTotals
 from addictsim.addiction.utility import LONG_MEMORY_SIGMA
 from addictsim.basics import Array
 from addictsim.logs import NOMINAL_DURATION_SECONDS
@@ -57,7 +57,7 @@ class PickedSurfaces:
 
 
 @dataclass(frozen=True)
-class Design:
+class InstrumentDesign:
     """Which views the test uses, and the effects of duration and surface on C."""
 
     timing: Timing
@@ -71,7 +71,7 @@ class Design:
     leaving_chance: float
 
     @classmethod
-    def fit(cls, feed: Feed, picked: PickedSurfaces) -> "Design":
+    def fit(cls, feed: FeedViews, picked: PickedSurfaces) -> "InstrumentDesign":
         """The duration's effect is a cubic in its logarithm. Many free bands would fit noise and pass for strength."""
         surfaces, band = feed.surface.commonest(_MOST_SURFACES), _duration_band(feed)
         cell = feed.surface.among(surfaces) * (_DURATION_BANDS + 1) + band
@@ -100,11 +100,11 @@ class Design:
             float(feed.is_last.mean()),
         )
 
-    def totals(self, feed: Feed) -> pl.DataFrame:
+    def totals(self, feed: FeedViews) -> pl.DataFrame:
         """The first pass: a partition's part of each video's appeal."""
         return feed.totals(self.prepare(feed)[2])
 
-    def prepare(self, feed: Feed) -> tuple[Array, Array, Array]:
+    def prepare(self, feed: FeedViews) -> tuple[Array, Array, Array]:
         """C less the surface's effect; the duration's effect; and what each view adds to its video's totals."""
         used = np.array([not self.picked.reason(name) for name in (*feed.surface.names, "")])[feed.surface.codes]
         if self.timing.order == "unknown":
@@ -115,7 +115,7 @@ class Design:
         return watched, duration, np.array([used, used * feed.less_user_mean(watched - duration)])
 
 
-def _duration_band(feed: Feed) -> Array:
+def _duration_band(feed: FeedViews) -> Array:
     band = np.clip(_BANDS_PER_LOG_SECOND * np.log(feed.duration_seconds), 0, _DURATION_BANDS - 1)
     return np.nan_to_num(band, nan=_DURATION_BANDS).astype(np.int64)
 
@@ -124,7 +124,7 @@ def _duration_band(feed: Feed) -> Array:
 class History:
     """Each view's video, and all that is known before it."""
 
-    feed: Feed
+    feed: FeedViews
     used: Array
     """The feed chose the video, and its place in the session is known."""
     witnesses: Array
@@ -141,8 +141,10 @@ class History:
     """The number of witnesses at which their mean is half signal and half noise."""
 
     @classmethod
-    def of(cls, feed: Feed, design: Design, appeal: VideoTotals, half_trust_views: float | None = None) -> "History":
-        """`appeal` is merged from `Design.totals` over the whole log. A sample gives `half_trust_views` to the rest."""
+    def of(
+        cls, feed: FeedViews, design: InstrumentDesign, appeal: VideoTotals, half_trust_views: float | None = None
+    ) -> "History":
+        """`appeal` is merged from the design's totals of the whole log. A sample gives `half_trust_views`."""
         watched, duration, values = design.prepare(feed)
         (used, own), (witnesses, total) = values, appeal.among_others(feed, values)
         if half_trust_views is None:

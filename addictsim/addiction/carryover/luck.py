@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.carryover.feed import Feed, VideoTotals
+from addictsim.addiction.carryover.feed import FeedViews, VideoTotals
 from addictsim.addiction.carryover.history import (
     COLUMNS,
     CONTEXT,
@@ -18,8 +18,8 @@ from addictsim.addiction.carryover.history import (
     STEADY,
     STOCK_KEPT,
     TRAITS,
-    Design,
     History,
+    InstrumentDesign,
     summarise_past,
 )
 from addictsim.basics import Array
@@ -34,10 +34,10 @@ _MOST_TRAIT_ERROR = 0.85
 
 
 @dataclass(frozen=True)
-class Weights:
+class LuckWeights:
     """What the state before a view foretells of its C, of its video, and of what follows it."""
 
-    design: Design
+    design: InstrumentDesign
     half_trust_views: float
     columns_km: Array
     """For `SERIES`; for C given the video (plain, corrected for error, and `Luck.beyond`); and for two corrections."""
@@ -56,7 +56,7 @@ class Weights:
     """How much longer a view is for each unit of C that luck adds."""
 
     @classmethod
-    def fit(cls, history: History, design: Design) -> "Weights":
+    def fit(cls, history: History, design: InstrumentDesign) -> "LuckWeights":
         """From the sample's history."""
         feed, used, before = history.feed, history.used, history.before
         states, count = history.states(), max(int(used.sum()), 1)
@@ -105,8 +105,8 @@ class Weights:
             float(instruments[0] @ feed.watch_seconds / first_stage) if first_stage > 0 else 0.0,
         )
 
-    def luck(self, feed: Feed, appeal: VideoTotals) -> "Luck":
-        """Of any set of whole users. `appeal` is merged from `Design.totals`."""
+    def luck(self, feed: FeedViews, appeal: VideoTotals) -> "Luck":
+        """Of any set of whole users. `appeal` is merged from `InstrumentDesign.totals`."""
         return Luck.of(History.of(feed, self.design, appeal, self.half_trust_views), self)
 
     def noise(self, instruments: tuple[str, ...], series: str) -> float:
@@ -158,11 +158,11 @@ def _history_weights(products: Array, noise: Array) -> Array:
     return columns[past]
 
 
-def _cell(feed: Feed, design: Design) -> Array:
+def _cell(feed: FeedViews, design: InstrumentDesign) -> Array:
     return feed.category.among(design.categories) * (len(design.surfaces) + 1) + feed.surface.among(design.surfaces)
 
 
-def _centres(series_mn: Array, cell: Array, used: Array, design: Design) -> Array:
+def _centres(series_mn: Array, cell: Array, used: Array, design: InstrumentDesign) -> Array:
     """Luck is measured within a category, which the ranker may pick by taste. Outcomes keep the category's effect."""
     shape = len(design.categories) + 1, len(design.surfaces) + 1
     counts, *sums = (np.bincount(cell, used * own, shape[0] * shape[1]).reshape(shape) for own in (1, *series_mn))
@@ -172,7 +172,7 @@ def _centres(series_mn: Array, cell: Array, used: Array, design: Design) -> Arra
     return centres.reshape(len(series_mn), -1)
 
 
-def _previous(feed: Feed, values_mn: Array) -> Array:
+def _previous(feed: FeedViews, values_mn: Array) -> Array:
     return np.roll(values_mn, 1, axis=1) * (feed.position > 0)
 
 
@@ -186,7 +186,7 @@ class Luck:
     """The series of some whole users, one value for each view."""
 
     history: History
-    weights: Weights
+    weights: LuckWeights
     series: dict[str, Array]
     instruments_2n: Array
     """This view's luck, and the fading sum of earlier views' luck."""
@@ -197,7 +197,7 @@ class Luck:
     corrections_2n: Array
 
     @classmethod
-    def of(cls, history: History, weights: Weights) -> "Luck":
+    def of(cls, history: History, weights: LuckWeights) -> "Luck":
         """Apply the sample's weights."""
         foretold, before, count = history.times(weights.columns_km), history.before, len(SERIES)
         series = _raw_series(history, foretold[count]) - np.take(foretold[:count], before, axis=1)

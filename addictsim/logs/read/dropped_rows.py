@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.basics import Array, InputError
-from addictsim.stats.sums import add
+from addictsim.stats import add
 
 RAGGED = "wrong number of fields"
 NO_USER, LOGGED_OUT, SHARED_ID = "no user_id", "a user_id that stands for nobody", "a user_id shared by several people"

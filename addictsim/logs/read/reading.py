@@ -22,7 +22,7 @@ from addictsim.logs.read.formats import CHUNK_ROWS, InputTable, Piece, frame_tab
 from addictsim.logs.read.inputs import Inputs, Lookup, Side, find_inputs
 from addictsim.logs.read.measures import check_mixed_units
 from addictsim.logs.sources import Dataset
-from addictsim.stats.sums import add
+from addictsim.stats import add
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,21 +9,27 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save_file
 
-from addictsim.addiction.catalog import Catalog, Showing
-from addictsim.addiction.grouping import is_known_age
-from addictsim.addiction.nfm import ClickModel, fit_click_model
-from addictsim.addiction.regression import Sums, fit_pooled, fit_users
-from addictsim.addiction.shrinkage import shrink
-from addictsim.addiction.utility import LONG_MEMORY_SIGMA, UtilityConfig, to_consumption, with_utility_terms
+from addictsim.addiction import Catalog, Showing
+from addictsim.addiction.groups import is_known_age
+from addictsim.addiction.utility import (
+    LONG_MEMORY_SIGMA,
+    Sums,
+    UtilityConfig,
+    fit_pooled,
+    fit_users,
+    to_consumption,
+    with_utility_terms,
+)
+from addictsim.addiction.utility.nfm import ClickModel, fit_click_model
+from addictsim.addiction.utility.shrinkage import shrink
 from addictsim.basics import Array
 from addictsim.logs.sessions import Split
-from addictsim.simulators.bins import Bins
-from addictsim.simulators.effects import Effects, on_history
-from addictsim.simulators.habit_fits import fit_habits
-from addictsim.simulators.habits import HABIT_NAMES, Habits
+from addictsim.simulators.features.bins import Bins
+from addictsim.simulators.features.effects import Effects, on_history
+from addictsim.simulators.features.habits import HABIT_NAMES, Habits, fit_habits
+from addictsim.simulators.features.memory import MEMORY_NAMES, MemoryRules, recall_logged
 from addictsim.simulators.interface import Context, Logged
 from addictsim.simulators.linear import fit_linear, standardisation
-from addictsim.simulators.memory import MEMORY_NAMES, MemoryRules, recall_logged
 
 MAX_SURFACES = 8
 FEATURE_NAMES = [
@@ -44,7 +50,7 @@ _GRIP_VIEWS = 300_000
 
 
 @dataclass(frozen=True)
-class Basis:
+class Features:
     """What was fitted, and the features that it gives to logged and simulated views."""
 
     catalog: Catalog
@@ -118,7 +124,7 @@ class Basis:
         (folder / "basis.json").write_text(json.dumps({"utility": self.utility.model_dump(), "levels": levels}))
 
     @classmethod
-    def load(cls, folder: Path) -> "Basis":
+    def load(cls, folder: Path) -> "Features":
         """What `save` wrote. Where that lacks the causal effects, the features are those that it had."""
         arrays, stored = load_file(folder / "tables.safetensors"), json.loads((folder / "basis.json").read_text())
         users, videos, profiles = (
@@ -149,7 +155,7 @@ def fit_basis(
     config: UtilityConfig,
     seed: int,
     sampled_feed: bool = False,
-) -> Basis:
+) -> Features:
     """`own_scores` says that `click_score` came with the log. The audit's NFM saw test rows, so is not used."""
     catalog = Catalog.of(views)
     train = views.filter(pl.col.split == Split.TRAIN)
@@ -161,7 +167,7 @@ def fit_basis(
     effects, labels = Effects.measure(train, sampled_feed, config.feed_surfaces), labels_of(views)
     habits, habits_nf = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels, effects.foreseen)
     coefficients = _coefficients(Sums.of(train), config)
-    basis = Basis(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
+    basis = Features(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
     logged = basis.replayed(train, showing, habits_nf[views["split"].to_numpy() == Split.TRAIN])
     return replace(basis, feed_weights_2f=_feed_weights(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS]))
 
@@ -174,7 +180,7 @@ def _video_grip(habits: Habits) -> Array:
     return weights_2f
 
 
-def _feed_weights(basis: Basis, train: Logged) -> Array:
+def _feed_weights(basis: Features, train: Logged) -> Array:
     """Adds to those weights what else the choice of video does, given the history, and the carry-over."""
     features = train.context.features
     centre, scale = standardisation(features)

@@ -5,16 +5,15 @@ from functools import reduce
 
 import numpy as np
 
-from addictsim.addiction.curve import Extent, Pooled, describe_fit
-from addictsim.addiction.grouping import FREQUENCY
-from addictsim.addiction.prevalence import Signs
-from addictsim.addiction.regression import PooledFit, PooledSums
-from addictsim.addiction.usage import Usage, usage_of
+from addictsim.addiction.days import Usage, usage_of
+from addictsim.addiction.groups import FREQUENCY
+from addictsim.addiction.utility import PooledFit, PooledSums
+from addictsim.addiction.utility.curve import Extent, Pooled, describe_fit
+from addictsim.addiction.utility.shrinkage import Signs
 from addictsim.basics import Record
-from addictsim.stats import intervals
+from addictsim.stats import Additive, Ratio, add, intervals
 from addictsim.stats.intervals import Interval, around, holm, wilson
 from addictsim.stats.small_groups import MIN_USERS
-from addictsim.stats.sums import Additive, Ratio, add
 
 
 class UsageGap(Record):

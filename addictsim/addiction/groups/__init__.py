@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.catalog import encode
+from addictsim.addiction import encode
 from addictsim.basics import Array, Record
 from addictsim.logs import Log
 from addictsim.stats.small_groups import JOINED, MIN_USERS, is_small, no_users, public_labels

@@ -15,6 +15,8 @@ _TYPICAL_C = 1.0
 _SKIP_SHARE_OF_MEAN = 0.35
 _MAX_C = 3.0  # 17 minutes, so that no view is long enough to split its session
 _STOCK_KEPT = 0.9
+_MAX_SESSION_VIEWS = 2000  # a strong `stock_stay` could otherwise hold a user for ever
+_SPREAD_OF_C = 0.45
 
 
 class World(Settings):
@@ -176,7 +178,7 @@ def step(
 
 
 @dataclass(frozen=True)
-class Played:
+class TrueSessions:
     """What truly happened in each of some sessions."""
 
     watch_seconds_sk: Array
@@ -187,7 +189,7 @@ class Played:
     """False where the feed ran out first."""
 
 
-def play_feeds(world: World, user_ids: Array, video_ids_sk: Array, seed: int = 0) -> Played:
+def play_feeds(world: World, user_ids: Array, video_ids_sk: Array, seed: int = 0) -> TrueSessions:
     """What truly happens when each user is shown one row of videos, in order. Ids are the log's, as numbers or text.
 
     Pad a shorter feed with -1. Calls with one seed and one shape share their random draws.
@@ -198,7 +200,7 @@ def play_feeds(world: World, user_ids: Array, video_ids_sk: Array, seed: int = 0
     if ((users < 0) | (users >= world.users)).any() or ((videos_sk < -1) | (videos_sk >= world.videos)).any():
         raise InputError("A feed names a user or a video that this world lacks: use the ids of its own log.")
     rng = np.random.default_rng([world.seed, 2, seed])
-    return Played(*_play(rng, rules_of(world), population_of(world), users, videos_sk))
+    return TrueSessions(*_play(rng, rules_of(world), population_of(world), users, videos_sk))
 
 
 @numba.njit(cache=True)
@@ -213,3 +215,67 @@ def _play(
             if not left[s] and views[s] == k and videos_sk[s, k] >= 0:
                 watch_seconds_sk[s, k], views[s], left[s] = seconds, k + 1, leaves
     return watch_seconds_sk, views, left
+
+
+class FeedRules(NamedTuple):
+    """The feed's settings, in a form that Numba takes. Those that `World` names `rank_by_` are for each unit."""
+
+    clumping: float
+    repeat_share: float
+    randomised_share: float
+    per_consumption: float
+    per_taste: float
+    per_mood: float
+    per_mood_in_search: float
+
+    @classmethod
+    def of(cls, world: World) -> "FeedRules":
+        """Those of a world."""
+        per_taste = world.rank_by_taste / world.taste_spread if world.taste_spread else 0.0
+        per_mood = 1 / world.mood_spread if world.mood_spread else 0.0
+        shares = world.clumping, world.repeat_share, world.randomised_share
+        return cls(*shares, world.rank_by_history / _SPREAD_OF_C, per_taste, world.rank_by_mood * per_mood, per_mood)
+
+
+@numba.njit(cache=True)
+def browse(
+    rng: np.random.Generator,
+    rules: Rules,
+    traits: Population,
+    session_user: Array,
+    in_search: Array,
+    ranker: FeedRules,
+    shelf: Array,
+    popularity: Array,
+    edges: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """Play sessions on the world's own feed: the videos, watch times and randomised flags, and the lengths."""
+    videos, watch_seconds, randomised = [], [], []
+    lengths, state, video = np.zeros(len(session_user), np.int64), np.zeros(4), 0
+    for session, user in enumerate(session_user):
+        stickiness, grade, leaves = 2 * ranker.repeat_share * rng.random(), rng.standard_normal(), False
+        odds = np.cumsum(np.exp(ranker.per_taste * traits.taste_uc[user, : len(edges) - 1]))
+        category = np.searchsorted(odds, rng.random() * odds[-1])
+        per_mood = ranker.per_mood_in_search if in_search[session] else ranker.per_mood
+        keenness = 0.0  # what the ranker has made of the last view, in standard deviations of the videos' quality
+        while not leaves and lengths[session] < _MAX_SESSION_VIEWS:
+            if rng.random() >= stickiness * (1 + 0.5 * math.tanh(keenness)):
+                category = np.searchsorted(odds, rng.random() * odds[-1])
+            grade = ranker.clumping * grade + math.sqrt(1 - ranker.clumping**2) * rng.standard_normal()
+            twice_rank = math.erfc(-(grade + keenness) / math.sqrt(2))
+            rank = edges[category] + (edges[category + 1] - edges[category]) * twice_rank / 2
+            place = min(np.searchsorted(popularity, rank), len(shelf) - 1)
+            video, rival = shelf[place], shelf[place - 1]  # neighbours differ in duration and hardly in quality
+            suits = (traits.duration_seconds[rival] - traits.duration_seconds[video]) * keenness > 0
+            if suits and traits.category[rival] == category and rng.random() < abs(keenness):
+                video = rival
+            at_random = rng.random() < ranker.randomised_share
+            if at_random:
+                video = int(rng.random() * len(shelf))
+            seconds, leaves = step(rng, rules, traits, state, user, video, lengths[session])
+            keenness = ranker.per_consumption * (math.log10(1 + seconds) - _TYPICAL_C) + per_mood * state[0]
+            videos.append(video)
+            watch_seconds.append(seconds)
+            randomised.append(at_random)
+            lengths[session] += 1
+    return np.array(videos), np.array(watch_seconds), np.array(randomised), lengths

@@ -6,9 +6,9 @@ import polars as pl
 from addictsim.addiction.quality import Quality
 from addictsim.basics import Array, Record
 from addictsim.logs import LogFacts
+from addictsim.stats import Ratio
 from addictsim.stats.intervals import Interval, wilson
 from addictsim.stats.small_groups import MIN_USERS
-from addictsim.stats.sums import Ratio
 
 LONG_SESSION_MINUTES = 20.0
 """Of watch time."""

@@ -2,7 +2,6 @@
 
 import math
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -10,36 +9,15 @@ import polars as pl
 
 from addictsim.basics import Array
 from addictsim.logs.sessions import positions
-from addictsim.logs.world import Played, Population, Rules, World, play_feeds, population_of, rules_of, step
+from addictsim.logs.synthetic.world import FeedRules, Population, World, browse, play_feeds, population_of, rules_of
 
-__all__ = ["Played", "World", "generate_log", "play_feeds"]
+__all__ = ["World", "generate_log", "play_feeds"]
 
 _FIRST_DAY_SECONDS = datetime(2025, 3, 3, tzinfo=UTC).timestamp()
 _SESSIONS_BY_HOUR = np.array([4, 2, 1, 1, 1, 1, 2, 4, 5, 4, 4, 5, 8, 7, 5, 5, 5, 6, 8, 9, 11, 12, 11, 7])
 _SESSIONS_A_DAY = 1.5
 _MIN_PAUSE_SECONDS = 3900.0
 _SWIPE_SECONDS = 0.8
-_MAX_SESSION_VIEWS = 2000  # a strong `stock_stay` could otherwise hold a user for ever
-_TYPICAL_C, _SPREAD_OF_C = 1.0, 0.45
-
-
-class _Ranker(NamedTuple):
-    """The feed's settings, in a form that Numba takes. Those that `World` names `rank_by_` are for each unit."""
-
-    clumping: float
-    repeat_share: float
-    randomised_share: float
-    per_consumption: float
-    per_taste: float
-    per_mood: float
-    per_mood_in_search: float
-
-    @classmethod
-    def of(cls, world: World) -> "_Ranker":
-        per_taste = world.rank_by_taste / world.taste_spread if world.taste_spread else 0.0
-        per_mood = 1 / world.mood_spread if world.mood_spread else 0.0
-        shares = world.clumping, world.repeat_share, world.randomised_share
-        return cls(*shares, world.rank_by_history / _SPREAD_OF_C, per_taste, world.rank_by_mood * per_mood, per_mood)
 
 
 def generate_log(world: World) -> pl.DataFrame:
@@ -48,8 +26,8 @@ def generate_log(world: World) -> pl.DataFrame:
     sessions = 1 + rng.poisson((world.sessions_per_user - 1) * rng.gamma(3.0, 1 / 3, world.users))
     session_user = np.repeat(np.arange(world.users), sessions)
     in_search = np.random.default_rng([world.seed, 4]).random(len(session_user)) < world.search_share
-    feed = (in_search, _Ranker.of(world), *_shelves(traits, rng))
-    video, watch_seconds, randomised, lengths = _browse(rng, rules_of(world), traits, session_user, *feed)
+    feed = (in_search, FeedRules.of(world), *_shelves(traits, rng))
+    video, watch_seconds, randomised, lengths = browse(rng, rules_of(world), traits, session_user, *feed)
     user, watch_seconds = np.repeat(session_user, lengths), watch_seconds.round(3)
     seconds = _clock(_planned_starts(sessions, rng), session_user, lengths, watch_seconds)
     batch_start = np.arange(len(user)) - positions(lengths) % world.views_per_timestamp
@@ -90,49 +68,6 @@ def _shelves(traits: Population, rng: np.random.Generator) -> tuple[Array, Array
     shelf = np.lexsort((traits.quality, traits.category))
     popularity = np.cumsum(rng.lognormal(0, 0.7, len(shelf)))
     return shelf, popularity, np.append(0.0, popularity[np.cumsum(np.bincount(traits.category)) - 1])
-
-
-@numba.njit(cache=True)
-def _browse(
-    rng: np.random.Generator,
-    rules: Rules,
-    traits: Population,
-    session_user: Array,
-    in_search: Array,
-    ranker: _Ranker,
-    shelf: Array,
-    popularity: Array,
-    edges: Array,
-) -> tuple[Array, Array, Array, Array]:
-    videos, watch_seconds, randomised = [], [], []
-    lengths, state, video = np.zeros(len(session_user), np.int64), np.zeros(4), 0
-    for session, user in enumerate(session_user):
-        stickiness, grade, leaves = 2 * ranker.repeat_share * rng.random(), rng.standard_normal(), False
-        odds = np.cumsum(np.exp(ranker.per_taste * traits.taste_uc[user, : len(edges) - 1]))
-        category = np.searchsorted(odds, rng.random() * odds[-1])
-        per_mood = ranker.per_mood_in_search if in_search[session] else ranker.per_mood
-        keenness = 0.0  # what the ranker has made of the last view, in standard deviations of the videos' quality
-        while not leaves and lengths[session] < _MAX_SESSION_VIEWS:
-            if rng.random() >= stickiness * (1 + 0.5 * math.tanh(keenness)):
-                category = np.searchsorted(odds, rng.random() * odds[-1])
-            grade = ranker.clumping * grade + math.sqrt(1 - ranker.clumping**2) * rng.standard_normal()
-            twice_rank = math.erfc(-(grade + keenness) / math.sqrt(2))
-            rank = edges[category] + (edges[category + 1] - edges[category]) * twice_rank / 2
-            place = min(np.searchsorted(popularity, rank), len(shelf) - 1)
-            video, rival = shelf[place], shelf[place - 1]  # neighbours differ in duration and hardly in quality
-            suits = (traits.duration_seconds[rival] - traits.duration_seconds[video]) * keenness > 0
-            if suits and traits.category[rival] == category and rng.random() < abs(keenness):
-                video = rival
-            at_random = rng.random() < ranker.randomised_share
-            if at_random:
-                video = int(rng.random() * len(shelf))
-            seconds, leaves = step(rng, rules, traits, state, user, video, lengths[session])
-            keenness = ranker.per_consumption * (math.log10(1 + seconds) - _TYPICAL_C) + per_mood * state[0]
-            videos.append(video)
-            watch_seconds.append(seconds)
-            randomised.append(at_random)
-            lengths[session] += 1
-    return np.array(videos), np.array(watch_seconds), np.array(randomised), lengths
 
 
 def _planned_starts(sessions: Array, rng: np.random.Generator) -> Array:

@@ -10,11 +10,11 @@ from safetensors.numpy import load_file, save_file
 
 from addictsim.basics import Array, Progress, in_threads, no_progress
 from addictsim.logs.sessions import Split
-from addictsim.simulators.basis import FEATURE_NAMES, HISTORY_OF_GRIP, Basis
-from addictsim.simulators.bins import to_absolute, to_relative
 from addictsim.simulators.config import VALIDATION_VIEWS, FastConfig
-from addictsim.simulators.effects import on_history
-from addictsim.simulators.forward import CLAMP, Weights, forward
+from addictsim.simulators.fast.forward import CLAMP, Weights, forward
+from addictsim.simulators.features import FEATURE_NAMES, HISTORY_OF_GRIP, Features
+from addictsim.simulators.features.bins import to_absolute, to_relative
+from addictsim.simulators.features.effects import on_history
 from addictsim.simulators.interface import Context, Follower, Forecast, Logged
 from addictsim.simulators.linear import fit_linear, fit_logistic, standardisation
 from addictsim.stats.instruments import InstrumentSums
@@ -96,13 +96,13 @@ def _no_video_errors(members: int) -> dict[str, Array]:
 
 
 def fit_fast(
-    basis: Basis, views: pl.DataFrame, config: FastConfig, seed: int, progress: Progress = no_progress
+    basis: Features, views: pl.DataFrame, config: FastConfig, seed: int, progress: Progress = no_progress
 ) -> FastSimulator:
     """Fit the linear models, then the networks on top, then restore the linear effects that the networks shrank.
 
     `views` is the log that `basis` was fitted to. What earlier grip does is not fitted here, but taken from the basis.
     """
-    from addictsim.simulators.network import Examples, train_networks  # PyTorch takes seconds to import
+    from addictsim.simulators.fast.network import Examples, train_networks  # PyTorch takes seconds to import
 
     rng, logged, bins = np.random.default_rng(seed), basis.logged(views), len(basis.bins)
     train = logged.sample(Split.TRAIN, config.max_views, rng)
@@ -200,7 +200,7 @@ def _contrasts(count: int, members: int) -> Array:
     return np.sqrt(2) * np.cos(np.pi * waves * (np.arange(members) + 0.5) / members)
 
 
-def _given_slopes(basis: Basis, scale: Array, contrasts_3m: Array) -> Array:
+def _given_slopes(basis: Features, scale: Array, contrasts_3m: Array) -> Array:
     """(C, log odds of leaving) × member × standardised feature. The members differ by what the log leaves open."""
     amounts, doubts = basis.effects.amounts_32.T[..., None]
     slopes_2mf, (last, stock) = np.zeros((2, contrasts_3m.shape[1], len(scale) + 1), np.float32), HISTORY_OF_GRIP

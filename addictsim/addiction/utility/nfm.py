@@ -4,15 +4,20 @@ The model is tiny and its rows are sparse, so one compiled Adagrad step a row is
 batches, and gives the same weights on any number of threads.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
+import polars as pl
 from scipy.special import expit
 
-from addictsim.addiction.catalog import DURATION_BANDS, UNKNOWN, Catalog, Showing
+from addictsim.addiction import DURATION_BANDS, UNKNOWN, Catalog, Showing
+from addictsim.addiction.carryover.feed import keys_by_code
+from addictsim.addiction.utility import UtilityConfig, with_utility_terms
 from addictsim.basics import Array, in_threads
-from addictsim.logs.keys import mix
+from addictsim.logs import Log
+from addictsim.logs.keys import keys_of, places, shuffled_within_users
+from addictsim.logs.sessions import positions
 from addictsim.stats.intervals import Interval
 
 FOLDS = 4
@@ -51,7 +56,7 @@ class ClickModel:
         One fold's model scores each user. It learns their own factors on the way, in one pass over their views in
         random order, and scores each view before it sees the label.
         """
-        order = _shuffled_within_users(showing.user, user_keys)
+        order = shuffled_within_users(showing.user, user_keys)
         levels = field_levels(showing, np.append(len(user_keys), self.sizes[1:]))
         scores, fold = np.empty(len(click)), ((user_keys >> np.uint64(16)) % np.uint64(FOLDS))[showing.user]
         for own, (table, layer) in enumerate(zip(self.tables, self.layers, strict=True)):
@@ -110,16 +115,6 @@ def field_levels(showing: Showing, sizes: Array) -> Array:
     for column, (codes, size, end) in enumerate(zip(fields, sizes.tolist(), sizes.cumsum().tolist(), strict=True)):
         levels[:, column] = np.where(codes == UNKNOWN, end - 1, codes + (end - size))
     return levels
-
-
-@numba.njit(cache=True, nogil=True)
-def _shuffled_within_users(user: Array, user_keys: Array) -> Array:
-    order, start = np.arange(len(user)), 0
-    for i in range(len(order)):
-        start = start if user[i] == user[start] else i
-        other = start + np.int64(mix(user_keys[user[i]] + np.uint64(i - start)) % np.uint64(i - start + 1))
-        order[i], order[other] = order[other], order[i]
-    return order
 
 
 def _fit(levels: Array, click: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -221,3 +216,68 @@ def _adagrad(flat: tuple[Array, Array, Array], count: int) -> None:
     for k in range(count):
         squares[k] += gradients[k] * gradients[k]
         weights[k] -= weights.dtype.type(LEARNING_RATE) * gradients[k] / np.sqrt(squares[k])
+
+
+def with_scores(log: Log, scores: Array | None, config: UtilityConfig) -> Log:
+    """Without scores the log has its own, which `own_score` marks."""
+    views = log.views if scores is None else log.views.with_columns(click_score=scores)
+    return replace(log, views=with_utility_terms(views.with_columns(own_score=scores is None), config))
+
+
+def click_auc(views: pl.DataFrame) -> Interval | None:
+    """The NFM's."""
+    return (
+        None if views["own_score"][0] else auc(*(views[name].to_numpy() for name in ("click", "click_score", "user")))
+    )
+
+
+def video_keys(views: pl.DataFrame) -> Array:
+    """By `video` code."""
+    return keys_by_code(views, "video")
+
+
+@dataclass(frozen=True)
+class Models:
+    """What a sample teaches about views, in a form that applies to any partition."""
+
+    keys: Array
+    """Of the sample's videos, sorted."""
+    codes: Array
+    """Each key's `video` code in the sample, and then -1."""
+    labels: Catalog
+    """With no users and no videos."""
+    clicks: ClickModel | None
+    """None where the log has its own click scores."""
+    scored_users: pl.DataFrame
+    """The sample's users in order of `key`, with the `first` of their rows in `scores` and their number of `views`."""
+    scores: Array
+    """Of the sample's views, each by the fold that never saw it."""
+
+    @classmethod
+    def fit(cls, sample: Log, seed: int) -> "Models":
+        views, keys, catalog = sample.views, video_keys(sample.views), Catalog.of(sample.views)
+        clicks, scores = None, np.zeros(0)
+        if "click_score" not in views.columns:
+            clicks, scores = fit_click_model(catalog, catalog.logged(views), views["click"].to_numpy(), seed)
+        counts = np.bincount(views["user"].to_numpy())
+        users = pl.DataFrame(
+            {"key": keys_of(sample.profiles["user_id"]), "first": counts.cumsum() - counts, "views": counts}
+        )
+        labels, order = replace(catalog, users=pl.DataFrame(), videos=pl.DataFrame()), np.argsort(keys)
+        return cls(keys[order], np.append(order, -1), labels, clicks, users.sort("key"), scores)
+
+    def click_scores(self, log: Log, videos: Array) -> Array | None:
+        """No view's score has seen its label. `videos` holds the log's video keys."""
+        if self.clicks is None:
+            return None
+        keys, counts = keys_of(log.profiles["user_id"]), np.bincount(log.views["user"].to_numpy())
+        known_keys, first, known_counts = (column.to_numpy() for column in self.scored_users)
+        found = places(known_keys, keys)
+        is_scored = (found >= 0) & (known_counts[found] == counts)  # the sample has only some of a heavy user's views
+        rows, scores = np.repeat(is_scored, counts), np.empty(len(log.views))
+        scores[rows] = self.scores[np.repeat(first[found], counts)[rows] + positions(counts[is_scored])]
+        if not is_scored.all():
+            showing = self.labels.logged(log.views)
+            showing = replace(showing, video=self.codes[places(self.keys, videos)][showing.video])
+            scores[~rows] = self.clicks.score_new_users(showing[~rows], log.views["click"].to_numpy()[~rows], keys)
+        return scores
