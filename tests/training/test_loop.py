@@ -98,4 +98,4 @@ def test_a_reward_of_ones_own_steers_the_policy(own_run, brief):
     scores = addictsim.evaluate(own_run, test_views=200, free_views=20, quiet=True).evaluation.simulators
     assert scores["llm-m2a"].mean_ratio < scores["llm-base"].mean_ratio - 0.2
     with pytest.raises(addictsim.InputError, match="finite number for each attempt"):
-        addictsim.train(own_run, reward=lambda answers: 1.0, **settings)
+        addictsim.train(own_run, reward=lambda answers: 1.0, overwrite=True, **settings)
