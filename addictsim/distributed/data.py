@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ray.data.block import BlockMetadata
 from ray.exceptions import RayTaskError
 
 from addictsim.basics import Array, InputError
+from addictsim.distributed.local import ONE_CORE
 from addictsim.logs.engine import PART, PLACE, Reader, Result, Shuffled
 from addictsim.logs.read.formats import InputTable, Piece, frame_table, stack
 from addictsim.logs.read.values import as_text
@@ -43,23 +44,27 @@ class RayEngine:
         except RayTaskError as error:
             raise _own_error(error) from None
         dataset.context.target_max_block_size = None
-        sizes, blocks = np.zeros(count, np.int64), dict[int, Any]()
-        filled = [ref for own in dataset.iter_internal_ref_bundles() for ref, rows in _blocks_of(own) if rows]
-        for ref, counts in zip(filled, _map_blocks(dataset, partial(_count_parts, count)), strict=True):
-            sizes += counts
-            blocks |= dict.fromkeys(np.flatnonzero(counts).tolist(), ref)
-        return _ShuffledDataset(dataset, blocks, sizes)
+        return _ShuffledDataset(dataset, count)
 
 
 @dataclass(frozen=True)
 class _ShuffledDataset:
     dataset: Dataset
-    blocks: dict[int, Any]
-    """The block that holds each partition. Ray chooses it by a hash, so a block can hold several."""
-    sizes: Array
+    count: int
+
+    @cached_property
+    def _counts(self) -> list[tuple[Any, Array]]:
+        """Each block, with its rows of each partition. Ray chooses blocks by a hash, so one can hold several."""
+        filled = [ref for own in self.dataset.iter_internal_ref_bundles() for ref, rows in _blocks_of(own) if rows]
+        return list(zip(filled, _map_blocks(self.dataset, partial(_count_parts, self.count)), strict=True))
+
+    @property
+    def sizes(self) -> Array:
+        return sum((counts for _, counts in self._counts), np.zeros(self.count, np.int64))
 
     def take(self, part: int) -> pl.DataFrame:
-        return next(rows for own, rows in _parts_of(ray.get(self.blocks[part])) if own == part)
+        block = next(block for block, counts in self._counts if counts[part])
+        return next(rows for own, rows in _parts_of(ray.get(block)) if own == part)
 
     def map(self, function: Callable[[int, pl.DataFrame], Result]) -> Iterator[Result]:
         results = dict(_map_parts(self.dataset, function))
@@ -121,7 +126,7 @@ class _Readers(Datasource):
 
 def _read(readers: Sequence[Callable[[], Iterable[pa.Table]]]) -> Dataset:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    return quiet(ray.data.read_datasource(_Readers(readers), override_num_blocks=len(readers)))
+    return quiet(ray.data.read_datasource(_Readers(readers), override_num_blocks=len(readers), runtime_env=ONE_CORE))
 
 
 def _blocks_to_shuffle(read: Reader) -> Iterator[pa.Table]:
@@ -176,7 +181,7 @@ def _map_blocks(dataset: Dataset, function: Callable[[pa.Table], list[Result]]) 
 
     # The other tasks are waited for after a failure, or they would go on writing while the caller tidies up.
     failure = None
-    for result in objects_of(dataset.map_batches(apply, batch_size=None, batch_format="pyarrow")):
+    for result in objects_of(dataset.map_batches(apply, batch_size=None, batch_format="pyarrow", runtime_env=ONE_CORE)):
         failure = failure or (result if isinstance(result, InputError | OSError) else None)
         if not failure:
             yield result

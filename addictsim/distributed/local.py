@@ -44,6 +44,10 @@ _QUIET = {
 }
 Started = tuple[int, float]
 """A process's id and its start time, so that an id that has been reused is left alone."""
+ONE_CORE = {"env_vars": {"POLARS_MAX_THREADS": "1"}}
+"""For a task that has one core. Ray Data's shuffle asks for the same, so workers are reused and not started anew."""
+_REUSED_MEMORY = {"MALLOC_TOP_PAD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+"""Workers keep freed arrays for the next partition. Fetching fresh pages was a quarter of their time."""
 
 
 def short_temp() -> str | None:
@@ -104,13 +108,14 @@ def embedded(worker_setup: str | None) -> Iterator[None]:
             try:
                 try:
                     # A token of its own keeps the machine's other users out of this cluster.
-                    with environment(quiet_home(Path(folder)) | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+                    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+                    with environment(quiet_home(Path(folder)) | token | _REUSED_MEMORY):
                         ray.init(
                             address="local",
                             include_dashboard=False,
                             logging_level=logging.ERROR,
                             log_to_driver=False,
-                            runtime_env={"worker_process_setup_hook": worker_setup} if worker_setup else None,
+                            runtime_env={"worker_process_setup_hook": worker_setup} if worker_setup else ONE_CORE,
                             _temp_dir=f"{folder}/r",
                         )
                 finally:
