@@ -174,6 +174,11 @@ def test_users_are_told_apart_only_where_they_differ(spread):
         assert reliability.mean() < 0.15
 
 
+def test_no_seconds_are_quoted_where_a_clumped_feed_has_few_videos_seen_twice():
+    found = measure(log_of(videos=1_000_000, clumping=0.8, rank_by_history=0.5))
+    assert found.verdict == "inconclusive" and found.rest_of_session_seconds is None
+
+
 @pytest.mark.parametrize("sees_mood", [0, 1])
 def test_random_videos_expose_a_ranker_that_sees_the_mood(sees_mood):
     found = measure(log_of(rank_by_mood=sees_mood, randomised_share=0.3))

@@ -29,6 +29,8 @@ _STRICTNESS = 10
 """The level is divided by this to give the all-clear, and to claim an effect where the power is low."""
 _ERRORS_TO_SETTLE = 3.65
 """An effect of this many standard errors is found, or ruled out, 80% of the time at the strict level."""
+_WIDEST_FOR_SECONDS = 0.15
+"""With a wider interval on one view, video effects are so rough that their errors add up over a session."""
 _MIN_LEAVING_CHANGE = 0.1
 """A null result is "none detected" if it rules out a change of this share of the usual chance of leaving."""
 _USUALLY_ENOUGH = f"50,000 such views of {MIN_USERS} or more users are usually enough."
@@ -153,12 +155,15 @@ def conclude(
     groups = {group: sums for group, sums in sorted(evidence.groups.items()) if sums.users >= MIN_USERS}
     enough, rest = overall.users >= MIN_USERS, tests["rest"][0].fit()
     rest = rest and replace(rest, model_error=_LEAVING_MODEL_ERROR * view_seconds)
+    is_rough = overall.high - overall.low > _WIDEST_FOR_SECONDS
     return Carryover(
         **dict(overall),
         long_memory=beyond.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
         persistence=persistence and persistence.scaled() if enough else None,
         causal_share=None if judge.bar else _share(effect, persistence),
-        rest_of_session_seconds=None if judge.bar or judge.leaving_bar else rest and rest.scaled(TWICE_AS_LONG),
+        rest_of_session_seconds=None
+        if judge.bar or judge.leaving_bar or is_rough
+        else rest and rest.scaled(TWICE_AS_LONG),
         checks=checks,
         surfaces_left_out={
             shown: design.left_out[name] for name, shown in public_labels(list(design.left_out), find_users).items()
