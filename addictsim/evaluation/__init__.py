@@ -6,7 +6,7 @@ from pydantic import Field
 
 from addictsim.addiction.utility.curve import Band
 from addictsim.basics import Record, Settings
-from addictsim.simulators.interface import Sample
+from addictsim.simulators.config import Sample
 from addictsim.stats.intervals import Interval
 
 FAST_VIEWS, LLM_VIEWS = 1_000_000, 50_000

@@ -8,8 +8,8 @@ import polars as pl
 from addictsim.addiction import UNKNOWN
 from addictsim.basics import Array
 from addictsim.pipeline.results import Run
+from addictsim.simulators.config import Sample
 from addictsim.simulators.features import Features
-from addictsim.simulators.interface import Sample
 from addictsim.simulators.newcomers import welcome
 
 BATCH_VIEWS = 2_000_000

@@ -1,8 +1,8 @@
-"""Settings of the fast simulator and the boosted baseline."""
+"""Settings of the fast simulator and the boosted baseline, and how much of a large log they rest on."""
 
 from pydantic import Field
 
-from addictsim.basics import Settings
+from addictsim.basics import Record, Settings
 
 EPOCHS, PASSED_VIEWS = 8, 2_000_000
 VALIDATION_VIEWS = 100_000
@@ -26,3 +26,18 @@ class FastConfig(Settings):
     def epochs_for(self, views: int) -> int:
         """For this many training views."""
         return self.epochs or min(EPOCHS, -(-PASSED_VIEWS // views))
+
+
+class Sample(Record):
+    """A random set of whole users, of whom the very heaviest are thinned."""
+
+    users: int
+    views: int
+    log_users: int
+    log_views: int
+
+    def __str__(self) -> str:
+        views = f"{self.views:,} of the log's {self.log_views:,} views"
+        if self.users == self.log_users:
+            return f"The simulators rest on {views}, as the heaviest users' were thinned."
+        return f"The simulators rest on a random {self.users:,} of {self.log_users:,} users, with {views}."

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from addictsim.addiction import Showing
-from addictsim.basics import Array, Record, Rows
+from addictsim.basics import Array, Rows
 from addictsim.logs.sessions import Split, positions
 
 
@@ -77,18 +77,3 @@ class Simulator(Protocol):
 
     def follow(self, member: Array) -> Follower:
         """Open one session for each entry, played by that member."""
-
-
-class Sample(Record):
-    """A random set of whole users, of whom the very heaviest are thinned."""
-
-    users: int
-    views: int
-    log_users: int
-    log_views: int
-
-    def __str__(self) -> str:
-        views = f"{self.views:,} of the log's {self.log_views:,} views"
-        if self.users == self.log_users:
-            return f"The simulators rest on {views}, as the heaviest users' were thinned."
-        return f"The simulators rest on a random {self.users:,} of {self.log_users:,} users, with {views}."

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from addictsim.basics import InputError, Record
-from addictsim.simulators.interface import Sample
+from addictsim.simulators.config import Sample
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS, FindUsers, is_plain, is_round, public_labels, shown_groups
 from addictsim.studies import GroupCondition, StudyConfig
