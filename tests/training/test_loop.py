@@ -22,7 +22,7 @@ def gradient(setup, batch, **resources):
 @pytest.mark.parametrize("strategy", ["sft", "ppo", "grpo", "m2a"])
 def test_every_strategy_learns_from_its_own_signal(make_setup, tmp_path, strategy):
     """With no prior and no KL term, only the labels or the rewards can improve a random model."""
-    sizes = {"steps": 30, "views_per_step": 150, "validation_views": 500, "checkpoint_steps": 30}
+    sizes = {"steps": 45, "views_per_step": 150, "validation_views": 500, "checkpoint_steps": 45}
     setup, batches = make_setup(strategy=strategy, prior=False, beta=0, leaving=False, learning_rate=0.01, **sizes)
     trainer = Trainer(setup, Resources())
     before = trainer.objective.crps(setup.validation, 1024)

@@ -83,7 +83,7 @@ def service(tmp_path_factory, brief):
 @pytest.fixture(scope="package")
 def retrained(service, tmp_path_factory):
     folder = shutil.copytree(service.run.path, tmp_path_factory.mktemp("retrained") / "run")
-    return addictsim.train(folder, simulator="fast", fast_members=2, fast_epochs=1, quiet=True)
+    return addictsim.train(folder, simulator="fast", fast_members=2, fast_epochs=1, overwrite=True, quiet=True)
 
 
 @pytest.fixture
