@@ -155,7 +155,7 @@ def conclude(
     groups = {group: sums for group, sums in sorted(evidence.groups.items()) if sums.users >= MIN_USERS}
     enough, rest = overall.users >= MIN_USERS, tests["rest"][0].fit()
     rest = rest and replace(rest, model_error=_LEAVING_MODEL_ERROR * view_seconds)
-    is_rough = overall.high - overall.low > _WIDEST_FOR_SECONDS
+    is_rough = overall.high is None or overall.low is None or overall.high - overall.low > _WIDEST_FOR_SECONDS
     return Carryover(
         **dict(overall),
         long_memory=beyond.finding(long_next, tests["next"][0], cause="over the last ten or so videos"),
