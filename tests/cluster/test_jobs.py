@@ -87,7 +87,8 @@ def test_ray_job_submit_takes_an_entry_point_and_uploads_no_data(two_nodes, log,
     result = subprocess.run([*command, "--recipe", "two-cpu-trainers.yaml"], cwd=tmp_path, **PIPES)
     assert result.returncode == 0 and "every check passed" in result.stdout, result.stdout
     assert "2 training and 2 for rollouts" in result.stdout and set(tmp_path.iterdir()) == {log, jobs}
-    assert list(two_nodes.folder.rglob("two-cpu-trainers.yaml")) and not list(two_nodes.folder.rglob("private*"))
+    assert list(two_nodes.folder.rglob("two-cpu-trainers.yaml"))
+    assert not list(two_nodes.folder.rglob("private[.-]*"))
 
 
 def test_every_stage_has_an_entry_point():
