@@ -19,10 +19,10 @@ def gradient(setup, batch, **resources):
     return torch.cat([weights.grad.flatten() for weights in trainer.weights.values()])
 
 
-@pytest.mark.parametrize("strategy", ["sft", "ppo", "grpo", "m2a"])
-def test_every_strategy_learns_from_its_own_signal(make_setup, tmp_path, strategy):
+@pytest.mark.parametrize(("strategy", "steps"), [("sft", 30), ("ppo", 30), ("grpo", 45), ("m2a", 45)])
+def test_every_strategy_learns_from_its_own_signal(make_setup, tmp_path, strategy, steps):
     """With no prior and no KL term, only the labels or the rewards can improve a random model."""
-    sizes = {"steps": 45, "views_per_step": 150, "validation_views": 500, "checkpoint_steps": 45}
+    sizes = {"steps": steps, "views_per_step": 150, "validation_views": 500, "checkpoint_steps": steps}
     setup, batches = make_setup(strategy=strategy, prior=False, beta=0, leaving=False, learning_rate=0.01, **sizes)
     trainer = Trainer(setup, Resources())
     before = trainer.objective.crps(setup.validation, 1024)
