@@ -28,7 +28,7 @@ from addictsim.addiction.groups.cohorts import CohortSums, compare_cohorts
 from addictsim.addiction.quality import Coverage, VideoCounts, assess_quality
 from addictsim.addiction.utility import COEFFICIENTS, PooledSums, Sums, UtilityConfig, fit_pooled, fit_users
 from addictsim.addiction.utility.curve import BandSums, Extent, check_robustness, describe_fit, draw_curve, sum_bands
-from addictsim.addiction.utility.nfm import Models, click_auc, video_keys, with_scores
+from addictsim.addiction.utility.nfm import Models, click_auc, with_scores
 from addictsim.addiction.utility.shrinkage import Prior, Scale, Signs, UserCounts
 from addictsim.basics import Array, Progress, no_progress
 from addictsim.logs import Log
@@ -153,8 +153,8 @@ def audit_partitions(
 ) -> tuple[Audit, Log]:
     """`drawn` is the log's sample, which is returned with its scores. A small log is its own sample."""
     models = Models.fit(drawn, seed)
-    sample = ScoredSample.of(with_scores(drawn, models.click_scores(drawn, video_keys(drawn.views)), config), config)
     feed, tasks = FeedViews.of(drawn.views), _Tasks(partitions, models, config, write)
+    sample = ScoredSample.of(with_scores(drawn, models.click_scores(drawn, feed.video_keys), config), config)
     design = carryover.fit_design(feed, drawn.facts.sampled_feed, config.feed_surfaces)
     log_sums = reduce(operator.add, partitions.map(engine, partial(tasks.score, sample.sum_rules, design)))
     progress(1, _PASSES)

@@ -231,11 +231,6 @@ def click_auc(views: pl.DataFrame) -> Interval | None:
     )
 
 
-def video_keys(views: pl.DataFrame) -> Array:
-    """By `video` code."""
-    return keys_by_code(views, "video")
-
-
 @dataclass(frozen=True)
 class Models:
     """What a sample teaches about views, in a form that applies to any partition."""
@@ -255,7 +250,7 @@ class Models:
 
     @classmethod
     def fit(cls, sample: Log, seed: int) -> "Models":
-        views, keys, catalog = sample.views, video_keys(sample.views), Catalog.of(sample.views)
+        views, keys, catalog = sample.views, keys_by_code(sample.views, "video"), Catalog.of(sample.views)
         clicks, scores = None, np.zeros(0)
         if "click_score" not in views.columns:
             clicks, scores = fit_click_model(catalog, catalog.logged(views), views["click"].to_numpy(), seed)
