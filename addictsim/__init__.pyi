@@ -61,7 +61,9 @@ def generate(
     repeat_share: float = 0.35, repeat_watch: float = 0.1, repeat_stay: float = 0.6, leave_after_skip: float = 0.3,
     stock_stay: float = 0.0, category_stay: float = 0.0, rank_by_history: float = 0.0, rank_by_taste: float = 0.0,
     rank_by_mood: float = 0.0, search_share: float = 0.0, randomised_share: float = 0.0, views_per_timestamp: int = 1,
-    shuffled: bool = False, seed: int = 0,
+    shuffled: bool = False, days: int | None = None, sessions_per_day: float = 2.5, routine_spread: float = 0.5,
+    minor_night: float = 1.0, life_drift: float = 0.3, life_persistence: float = 0.85, rebound: float = 0.0,
+    habit: float = 0.0, churn: float = 0.0, seed: int = 0,
 ) -> Generated:
     """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
 

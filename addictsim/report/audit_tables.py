@@ -2,7 +2,8 @@
 
 from addictsim.addiction.carryover.checks import Instrumented
 from addictsim.addiction.carryover.findings import Finding, GroupFinding
-from addictsim.addiction.days import LONG_SESSION_MINUTES, NIGHT_HOURS, Usage
+from addictsim.addiction.days import LONG_SESSION_MINUTES, Usage
+from addictsim.addiction.days.calendar import NIGHT_HOURS
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import MINORS
 from addictsim.addiction.groups.cohorts import Cohort

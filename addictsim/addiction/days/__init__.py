@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from addictsim.addiction.days.calendar import NIGHT_HOURS, local_microseconds
 from addictsim.addiction.quality import Quality
 from addictsim.basics import Array, Record
 from addictsim.logs import LogFacts
@@ -12,9 +13,7 @@ from addictsim.stats.small_groups import MIN_USERS
 
 LONG_SESSION_MINUTES = 20.0
 """Of watch time."""
-NIGHT_HOURS = (22, 6)
 
-_QUARTER_HOUR_US = 900_000_000
 _MOST_LOST_SHARE = 0.1
 _DAILY = ("minutes_per_day", "sessions_per_day")
 
@@ -43,7 +42,7 @@ def usage_of(ratios: dict[str, Ratio], withheld: dict[str, str]) -> Usage:
 
 def user_totals(views: pl.DataFrame, facts: LogFacts) -> dict[str, tuple[Array, Array]]:
     """Each user's numerator and denominator, for every figure."""
-    day, time_of_day_us = np.divmod(_local_microseconds(views, facts), 86_400_000_000)
+    day, time_of_day_us = np.divmod(local_microseconds(views, facts), 86_400_000_000)
     user, minutes = views["user"].to_numpy(), views["watch_seconds"].to_numpy() / 60
     night = (time_of_day_us >= NIGHT_HOURS[0] * 3.6e9) | (time_of_day_us < NIGHT_HOURS[1] * 3.6e9)
     zoned = minutes * views["utc_offset_minutes"].is_not_null().to_numpy() if facts.own_zones else minutes
@@ -65,7 +64,7 @@ def usage_limits(
     sample: pl.DataFrame, facts: LogFacts, quality: Quality, users: int
 ) -> tuple[dict[str, str], list[str]]:
     """Why each figure that the log cannot give is withheld, and notes on the others."""
-    time_of_day_us = _local_microseconds(sample, facts) % 86_400_000_000
+    time_of_day_us = local_microseconds(sample, facts) % 86_400_000_000
     withheld = _withheld(facts, quality, users, has_times=time_of_day_us.min() < time_of_day_us.max())
     notes = []
     if "minutes_per_day" not in withheld and (facts.relative_clock or not (facts.timezone or facts.own_zones)):
@@ -75,17 +74,6 @@ def usage_limits(
     if any(rows and "--where" in reason for reason, rows in facts.dropped.items()):
         notes.append("Only the rows that --where selected count, so a user's whole time may be greater.")
     return withheld, notes
-
-
-def _local_microseconds(views: pl.DataFrame, facts: LogFacts) -> Array:
-    """Clocks change only on a quarter hour, so the zone's rules are looked up once for each, not for each view."""
-    utc, zone = views["timestamp"].dt.epoch("us").to_numpy(), facts.timezone or "UTC"
-    if facts.own_zones:
-        return utc + views["utc_offset_minutes"].fill_null(0).cast(pl.Int64).to_numpy() * 60_000_000
-    quarter = utc // _QUARTER_HOUR_US
-    starts = np.arange(quarter.min(), quarter.max() + 1) * _QUARTER_HOUR_US
-    local = pl.Series(starts).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return utc + (local.dt.epoch("us").to_numpy() - starts)[quarter - quarter.min()]
 
 
 def _withheld(facts: LogFacts, quality: Quality, users: int, has_times: bool) -> dict[str, str]:

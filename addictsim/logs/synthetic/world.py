@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from addictsim.basics import Array, InputError, Settings
 
@@ -27,7 +27,7 @@ class World(Settings):
     """Many more videos than views gives a catalogue in which most are seen once."""
     categories: int = Field(8, ge=1)
     sessions_per_user: float = Field(7.0, ge=1)
-    """On average: some users come far more often than others."""
+    """On average: some users come far more often than others. With `days` it is not used."""
     session_views: float = Field(14.0, gt=1)
     """The mean length of a session before anything below shortens or lengthens it."""
     carryover: float = Field(0.1, gt=-0.9, lt=0.9)
@@ -80,7 +80,31 @@ class World(Settings):
     """Neighbouring views are logged in batches of this many, with one timestamp."""
     shuffled: bool = False
     """Shuffle the rows, which loses the order within a batch."""
+    days: int | None = Field(None, ge=1, le=3650)
+    """Play this many whole days from a Monday, in UTC. The settings that follow apply only then."""
+    sessions_per_day: float = Field(2.5, gt=0, le=10)
+    routine_spread: float = Field(0.5, ge=0, le=1.5)
+    """How much users differ in the logarithm of their sessions a day."""
+    minor_night: float = Field(1.0, gt=0, le=10)
+    """How many times as often as others the users under 18 come at night."""
+    life_drift: float = Field(0.3, ge=0, le=1)
+    """How much life outside the app moves the logarithm of a user's sessions a day. A busy day also shortens them. It
+    makes heavy days follow heavy days, with no habit."""
+    life_persistence: float = Field(0.85, ge=0, le=1)
+    """The correlation of that between one day and the next."""
+    rebound: float = Field(0.0, ge=0, lt=1)
+    """A session that is 10% shorter shortens the wait for the next by 10% times this."""
+    habit: float = Field(0.0, ge=-0.5, le=1.5)
+    """About how many minutes an extra minute today adds over the next seven days, by bringing more sessions."""
+    churn: float = Field(0.0, ge=0, lt=1)
+    """Each user's daily chance of leaving for good."""
     seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _planted_in_days(self) -> Self:
+        if self.days is None and (self.rebound or self.habit or self.churn):
+            raise InputError("Rebound, habit and churn act across days: give --days too.")
+        return self
 
 
 class Population(NamedTuple):
