@@ -82,7 +82,7 @@ def cases(world: World, seed: int) -> Iterator[dict[str, Any]]:
     def gripping(table: pl.DataFrame) -> pl.DataFrame:
         return table[appeal.gather(table["video_id"].cast(pl.Int64)).arg_sort(descending=True)]
 
-    config = StudyConfig(policies=POLICIES)
+    config = StudyConfig(policies=POLICIES, rerank_from="nfm")
     study = run_study(basis, views, {"fast": simulator}, config, seed, custom={GRIPPING: gripping})
     truth = true_totals(world, basis, views, study.horizon or 0, seed)
     for name, found in study.simulators["fast"].policies.items():

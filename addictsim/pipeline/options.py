@@ -191,6 +191,7 @@ PAPER = {
     "kl": "sampled",
     "leaving": False,
     "candidates": "own",
+    "rerank_from": "nfm",
 }
 GPU_RECIPE = load_recipe("gpu").options
 _FLAGS = {"columns": "column", "policies": "policy", "strategies": "strategy", "backbones": "backbone"}
@@ -247,7 +248,8 @@ class Options:
             hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
             raise InputError(f"{verb} has no setting called {name}.{hint}")
         self.given = {name: _plain(value, known[name]) for name, value in given.items() if value is not None}
-        self._values = (inherited or {}) | self.given
+        own = {"rerank_from": PAPER["rerank_from"]} if verb == "reproduce" else {}
+        self._values = own | (inherited or {}) | self.given
         for config in CONFIGS[verb]:
             self.get(config)
 

@@ -141,7 +141,7 @@ def study_tables(study: Study) -> dict[str, Table]:
         ]
         for name, p in every
     ]
-    reranked: list[list[Cell]] = [[p.label, p.minutes_against_nfm] for p in main.policies.values()]
+    reranked: list[list[Cell]] = [[p.label, p.minutes_against_start] for p in main.policies.values()]
     sweeps: list[list[Cell]] = [
         [Policy(kind, point.strength).label, change_of(point.minutes_per_session), change_of(point.mean_preference)]
         for kind, points in main.sweeps.items()
@@ -152,7 +152,7 @@ def study_tables(study: Study) -> dict[str, Table]:
         for row in study.agreement
     ]
     changes = dict.fromkeys(("By the LLM", "By the fast simulator", "Difference"), "+z.2f")
-    shares = dict.fromkeys(("Sessions changed", "Changed from NFM", "Feed ran out", "Views outside training"), ".1%")
+    shares = dict.fromkeys(("Sessions changed", "Changed from start", "Feed ran out", "Views outside training"), ".1%")
     by_group = {f"Change in {own.heading.lower()}": "+z" + own.spec for own in _BY_GROUP.values()}
     tables = {
         "study_checks": _sectioned(
@@ -161,7 +161,9 @@ def study_tables(study: Study) -> dict[str, Table]:
         "study_feeds": _sectioned({"Simulator": "", "Policy": ""} | shares | {"Mostly by": ""}, reach, several),
         "study_levels": _outcomes(every, _TIME, False, several),
         "study_changes": _outcomes(every, _TIME, True, several),
-        "study_against_nfm": Table({"Re-ranker": "", "Minutes": "+z.2f"}, [row for row in reranked if row[1]]),
+        "study_against_nfm" if main.rerank_from == "nfm" else "study_against_start": Table(
+            {"Re-ranker": "", "Minutes": "+z.2f"}, [row for row in reranked if row[1]]
+        ),
         "study_curve_levels": _outcomes(every, _CURVE, False, several),
         "study_curve_changes": _outcomes(every, _CURVE, True, several),
         "study_sweeps": Table({"Policy": "", "Minutes": "+z.2f", "Preference": "+z.3f"}, sweeps),

@@ -210,7 +210,7 @@ class Answerer:
 
 def study_config(request: CompareRequest, plays: int | None, members: int, **more: int) -> StudyConfig:
     """A study counts its samples for each member."""
-    shared = {"policies": request.policies, "group": request.group, "leaving": request.leaving}
+    shared = request.model_dump(include={"policies", "group", "leaving", "rerank_from"})
     return StudyConfig.model_validate(shared | {"samples": plays and -(-plays // members)} | more)
 
 
@@ -250,7 +250,11 @@ def check_request(
     if isinstance(request, CompareRequest):
         _check_group(request.group, run)
         members = run.members if fast else 1
-        plays = -(-plays // members) * members * (len(request.policies) + 1)
+        plays = (
+            -(-plays // members)
+            * members
+            * (len(request.policies) + 1 + (request.rerank_from not in ["logged", *request.policies]))
+        )
     if isinstance(request, messages.StudyRequest) and request.sessions is None:
         if request.users or request.videos:
             raise InputError("sessions: new users and videos are in no held-out session. Give the feeds too.")

@@ -34,6 +34,8 @@ class RequestOptions(TypedDict, total=False):
     simulator: str
     samples: int
     leaving: bool
+    rerank_from: str
+    """Only where policies are compared."""
 
 
 class Client:

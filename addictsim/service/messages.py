@@ -124,6 +124,8 @@ class CompareRequest(BaseRequest):
     """Each reorders or cuts the feeds, and is compared with their given order. A strength follows a colon."""
     group: GroupCondition | Annotated[list[GroupCondition], _many(16)] | None = None
     """Apply the policies only to users who meet this condition, or all of these."""
+    rerank_from: Literal["logged", "nfm"] = "logged"
+    """The ranking that re-rankers adjust: the given order, or the NFM's."""
 
 
 class WhatifRequest(CompareRequest):

@@ -37,6 +37,11 @@ class StudyConfig(Settings):
     policies: tuple[str, ...] = Field((), max_length=MAX_POLICIES, description=_POLICIES_HELP)
     baseline: str = "logged"
     """The policy that changes are measured from: an order, a re-ranker or one of your own."""
+    rerank_from: str | None = None
+    """The ranking that re-rankers adjust: logged, score (the platform's own), nfm or one of your own. By default the
+    baseline's, so that a re-ranker's change is all its own."""
+    providers: Literal["category", "creator"] = "category"
+    """What re-rankers spread exposure over."""
     group: tuple[str, ...] = Field((), max_length=16)
     """Apply the policies only to users who meet every condition, as in "age<18" or "residence=rural". The others keep
     the baseline."""

@@ -22,8 +22,9 @@ from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.feeds import count_users
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes, OutcomeValues, span
 from addictsim.studies.policies import POLICIES, Policy
+from addictsim.studies.rerankers import NFM
 from addictsim.studies.results import NEED_WHOLE_FEEDS, SAMPLED_FEED, Agreement, Comparison, PolicyResult, SweepPoint
-from addictsim.studies.simulate import NFM, WATCHED_FEATURES, Arm, Chunk, Simulation, diagnostics
+from addictsim.studies.simulate import WATCHED_FEATURES, Arm, Chunk, Simulation, diagnostics
 
 TOLERANCE = 0.1
 """Two changes agree when they are surely within this share of the baseline's minutes of each other."""
@@ -99,6 +100,8 @@ class Design:
     """The arms that a study plays, and what it has to leave out."""
 
     baseline: str
+    start: Arm
+    """The ranking that the re-rankers adjust."""
     policies: dict[str, list[Arm]] = field(default_factory=dict)
     """The baseline comes first. A break has three arms: its middle, lowest and highest take-up."""
     sweeps: dict[str, list[Arm]] = field(default_factory=dict)
@@ -113,17 +116,22 @@ class Design:
         return list(dict.fromkeys(arm for arms in listed for arm in arms))
 
 
-def untestable_reasons(basis: Features, sampled_feed: bool = False) -> dict[str, str]:
+def untestable_reasons(
+    basis: Features, sampled_feed: bool = False, has_scores: bool = False, by_creator: bool = False
+) -> dict[str, str]:
     """The kinds of policy and the outcomes that this log cannot test, and why. Any order of one's own is like `nfm`."""
     reasons, lengths = {}, basis.habits.session_lengths
+    if not has_scores:
+        reasons["score"] = "there is no rank_score or click_score column with the platform's scores"
     enough = int((lengths >= REORDERABLE_VIEWS).sum())
     if enough < (needed := max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths))):
         counts = f"{enough:,} of {len(lengths):,} have {REORDERABLE_VIEWS} views or more, and {needed:,.0f} must"
         reordering = [name for name, kind in POLICIES.items() if kind.role != "stop" and name != "logged"]
-        reasons = dict.fromkeys(reordering, f"too few sessions are long enough to reorder ({counts})")
+        reasons |= dict.fromkeys(reordering, f"too few sessions are long enough to reorder ({counts})")
     if len(basis.catalog.categories) < 2:
         reason = "it has only one category" if basis.catalog.categories else "it has no categories"
-        reasons |= {name: reason for name, kind in POLICIES.items() if kind.role in ("rerank", "cap")}
+        roles = ("cap",) if by_creator else ("rerank", "cap")
+        reasons |= {name: reason for name, kind in POLICIES.items() if kind.role in roles}
     if sampled_feed:
         stops = [name for name, kind in POLICIES.items() if kind.role == "stop"]
         reasons |= dict.fromkeys([*stops, *NEED_WHOLE_FEEDS], SAMPLED_FEED)
@@ -139,10 +147,23 @@ def plan(
     reasons: dict[str, str],
 ) -> Design:
     """One of the user's own policies hides a known one of the same name."""
-    design, take_up = Design(baseline), (config.take_up_low + config.take_up_high) / 2
+
+    def parse(name: str) -> Policy | str:
+        return name if name in given else Policy.parse(name)
+
+    start = config.rerank_from or ("logged" if Arm(parse(baseline)).role in ("rerank", "cap", "stop") else baseline)
+    design, take_up = Design(baseline, Arm(parse(start))), (config.take_up_low + config.take_up_high) / 2
     design.withheld = {name: reason for name, reason in reasons.items() if name in OUTCOMES}
+    arms = [Arm(parse(name)) for name in (baseline, *names, *sweeps)]
+    if design.start.role in ("rerank", "cap", "stop"):
+        raise InputError(f"--rerank-from {start} is no ranking: choose logged, score, nfm or one of your own.")
+    if any(arm.role == "rerank" for arm in arms) and design.start not in arms:
+        # Without it, readers would take the start's own change for the re-rankers'.
+        names = [start, *names]
+    if design.start == Arm(Policy.parse("score")) and "score" in reasons:
+        raise InputError(f"The platform's score cannot be tested on this log, as {reasons['score']}.")
     for name in dict.fromkeys([baseline, *names]):
-        policy = name if name in given else Policy.parse(name)
+        policy = parse(name)
         reason = reasons.get(policy.kind if isinstance(policy, Policy) else "nfm")
         if name == baseline and Arm(policy).role in ("cap", "stop"):
             raise InputError(f"{name} alters the baseline, so it cannot be one: use --baseline logged or nfm.")
@@ -177,7 +198,8 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
         return {name: span(*(own[name] for own in each)) for name in OUTCOMES if name not in design.withheld}
 
     def played(arm: Arm) -> Array:
-        source = simulation.arms[0].policy if arm.role in ("cap", "stop") else arm.policy
+        adjusted = simulation.arms[0] if arm.role in ("cap", "stop") else arm
+        source = (design.start if adjusted.role == "rerank" else adjusted).policy
         return (whole.sessions.given[source] if isinstance(source, str) else whole.sessions.candidates).lengths > 0
 
     def outcomes(arms: list[Arm], group: int) -> Outcomes:
@@ -189,8 +211,9 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
         rows, attributes = played(arms[0]), [attribute for attribute, _ in whole.group_names]
         shown = groups_to_show(attributes, whole.groups_gn[1:, rows], whole.sessions.person[rows], whole.treated[rows])
         changed, reranker = total["changed"] / total["plays"], arms[0].role == "rerank"
-        has_nfm = reranker and Arm(NFM) in simulation.arms[1:]
-        against_nfm = measure(arms[0], 0).changes(measure(Arm(NFM), 0)) if has_nfm else {}
+        against_start = None
+        if reranker and design.start in simulation.arms[1:]:
+            against_start = measure(arms[0], 0).changes(measure(design.start, 0))["minutes_per_session"]
         outside, minutes = max(WATCHED_FEATURES, key=total.__getitem__), overall.minutes_per_session
         return PolicyResult(
             **dict(overall),
@@ -198,11 +221,12 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
             verdict="baseline" if name == design.baseline else _verdict(minutes and minutes.change, changed),
             sessions_changed=changed,
             sessions_reranked=total["reranked"] / total["plays"] if reranker else None,
-            minutes_against_nfm=against_nfm.get("minutes_per_session"),
+            minutes_against_start=against_start,
+            minutes_against_nfm=against_start if design.start.policy == NFM else None,
             ran_out_share=total["ran_out"] / total["plays"],
             outside_training_share=total["outside"] / total["views"],
             outside_training_feature=WATCHED_FEATURES[outside] if total[outside] else None,
-            assumption=_assumption(arms),
+            assumption=_assumption(arms, simulation.config),
             users_treated=count_users(whole.sessions.person[rows & whole.treated]),
             groups={whole.group_names[g][1]: outcomes(arms, g + 1) for g in shown},
         )
@@ -214,6 +238,7 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
     simulated = [a for a, arm in enumerate(simulation.arms) if arm.role != "stop"]
     return Comparison(
         baseline=design.baseline,
+        rerank_from=next((name for name, arms in design.policies.items() if arms[0] == design.start), None),
         members=simulation.simulator.members,
         sessions=len(whole.sessions),
         samples=simulation.samples,
@@ -233,7 +258,9 @@ def _verdict(change: Interval | None, changed: float) -> Literal["shorter", "lon
     return "shorter" if change.mean < 0 else "longer"
 
 
-def _assumption(arms: list[Arm]) -> str | None:
+def _assumption(arms: list[Arm], config: StudyConfig) -> str | None:
+    if arms[0].role == "rerank" and config.providers == "creator":
+        return "The re-rankers spread exposure over creators. Seeing one creator again is assumed to have no effect."
     if len(arms) == 3:
         low, high = (100 * arm.take_up for arm in arms[1:])
         return f"A break's take-up is assumed, not learned: {low:g}% to {high:g}% of prompts end the session."

@@ -56,6 +56,8 @@ class StudySessions:
     """The user's own feeds by policy. An empty list is a session that the policy lacks."""
     is_held_out: bool = False
     """They are sessions of the log, rather than of the user's own making."""
+    platform_scores: Array | None = None
+    """Each candidate's, where the study needs them. Minus infinity where the platform never scored the pair."""
 
     def __len__(self) -> int:
         return len(self.user)
@@ -63,7 +65,10 @@ class StudySessions:
     def __getitem__(self, rows: Array) -> "StudySessions":
         given = {name: lists[rows] for name, lists in self.given.items()}
         columns = self.user[rows], self.person[rows], self.session[rows], self.candidates[rows]
-        return StudySessions(*columns, given, self.is_held_out)
+        scores = self.platform_scores
+        if scores is not None:
+            scores = scores[spans(self.candidates.bounds[rows], self.candidates.lengths[rows])]
+        return StudySessions(*columns, given, self.is_held_out, scores)
 
     def stream(self, seed: int) -> Array:
         """The key of each session's random draws."""
@@ -161,6 +166,25 @@ def _extend(
                     feeds[s, filled], shown_in[code] = code, s
                     filled += 1
     return feeds
+
+
+def score_column(views: pl.DataFrame) -> str | None:
+    """The column with the platform's own scores, if the log has one."""
+    if "rank_score" in views.columns:
+        return "rank_score"
+    return "click_score" if "own_score" in views.columns and views["own_score"][0] else None
+
+
+def with_platform_scores(sessions: StudySessions, views: pl.DataFrame, column: str) -> StudySessions:
+    """With the score that the platform last gave each candidate for that user, up to the session itself."""
+    lengths = sessions.candidates.lengths
+    # Sessions of the user's own making come after all of the log's.
+    session = sessions.session if sessions.is_held_out else np.full(len(sessions), 2**31 - 1)
+    keys = {"user": np.repeat(sessions.user, lengths), "video": sessions.candidates.video}
+    pairs = pl.DataFrame(keys | {"session": np.repeat(session, lengths)}).cast(pl.Int32).with_row_index()
+    scored = views.select(pl.col("user", "video", "session").cast(pl.Int32), column).drop_nulls()
+    found = pairs.sort("session").join_asof(scored, on="session", by=["user", "video"], check_sortedness=False)
+    return replace(sessions, platform_scores=found.sort("index")[column].fill_null(-np.inf).to_numpy())
 
 
 def show(basis: Features, user: Array, lists: VideoLists) -> Showing:

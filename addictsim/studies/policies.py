@@ -16,12 +16,13 @@ class PolicyKind(NamedTuple):
 
     label: str
     """{} stands for the strength. Without it, a strength other than the default is added at the end."""
-    role: Literal["order", "rerank", "cap", "stop"]
-    """An order sorts the candidates. A re-ranker does too, and is also compared with the NFM ranking. A cap reorders
-    the baseline's feed, and a stop ends its sessions early. Re-rankers and caps need a log with categories."""
+    role: Literal["order", "feed", "rerank", "cap", "stop"]
+    """An order sorts the candidates, and a feed shows other videos in their place. A re-ranker adjusts the ranking
+    that `rerank_from` names. A cap reorders the baseline's feed, and a stop ends its sessions early. Re-rankers need a
+    log with providers, and caps one with categories."""
     apply: Callable[[Any, float], Array]
-    """Takes a `rerankers.Ranker` and the strength, and returns the candidates' rows in the order to show. A stop's
-    takes a `simulate.Watched` instead, and returns whether it is due at each view."""
+    """Takes a `rerankers.Ranker` and the strength, and returns the candidates' rows in the order to show. A feed's
+    returns as many video codes. A stop's takes a `simulate.Watched`, and returns whether it is due at each view."""
     strength: float | None = None
     """The default, for a policy that has one."""
     limits: tuple[float, float] = (0.0, 1.0)
@@ -48,6 +49,8 @@ POLICIES = {
     "logged": PolicyKind("Logged order", "order", lambda ranker, _: ranker.logged_order),
     "random": PolicyKind("Random order", "order", lambda ranker, _: ranker.best_first(ranker.random_draws)),
     "nfm": PolicyKind("NFM ranking", "order", lambda ranker, _: ranker.nfm_order),
+    "score": PolicyKind("Platform's score", "order", lambda ranker, _: ranker.platform_order),
+    "unpersonalised": PolicyKind("Feed that is not personalised", "feed", lambda ranker, _: ranker.unpersonalised),
     "cpfair": PolicyKind("CP-Fair", "rerank", lambda r, s: r.cpfair(s), 0.5, (0, 100), (0.03, 0.1, 0.5, 1, 3)),
     "pmmf": PolicyKind("P-MMF", "rerank", lambda r, s: r.pmmf(s), 1, (0, 1000), (0.3, 1, 3, 10, 30)),
     "mmr": PolicyKind("MMR", "rerank", lambda r, s: r.mmr(s), 0.5, (0, 1), _WEIGHTS),

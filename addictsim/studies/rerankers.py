@@ -1,8 +1,8 @@
-"""The orders that policies are made of. The re-rankers treat categories as providers, and choose a page at a time.
+"""The orders that policies are made of. The re-rankers spread exposure over providers, a page at a time.
 
 Each kernel takes the candidates of many sessions end to end, with `bounds` between the sessions, and returns their rows
-in the order to show. Candidates must come best first within each session; ties go to the earlier one. Category codes
-start at 1, and 0 is unknown.
+in the order to show. Candidates must come best first within each session; ties go to the earlier one. `category` is
+the provider's code, which starts at 1, and 0 is unknown.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +18,7 @@ from addictsim.simulators.features import Features
 from addictsim.simulators.rollout import streams, uniform
 from addictsim.studies.feeds import StudySessions, VideoLists, show
 from addictsim.studies.policies import POLICIES, Policy
+from addictsim.studies.providers import Categories, Creators, unpersonalised
 
 CPFAIR, MMR, DPP, CALIBRATED = range(4)
 DPP_SIMILARITY = 0.9
@@ -25,6 +26,9 @@ DPP_SIMILARITY = 0.9
 CALIBRATION_SMOOTHING = 0.01
 PMMF_PAGES, PMMF_LAMBDA, PMMF_MOMENTUM = 256, 0.1, 0.1
 PMMF_STEP = 0.001 / PMMF_PAGES**0.5
+PLACE_COST = 0.002
+"""What one place in a ranking is worth to a re-ranker: about the gap between neighbours in the NFM's."""
+NFM = Policy("nfm", 0.0)
 _BARRED = 1e9
 
 
@@ -178,20 +182,32 @@ class Ranker:
     sessions: StudySessions
     page: int
     seed: int
+    start: Policy | str = NFM
+    """The policy whose ranking the re-rankers adjust."""
+    creators: Creators | None = None
+    """Without them the providers are the categories."""
 
     def feeds(self, policy: Policy | str, baseline: VideoLists | None = None) -> VideoLists:
         """What a built-in policy, or one of the user's own, shows in each session. A cap works on `baseline`."""
         if isinstance(policy, str):
             return self.sessions.given[policy]
-        ranker = (
-            replace(self, sessions=replace(self.sessions, candidates=baseline))
-            if baseline and policy.role == "cap"
-            else self
-        )
+        ranker = self
+        if policy.role == "cap" and baseline:
+            ranker = self._of(baseline)
+        elif policy.role == "rerank" and self.start != NFM:
+            ranker = self._of_start
         lists = ranker.sessions.candidates
         if not len(lists.video):
             return lists
-        return VideoLists(lists.video[POLICIES[policy.kind].apply(ranker, policy.strength)], lists.lengths)
+        chosen = POLICIES[policy.kind].apply(ranker, policy.strength)
+        return VideoLists(chosen if policy.role == "feed" else lists.video[chosen], lists.lengths)
+
+    def _of(self, lists: VideoLists) -> "Ranker":
+        return replace(self, sessions=replace(self.sessions, candidates=lists))
+
+    @cached_property
+    def _of_start(self) -> "Ranker":
+        return self._of(self.feeds(self.start))
 
     @cached_property
     def showing(self) -> Showing:
@@ -202,6 +218,11 @@ class Ranker:
     def scores(self) -> Array:
         """The NFM's click scores."""
         return self.basis.clicks.score(self.showing)
+
+    @cached_property
+    def relevance(self) -> Array:
+        """For a re-ranker, the score to adjust. Any start but the NFM's gives only places, so no scale matters."""
+        return self.scores if self.start == NFM else 1 - PLACE_COST * positions(self.sessions.candidates.lengths)
 
     @property
     def random_draws(self) -> Array:
@@ -221,6 +242,17 @@ class Ranker:
             self.scores - 1e-12 * uniform(streams(self.basis.catalog.draw_keys("video", self.showing.video) + 1))
         )
 
+    @property
+    def platform_order(self) -> Array:
+        """By the platform's own score. Videos that it never scored for the user come last, as they were."""
+        assert self.sessions.platform_scores is not None
+        return self.best_first(self.sessions.platform_scores)
+
+    @property
+    def unpersonalised(self) -> Array:
+        """Other videos in place of the candidates, which nothing about the user chose."""
+        return unpersonalised(self.basis, self.sessions.stream(self.seed), self.sessions.candidates.lengths)
+
     def best_first(self, values: Array) -> Array:
         """The rows of each session, from the highest value to the lowest."""
         lengths = self.sessions.candidates.lengths
@@ -234,11 +266,11 @@ class Ranker:
         return cap_runs(longest, self.showing.category + 1, self.sessions.candidates.bounds)
 
     def cpfair(self, weight: float) -> Array:
-        """Favours the categories that the session has shown least."""
-        return self._greedy(CPFAIR, weight, self._log_shares[self.showing.category + 1])
+        """Favours the providers that the session has shown least."""
+        return self._greedy(CPFAIR, weight, self._log_shares[self.provider])
 
     def mmr(self, weight: float) -> Array:
-        """Penalises a category that is already on the page."""
+        """Penalises a provider that is already on the page."""
         return self._greedy(MMR, weight, np.zeros(len(self.showing)))
 
     def dpp(self, weight: float) -> Array:
@@ -246,32 +278,47 @@ class Ranker:
         return self._greedy(DPP, weight, np.zeros(len(self.showing)))
 
     def calibrated(self, weight: float) -> Array:
-        """Brings each page towards the categories of the user's history, which starts from one view like the log's."""
-        own, every = (self.basis.habits.views(key, self.showing) for key in ("user_category", "user"))
-        return self._greedy(CALIBRATED, weight, (own + self._log_shares[self.showing.category + 1]) / (every + 1))
+        """Brings each page towards the providers of the user's history, which starts from one view like the log's."""
+        own, every = self._providers.own_views(self.showing), self.basis.habits.views("user", self.showing)
+        return self._greedy(CALIBRATED, weight, (own + self._log_shares[self.provider]) / (every + 1))
 
     def pmmf(self, factor: float) -> Array:
-        """Prices each category by what is left of its budget."""
-        ranked, bounds = self.nfm_order, self.sessions.candidates.bounds
-        score, category = self.scores[ranked], self.showing.category[ranked] + 1
+        """Prices each provider by what is left of its budget."""
+        ranked, bounds = self._ranked, self.sessions.candidates.bounds
+        score, provider = self.relevance[ranked], self.provider[ranked]
         # Budgets are shared by fixed blocks of sessions, so that it does not matter which worker plays a block.
         parts = []
         for first in range(0, len(self.sessions), PMMF_PAGES):
             block = bounds[first : first + PMMF_PAGES + 1]
-            rows, shares = slice(block[0], block[-1]), self._log_shares
-            parts.append(
-                block[0] + pmmf_pages(factor, score[rows], category[rows], shares, block - block[0], self.page)
-            )
+            rows = slice(block[0], block[-1])
+            codes, shares = provider[rows], self._log_shares
+            if self.creators and len(codes):
+                # Every page updates every price, and most of a platform's creators have no candidate in a block.
+                present, codes = np.unique(codes, return_inverse=True)
+                shares = shares[present] / shares[present].sum()
+            parts.append(block[0] + pmmf_pages(factor, score[rows], codes, shares, block - block[0], self.page))
         return ranked[np.concatenate(parts)]
 
     def _greedy(self, method: int, weight: float, share: Array) -> Array:
-        ranked, bounds = self.nfm_order, self.sessions.candidates.bounds
-        columns = self.scores[ranked], self.showing.category[ranked] + 1, share[ranked]
+        ranked, bounds = self._ranked, self.sessions.candidates.bounds
+        columns = self.relevance[ranked], self.provider[ranked], share[ranked]
         return ranked[greedy_pages(method, weight, *columns, bounds, self.page)]
 
     @cached_property
+    def provider(self) -> Array:
+        """Each candidate's category or creator, from 1. Unknown is 0."""
+        return self._providers.codes(self.showing)
+
+    @property
+    def _providers(self) -> Categories | Creators:
+        return self.creators or Categories(self.basis)
+
+    @property
+    def _ranked(self) -> Array:
+        return self.nfm_order if self.start == NFM else self.logged_order
+
+    @cached_property
     def _log_shares(self) -> Array:
-        """Each category's share of training views, unknown first. Half a view each keeps every share above zero."""
-        views, seen = np.full(len(self.basis.catalog.categories) + 1, 0.5), self.basis.habits.tables["category_views"]
-        views[: len(seen)] += seen
+        """Each provider's share of training views, unknown first. Half a view each keeps every share above zero."""
+        views = self._providers.views + 0.5
         return views / views.sum()

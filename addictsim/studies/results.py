@@ -40,9 +40,11 @@ class PolicyResult(Outcomes):
     sessions_changed: float
     """The share of sessions that were shown something other than under the baseline, or were stopped."""
     sessions_reranked: float | None = None
-    """For a re-ranker, the share that were shown something other than under the NFM ranking."""
+    """For a re-ranker, the share that were shown something other than under the ranking that it adjusts."""
     minutes_against_nfm: Interval | None = None
-    """For a re-ranker, the change in minutes from the NFM ranking that it adjusts."""
+    """`minutes_against_start`, where the start is the NFM ranking."""
+    minutes_against_start: Interval | None = Field(default_factory=lambda fields: fields.get("minutes_against_nfm"))
+    """For a re-ranker, the change in minutes from the ranking that it adjusts, unless that is the baseline."""
     ran_out_share: float
     """The share of sessions whose feed ended before the user left. Their totals are too low."""
     outside_training_share: float | None
@@ -105,6 +107,8 @@ class Comparison(Record):
     """Policies played on the same sessions with the same random draws."""
 
     baseline: str
+    rerank_from: str | None = "nfm"
+    """The policy whose ranking the re-rankers adjust. Null where it was not played."""
     members: int
     """With one, the intervals leave out the model's own uncertainty."""
     sessions: int
@@ -117,6 +121,12 @@ class Comparison(Record):
     withheld: dict[str, str] = Field(default_factory=dict)
     """Why each outcome that the log cannot give is null."""
     checks: Checks | None = None
+
+    @property
+    def start_label(self) -> str:
+        """What readers call the ranking that the re-rankers adjust."""
+        start = self.policies.get(self.rerank_from or "")
+        return start.label if start else "another ranking"
 
 
 class Agreement(Record):
@@ -284,7 +294,7 @@ def summarise(study: Study | None) -> list[str]:
         lines.append(f"The baseline, {base.label}, gives {base.minutes_per_session:.2f} minutes a session, {source}.")
     if group := study.config.group_name:
         lines.append(f"The policies apply only to users with {group}; the changes below are over everyone.")
-    lines += _findings([policy for policy in main.policies.values() if policy is not base])
+    lines += _findings([policy for policy in main.policies.values() if policy is not base], main.start_label)
     cap = main.policies.get("cap")
     if cap and cap.label == Policy.parse("cap").label and study.baseline == "logged" and cap.verdict in _REPEATS:
         lines.append(_REPEATS[cap.verdict])
@@ -330,13 +340,13 @@ def _misses(main: Comparison) -> list[str]:
     return [f"{c.label} ({c.simulated:.3g} against a real {c.real:.3g})" for c in checks if c.off]
 
 
-def _findings(policies: list[PolicyResult]) -> list[str]:
+def _findings(policies: list[PolicyResult], start: str) -> list[str]:
     lines = []
     for verdict, opening in _OPENINGS.items():
         if own := [_change(policy) for policy in policies if policy.verdict == verdict]:
             lines.append(f"{opening}, in minutes: {'; '.join(own)}.")
-    if reranked := [f"{p.label} {p.minutes_against_nfm:+z.2f}" for p in policies if p.minutes_against_nfm]:
-        lines.append(f"Against the NFM ranking that they adjust: {'; '.join(reranked)}.")
+    if reranked := [f"{p.label} {p.minutes_against_start:+z.2f}" for p in policies if p.minutes_against_start]:
+        lines.append(f"The re-rankers' changes include that of their start, {start}. Their own: {'; '.join(reranked)}.")
     by_share = defaultdict(list)
     for policy in sorted(policies, key=lambda policy: -policy.sessions_changed):
         share = policy.sessions_changed

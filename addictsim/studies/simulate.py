@@ -19,13 +19,13 @@ from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import StudySessions, VideoLists, show
 from addictsim.studies.outcomes import WIDTH, Views, session_sums
 from addictsim.studies.policies import POLICIES, Policy
-from addictsim.studies.rerankers import PMMF_PAGES, Ranker
+from addictsim.studies.providers import Creators
+from addictsim.studies.rerankers import NFM, PMMF_PAGES, Ranker
 
 CLUSTERS = 40
 """Users are put into this many random groups, so that the sums have one size however many users there are."""
 CHUNK_PLAYS = 16_384
 _WHOLE = 2**31
-NFM = Policy("nfm", 0.0)
 WATCHED_FEATURES = {
     "expected_consumption": "appeal",
     "full_consumption": "duration",
@@ -119,6 +119,9 @@ class Simulation:
     seed: int
     one_user: bool = False
     """Then only the members can show how much the draws matter, so they must not share them."""
+    start: Policy | str = NFM
+    """The policy whose ranking the re-rankers adjust."""
+    creators: Creators | None = None
 
     def __call__(self, chunk: Chunk) -> tuple[Array, Array]:
         clusters, starts = np.unique(chunk.cluster, return_index=True)
@@ -145,7 +148,8 @@ class Simulation:
 
     def _sessions(self, chunk: Chunk) -> Iterator[Array]:
         """For each arm, session × member × sum."""
-        ranker, copies = Ranker(self.basis, chunk.sessions, self.config.page, self.seed), self._copies
+        ranker = Ranker(self.basis, chunk.sessions, self.config.page, self.seed, self.start, self.creators)
+        copies = self._copies
         base = self._play(chunk, ranker.feeds(self.arms[0].policy))
 
         def feeds(policy: Policy | str) -> VideoLists:
@@ -169,7 +173,7 @@ class Simulation:
             if arm.role == "stop":
                 changed = played.minutes < shown.played.minutes
             if arm.role == "rerank":
-                ranked = feeds(NFM)
+                ranked = feeds(self.start)
                 agreed = _common_start(lists.video, lists.bounds, ranked.video, ranked.bounds)
                 reranked = np.tile(agreed[shown.rows], copies) < reach
             sums = self._sums(played, shown, changed, reranked)

@@ -22,6 +22,7 @@ from addictsim.studies.design import Design, agreement, breakdown, compare_polic
 from addictsim.studies.feeds import CustomPolicy, StudySessions, VideoLists, count_users, first_rows, persons, spans
 from addictsim.studies.outcomes import OUTCOMES, WIDTH, OutcomeValues, Views, session_sums
 from addictsim.studies.policies import DEFAULT_SWEEP, MAX_FEED_VIEWS, PAPER_POLICIES, POLICIES, Policy
+from addictsim.studies.providers import Creators
 from addictsim.studies.results import FIRST_IS_BASELINE, Check, Checks, Comparison, Study
 from addictsim.studies.simulate import KEPT_COLUMNS, Arm, Chunk, Simulation
 
@@ -60,11 +61,15 @@ def run_study(
         raise InputError(f"Fewer than {MIN_USERS} of the study's users are in the group: widen the group.")
 
     facts, everything = facts or LogFacts(rows_read=len(views)), not config.policies and table is None
-    reasons = untestable_reasons(basis, facts.sampled_feed)
-    names = [*sessions.given, *(POLICIES if everything else config.policies)]
+    creators, scores = Creators.of(basis, views) if config.providers == "creator" else None, sources.score_column(views)
+    reasons = untestable_reasons(basis, facts.sampled_feed, bool(scores), bool(creators))
+    usual = [name for name in POLICIES if name != "score" or scores]
+    names = [*sessions.given, *(usual if everything else config.policies)]
     sweeps = config.sweep or [kind for kind in DEFAULT_SWEEP if everything and kind not in reasons]
     full = plan(config, baseline, names, sweeps, sessions.given, reasons)
     brief = plan(config, baseline, PAPER_POLICIES if everything else names, (), sessions.given, reasons)
+    if scores and Arm(Policy.parse("score")) in full.arms:
+        sessions = sources.with_platform_scores(sessions, views, scores)
     logged, groups = basis.logged(views), breakdown(Log(views, basis.profiles, facts), config)
     support_2f = _support(logged, seed)
 
@@ -77,7 +82,9 @@ def run_study(
 
         simulator, is_llm = simulators[name], name.startswith("llm")
         design = brief if is_llm else full
-        simulation = Simulation(basis, simulator, design.arms, config, 1, support_2f, seed)
+        simulation = Simulation(
+            basis, simulator, design.arms, config, 1, support_2f, seed, start=design.start.policy, creators=creators
+        )
         if is_llm:
             whole = Chunk.of(_llm_sample(simulation, sessions), treated, {}, seed)
         else:
@@ -133,7 +140,7 @@ def compare_sessions(
     whole = Chunk.of(sessions, in_group(basis.profiles, config.group), {}, seed)
     anything = np.tile([[-np.inf], [np.inf]], len(KEPT_COLUMNS))
     samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
-    simulation = Simulation(basis, simulator, design.arms, config, samples, anything, seed)
+    simulation = Simulation(basis, simulator, design.arms, config, samples, anything, seed, start=design.start.policy)
     found = compare_policies(design, simulation, whole, simulation.run(whole, map, progress))
     policies = {name: own.model_copy(update={"outside_training_share": None}) for name, own in found.policies.items()}
     return found.model_copy(update={"policies": policies})

@@ -31,9 +31,9 @@ def _minutes(study, policy):
 
 def test_the_default_study_finds_the_planted_effect_and_matches_the_held_out_sessions(full_study):
     fast = full_study.simulators["fast"]
-    assert list(fast.policies) == list(POLICIES) and list(full_study.simulators) == ["fast", "llm-twin"]
+    assert fast.policies.keys() == POLICIES.keys() - {"score"} and list(full_study.simulators) == ["fast", "llm-twin"]
     assert fast.policies["cap"].verdict == fast.policies["random"].verdict == "shorter"
-    assert fast.policies["mmr"].minutes_against_nfm.high < 0 < fast.policies["mmr"].sessions_reranked
+    assert fast.policies["mmr"].minutes_per_session.change.high < 0 < fast.policies["mmr"].sessions_reranked
     assert fast.policies["cap"].repeat_share.mean < 0.01 < 0.35 < fast.policies["logged"].repeat_share.mean
     for check in [fast.checks.leaving, *fast.checks.totals[:2], *fast.checks.tails[:2], fast.checks.user_spread]:
         assert check.simulated == pytest.approx(check.real, rel=0.15)

@@ -64,6 +64,14 @@ class Features:
     effects: Effects
     feed_weights_2f: Array
     """The features and 1 → the view's grip, and its relative risk of leaving."""
+    stickiness: float = 0.0
+    """The chance that the feed stays in a category on purpose or, below zero, that it leaves one on purpose."""
+
+    @cached_property
+    def popularity(self) -> Array:
+        """By video code, the training views of each video that this was fitted to."""
+        videos = np.arange(len((self.catalog.fitted or self.catalog).videos), dtype=np.int32)
+        return self.habits.views("video", self.catalog.show(np.zeros_like(videos), videos))
 
     def features(self, showing: Showing, habits: Array, position: Array) -> Array:
         """Those in FEATURE_NAMES, with zeros for the session's memory to fill in."""
@@ -121,7 +129,8 @@ class Features:
             {name: np.ascontiguousarray(values) for name, values in arrays.items()}, folder / "tables.safetensors"
         )
         levels = {"categories": self.catalog.categories, "surfaces": self.catalog.surfaces}
-        (folder / "basis.json").write_text(json.dumps({"utility": self.utility.model_dump(), "levels": levels}))
+        stored = {"utility": self.utility.model_dump(), "levels": levels, "stickiness": self.stickiness}
+        (folder / "basis.json").write_text(json.dumps(stored))
 
     @classmethod
     def load(cls, folder: Path) -> "Features":
@@ -145,6 +154,7 @@ class Features:
             arrays["coefficients"],
             replace(Effects.unmeasured(), **part("effects/")),
             arrays.get("feed_weights_2f", _video_grip(habits)),
+            stored.get("stickiness", 0.0),
         )
 
 
@@ -169,7 +179,27 @@ def fit_basis(
     coefficients = _coefficients(Sums.of(train), config)
     basis = Features(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
     logged = basis.replayed(train, showing, habits_nf[views["split"].to_numpy() == Split.TRAIN])
-    return replace(basis, feed_weights_2f=_feed_weights(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS]))
+    weights_2f = _feed_weights(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS])
+    return replace(basis, feed_weights_2f=weights_2f, stickiness=_stickiness(train, showing.category))
+
+
+def _stickiness(train: pl.DataFrame, category: Array) -> float:
+    """How much more often neighbours share a category than two views from different sessions of one user do."""
+    views = train.select("user", "session", "position", category=pl.Series(category))
+    before = pl.when(pl.col.position > 0).then(pl.col.category.shift())
+    views = views.with_columns(repeat=pl.when(before >= 0).then(pl.col.category == before)).filter(pl.col.category >= 0)
+
+    def pairs(*keys: str) -> Array:
+        """By user, the pairs of views that share these columns."""
+        counts = views.group_by("user", *keys).len()
+        return np.bincount(counts["user"].to_numpy(), counts["len"].to_numpy().astype(float) ** 2)
+
+    apart, alike = pairs() - pairs("session"), pairs("category") - pairs("session", "category")
+    if not apart.any() or not views["repeat"].count():
+        return 0.0
+    by_taste = np.average(alike[apart > 0] / apart[apart > 0], weights=np.sqrt(pairs()[apart > 0]))
+    excess = views["repeat"].drop_nulls().to_numpy().mean() - by_taste
+    return float(excess / (1 - by_taste if excess > 0 else by_taste)) if excess else 0.0
 
 
 def _video_grip(habits: Habits) -> Array:
