@@ -7,8 +7,11 @@ VLLM_PYTHON ?= $(BIN)/python
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces rerankers 'fast_simulator --speed' \
 	whatif carryover against_trl training_step
+# The tests that start Ray or a server. They mostly keep one core busy, so the others run beside them.
+SERVER_TESTS := tests/cluster tests/distributed tests/service/live tests/store
+PYTEST := $(WRAP) $(BIN)/python -m pytest -q --durations=10
 
-.PHONY: install model demo test lint bench check-vllm
+.PHONY: install model demo test test-servers test-others lint bench check-vllm
 
 install: .venv/installed
 
@@ -24,8 +27,17 @@ demo: model
 	$(BIN)/addictsim generate --out runs/synthetic.csv
 	$(WRAP) $(BIN)/addictsim run runs/synthetic.csv --out runs/demo --timezone UTC --recipe cpu
 
+# Hundreds of processes import the package, and would each compile it where Python may not write bytecode.
 test: model
-	$(WRAP) $(BIN)/python -m pytest -q
+	$(BIN)/python -m compileall -q addictsim
+	$(MAKE) --jobs=2 --keep-going test-servers test-others
+
+test-servers:
+	$(PYTEST) $(SERVER_TESTS)
+
+# Ray gives its workers a nice value of 15, and these must not starve them. Their output comes in one piece.
+test-others:
+	output=$$(nice -n 19 $(PYTEST) $(SERVER_TESTS:%=--ignore=%) 2>&1); status=$$?; printf '\n%s\n' "$$output"; exit $$status
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,10 +2,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 import addictsim
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# `make test` runs these tests at a low priority, where the time that an example takes says nothing about the code.
+settings.register_profile("beside other tests", deadline=None)
+settings.load_profile("beside other tests")
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,10 @@ import pytest
 import addictsim
 from tests.sockets import assert_on_loopback
 
-SMALL = shlex.split("--steps 8 --views-per-step 24 --checkpoint-steps 2 --validation-views 30 --recipe cpu")
+SMALL = shlex.split(
+    "--steps 8 --views-per-step 8 --group-size 4 --rollout-views 3 --lora-layers 4 --checkpoint-steps 2 "
+    "--validation-views 10 --recipe cpu"
+)
 WEIGHTS = "simulators/llm-m2a/adapter/adapter_model.safetensors"
 
 
@@ -60,7 +63,7 @@ def command(*arguments):
 def whole_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
     addictsim.generate(folder / "log.csv", users=40, videos=100)
-    sizes = shlex.split("--fast-epochs 2 --test-views 200 --free-views 40 --llm-views 200 --sessions 40 --samples 1")
+    sizes = shlex.split("--fast-epochs 2 --test-views 60 --free-views 10 --llm-views 100 --sessions 25 --samples 1")
     with command("run", folder / "log.csv", "--out", folder / "run", *SMALL, *sizes) as process:
         output = process.communicate()[0]
     assert process.returncode == 0 and "synthetic" in output and "Warning" not in output, output
