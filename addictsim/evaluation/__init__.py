@@ -75,22 +75,49 @@ class SimulatorScores(Scores):
     """Preference by minutes into those free-running sessions (Fig. 6)."""
 
 
-class Evaluation(Record):
-    """evaluation.json."""
+class DayScores(Record):
+    """One forecast of the log's last seven days, for the users who were seen before them. Lower errors are better."""
 
-    views: int
-    sessions: int
     users: int
+    crps: float
+    """Of each user's minutes on each day, in minutes."""
+    return_crps_hours: float
+    """Of the wait from the cut to the user's next use, up to a week."""
+    active_brier: float
+    """The mean squared error of the chance that the user comes at all in the week."""
+    intervals: dict[str, Interval]
+    """Of each of those errors, clustered by user."""
+    coverage_80: float
+    """The share of days inside the forecast's 80% interval."""
+    total_ratio: Interval | None
+    """The week's forecast minutes over its real ones. The interval shows how much of a miss can be chance."""
+    active_share: float
+    real_active_share: float
+    """The share of users who come at all in the week, as forecast and as it was."""
+    versus: dict[str, dict[str, Difference]]
+    """By the other forecast, then by error."""
+
+
+class Evaluation(Record):
+    """evaluation.json. A log of whole sessions has only `days`."""
+
+    views: int = 0
+    sessions: int = 0
+    users: int = 0
     free_users: int | None = None
     """Those whose sessions also ran free. Null in an older evaluation."""
-    held_out_views: int
+    held_out_views: int = 0
     """More than `views` where the test set was sampled."""
     sample: Sample | None = None
     """Null where the simulators were built on the whole log. Otherwise the counts above are of this sample."""
-    levels: list[float]
-    logged_curve: list[Band]
+    levels: list[float] = []
+    logged_curve: list[Band] = []
     """The log's own preference by minutes, in the sessions that ran free."""
-    simulators: dict[str, SimulatorScores]
+    simulators: dict[str, SimulatorScores] = {}
+    days: dict[str, DayScores] = {}
+    """By forecast: `recent` (the user's own last two weeks), `boosted` and `fast`."""
+    days_skipped: str | None = None
+    """Why there are none."""
 
 
 class GridCell(Record):
