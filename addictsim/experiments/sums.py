@@ -1,0 +1,225 @@
+"""From some users' sessions to sums that add up over users: all that an experiment's results are computed from."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numba
+import numpy as np
+import polars as pl
+
+from addictsim.addiction.days.outcomes import DAY_OUTCOMES, DayOutcome, Days
+from addictsim.addiction.groups import Levels
+from addictsim.basics import Array
+from addictsim.experiments.arms import Assignment
+from addictsim.experiments.limits import Limit
+from addictsim.experiments.moments import Moments
+from addictsim.experiments.windows import PERIODS, WITHOUT_WEEKS, Windows
+from addictsim.logs.keys import keys_of, places
+from addictsim.stats import Additive, add
+
+MINUTES = "minutes_per_day"
+EXTREME_USERS = 5
+USE_BEFORE = "use before the start"
+USE_BANDS = ["none", "under 10 minutes a day", "10 to 30 minutes a day", "30 to 60 minutes a day", "over an hour a day"]
+_USE_CUTS = [0, 10, 30, 60]
+ALL, RETURNED, COMPLIED, BEYOND, PAST = range(5)
+"""The measures in `ArmSums.joint`: everyone's minutes, those of users who were active after the end, who complied,
+and then for each limit the minutes beyond it and the times that it was passed."""
+_CHUNK_CELLS = 1 << 18
+"""Users × days at a time, so that the arrays stay in the processor's cache."""
+_NO_SESSIONS = dict.fromkeys(("user", "day"), pl.Int32) | {"opens": pl.Boolean}
+_NO_SESSIONS |= dict.fromkeys(("start_minute", "end_minute", "minutes", "night_minutes", "earlier_minutes"), pl.Float32)
+
+
+@dataclass(frozen=True)
+class Use:
+    """What some whole users did. Both tables are in order of `user`, which indexes `user_ids`."""
+
+    user_ids: pl.Series
+    sessions: pl.DataFrame
+    """A `session_table`."""
+    by_session: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_NO_SESSIONS))
+    """`user`, the `day` on which each session began, and what it adds to `NAME total` and `NAME count`."""
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The columns of minutes of the users who watched most."""
+
+    columns_cu: Array
+
+    def __add__(self, other: "Extremes") -> "Extremes":
+        return Extremes.of(np.hstack([self.columns_cu, other.columns_cu]))
+
+    @classmethod
+    def of(cls, columns_cu: Array) -> "Extremes":
+        """Keep those with the most minutes from their start on."""
+        minutes = sum(columns_cu[1 + 2 * window] for window in PERIODS.values())
+        return cls(columns_cu[:, np.argsort(-minutes, kind="stable")[:EXTREME_USERS]])
+
+
+@dataclass(frozen=True)
+class ArmSums(Additive):
+    """Of one arm's users."""
+
+    outcomes: dict[str, Moments]
+    groups: dict[tuple[str, int], dict[str, Moments]]
+    """By attribute and the group's code, and then by outcome. Code -1 is for users whose group is not known."""
+    joint: Moments
+    extremes: Extremes
+    seen: int
+    """The users who are anywhere in the log."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """What every partition needs to sum its users."""
+
+    assignment: Assignment
+    windows: Windows
+    session_outcomes: list[str] = field(default_factory=list)
+    groups: Mapping[str, Levels] = field(default_factory=dict)
+    """With a code for each assigned user."""
+    groups_need_history: bool = False
+    """The log alone tells the groups, and lacks many users. Then only those seen before their start have one, as
+    whether the others are known depends on what the arm did to them."""
+    limits: list[Limit] = field(default_factory=list)
+    cap_minutes: float | None = None
+
+    def add_up(self, use: Use) -> tuple[dict[int, ArmSums], Array]:
+        """The sums by arm, and the places in the assignment of the users that they hold."""
+        place = places(self.assignment.keys, keys_of(use.user_ids))
+        users, tables = place[place >= 0], (use.sessions, use.by_session)
+        if len(users) < len(place):
+            code = np.where(place >= 0, np.cumsum(place >= 0) - 1, -1)
+            coded = (table.with_columns(user=code[table["user"].to_numpy()]) for table in tables)
+            tables = tuple(table.filter(pl.col.user >= 0) for table in coded)  # type: ignore[assignment]
+        return self._in_chunks(users, *tables), users
+
+    def add_up_absent(self, present: Array) -> dict[int, ArmSums]:
+        """The assigned users who are not among these count with zeros."""
+        users = np.delete(np.arange(len(self.assignment.keys)), present)
+        sums = self._in_chunks(users, pl.DataFrame(schema=_NO_SESSIONS), pl.DataFrame(schema=_NO_SESSIONS))
+        return {arm: replace(own, seen=0) for arm, own in sums.items()}
+
+    def _in_chunks(self, users: Array, sessions: pl.DataFrame, by_session: pl.DataFrame) -> dict[int, ArmSums]:
+        size = max(_CHUNK_CELLS // (self.windows.last_day - self.windows.first_day + 1), 256)
+        found: dict[int, ArmSums] = {}
+        for first in range(0, len(users), size):
+            tables = []
+            for table in (sessions, by_session):
+                low, high = np.searchsorted(table["user"].to_numpy(), [first, first + size])
+                tables.append(table[low:high].with_columns(pl.col.user - first))
+            found = add(found, dict(self._by_arm(users[first : first + size], *tables)))
+        return found
+
+    def _by_arm(self, users: Array, sessions: pl.DataFrame, by_session: pl.DataFrame) -> Iterator[tuple[int, ArmSums]]:
+        assignment, windows = self.assignment, self.windows
+        chunk = Chunk.of(windows, assignment.start[users], assignment.end[users])
+        days = chunk.days(sessions, self.cap_minutes)
+        columns = {name: chunk.of_days(outcome, days) for name, outcome in DAY_OUTCOMES.items()}
+        for name in self.session_outcomes:
+            total, count = (by_session.get_column(f"{name} {part}", default=None) for part in ("total", "count"))
+            columns[name] = chunk.of_rows(by_session, total, count) if len(by_session) else chunk.zeros()
+        minutes = columns[MINUTES]
+        active = columns["active_share"]
+        complied = chunk.zeros()
+        complied[2::2] = 1
+        if assignment.complied is not None:
+            complied[1::2] = assignment.complied[users]
+        joint = [minutes, minutes[1:] * (active[1 + 2 * PERIODS["after"]] > 0), complied[1:]]
+        for limit in self.limits:
+            beyond, past, chances = limit.sums(sessions, chunk.cells(sessions))
+            joint += [chunk.of_rows(sessions, beyond)[1:], chunk.of_rows(sessions, past, chances)[1:]]
+
+        before = windows.covariates("total", 0)[0]
+        watched, known_days = (minutes[list(own)].sum(0) for own in before)
+        codes = {name: levels.codes[users] for name, levels in self.groups.items()}
+        if self.groups_need_history:
+            seen_before = active[list(before.totals)].any(0)
+            codes = {name: np.where(seen_before, own, -1) for name, own in codes.items()}
+        codes[USE_BEFORE] = np.where(known_days > 0, np.searchsorted(_USE_CUTS, watched / known_days.clip(1)), -1)
+
+        columns_ocu, joint_cu = np.stack(list(columns.values())), np.vstack(joint)
+        for arm in np.unique(assignment.arm[users]).tolist():
+            own = np.flatnonzero(assignment.arm[users] == arm)
+            own_ocu, groups = columns_ocu.take(own, axis=2), {}
+            for name, code in codes.items():
+                for level in np.unique(code[own]).tolist():
+                    members_ocu = own_ocu[:, :WITHOUT_WEEKS].compress(code[own] == level, axis=2)
+                    groups[name, level] = dict(zip(columns, map(Moments.of, members_ocu), strict=True))
+            outcomes = dict(zip(columns, map(Moments.of, own_ocu), strict=True))
+            yield arm, ArmSums(outcomes, groups, Moments.of(joint_cu[:, own]), Extremes.of(minutes[:, own]), len(own))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some users' windows. A measure's columns are a 1, and then its total and its count in each window."""
+
+    windows: Windows
+    cohort: Array
+    """Users of one cohort share their start and their end."""
+    bounds_kw2: Array
+    """By cohort, as `Windows.bounds` gives them."""
+
+    @classmethod
+    def of(cls, windows: Windows, start: Array, end: Array) -> "Chunk":
+        """Of users with these first and last days."""
+        _, first, cohort = np.unique((start.astype(np.int64) << 32) + end, return_index=True, return_inverse=True)
+        return cls(windows, cohort, np.array([windows.bounds(int(start[k]), int(end[k])) for k in first]))
+
+    @property
+    def span(self) -> int:
+        """The log's whole days."""
+        return self.windows.last_day - self.windows.first_day + 1
+
+    def zeros(self) -> Array:
+        """The columns of a measure that has nothing in it."""
+        columns_cu = np.zeros((1 + 2 * len(self.windows), len(self.cohort)))
+        columns_cu[0] = 1
+        return columns_cu
+
+    def cells(self, rows: pl.DataFrame) -> Array:
+        """A number for each row's user and day."""
+        return (rows["user"].to_numpy().astype(np.int64) << 32) + rows["day"].to_numpy()
+
+    def days(self, sessions: pl.DataFrame, cap_minutes: float | None) -> Days:
+        """The users' days, from the log's first."""
+        days = Days.of(sessions, len(self.cohort), self.windows.first_day, self.span)
+        if cap_minutes is None:
+            return days
+        kept = cap_minutes / days.minutes_ud.clip(cap_minutes)
+        return replace(days, minutes_ud=kept * days.minutes_ud, night_minutes_ud=kept * days.night_minutes_ud)
+
+    def of_days(self, outcome: DayOutcome, days: Days) -> Array:
+        """The columns of an outcome over days. A mean over days counts each day once, and any other each user."""
+        columns_cu = self.zeros()
+        for cohort, bounds_w2 in enumerate(self.bounds_kw2):
+            users = np.flatnonzero(self.cohort == cohort) if len(self.bounds_kw2) > 1 else slice(None)
+            own = days[users]
+            for window, (first, stop) in enumerate(bounds_w2.tolist()):
+                if first < stop:
+                    weight = stop - first if outcome.total is DayOutcome.total else 1
+                    columns_cu[1 + 2 * window, users] = weight * outcome.by_user(own[:, first:stop])
+                    columns_cu[2 + 2 * window, users] = weight
+        return columns_cu
+
+    def of_rows(self, rows: pl.DataFrame, totals: Array | pl.Series, counts: Array | pl.Series | None = None) -> Array:
+        """The columns of a ratio of sums over rows that have a `user` and a `day`. With no counts, it is per day."""
+        columns_cu, user = self.zeros(), rows["user"].to_numpy()
+        day = rows["day"].to_numpy() - self.windows.first_day
+        _add_rows(columns_cu[1::2], self.bounds_kw2, self.cohort, user, day, np.asarray(totals, float))
+        if counts is None:
+            columns_cu[2::2] = np.diff(self.bounds_kw2)[self.cohort, :, 0].T
+        else:
+            _add_rows(columns_cu[2::2], self.bounds_kw2, self.cohort, user, day, np.asarray(counts, float))
+        return columns_cu
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_rows(sums_wu: Array, bounds_kw2: Array, cohort: Array, user: Array, day: Array, values: Array) -> None:
+    for row in range(len(user)):
+        bounds_w2 = bounds_kw2[cohort[user[row]]]
+        for window in range(len(bounds_w2)):
+            if bounds_w2[window, 0] <= day[row] < bounds_w2[window, 1]:
+                sums_wu[window, user[row]] += values[row]
