@@ -113,7 +113,9 @@ class Assignment:
         treated_from = table.filter(pl.col.arm > 0).group_by("user_id").agg(day=pl.col.start.min()).sort("user_id")
         table, in_two_arms = _first_arms(table)
         if table["start"].min() > last_day:  # type: ignore[operator]
-            raise InputError(f"The experiment starts after the log's last whole day, {as_date(last_day)}: check --start.")
+            raise InputError(
+                f"The experiment starts after the log's last whole day, {as_date(last_day)}: check --start."
+            )
         if waiting := (table["start"] > last_day).sum():
             notes.append(f"{waiting:,} users start after the log's last whole day, and are not counted yet.")
             table = table.filter(pl.col.start <= last_day)

@@ -82,7 +82,12 @@ class Comparison:
         return min(round(own.products_cc[0, count] ** 2 / (own.products_cc[count, count] or 1)) for own in pair)
 
     def effects(
-        self, control: Mapping[str, Moments], treated: Mapping[str, Moments], period: Period, window: int, tests: int = 1
+        self,
+        control: Mapping[str, Moments],
+        treated: Mapping[str, Moments],
+        period: Period,
+        window: int,
+        tests: int = 1,
     ) -> dict[str, Effect]:
         """Every outcome that both sides have in a window."""
         found, alpha = {}, self.alpha(period, tests)
@@ -209,7 +214,9 @@ class Comparison:
         elif -SMALLEST_HABIT < found.low and found.high < SMALLEST_HABIT:
             verdict, reason = "none detected", ""
         figures = {"effect": found.mean, "low": found.low, "high": found.high, "persists": persists.interval(alpha)}
-        return Habit.model_validate(figures | {"verdict": verdict, "reason": reason, "among_returning": among_returning})
+        return Habit.model_validate(
+            figures | {"verdict": verdict, "reason": reason, "among_returning": among_returning}
+        )
 
 
 def persistence(days_during: int, days_after: int = WEEK) -> float:
@@ -248,7 +255,9 @@ def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig) ->
     broken, policies = any(guard.passed is False for guard in guards), assignment.by_arm(config.policies, "--policy")
 
     periods = {
-        name: {period: own.effects(own.control.outcomes, own.treated.outcomes, period, w) for period, w in PERIODS.items()}
+        name: {
+            period: own.effects(own.control.outcomes, own.treated.outcomes, period, w) for period, w in PERIODS.items()
+        }
         for name, own in comparisons.items()
     }
     if not all(own["during"] for own in periods.values()):
