@@ -98,6 +98,34 @@ class DayScores(Record):
     """By the other forecast, then by error."""
 
 
+class ExposureScores(Record):
+    """A forecast of views that the simulator did not train on."""
+
+    views: int
+    real: float
+    forecast: float
+    """The mean of C, as it was and as forecast."""
+    gap: Interval | None
+    crps: float
+
+
+class RandomisedCheck(Record):
+    """A fast simulator that was trained on ranked views alone, on held-out ranked views and on the random ones."""
+
+    ranked: ExposureScores
+    random: ExposureScores
+    off: bool
+    """It clearly misses the random views' mean, by over 5%."""
+
+    def sentence(self) -> str:
+        """The finding in plain words."""
+        verdict = "It is off: distrust studies that change the feed much" if self.off else "It is not clearly off"
+        return (
+            f"Trained on ranked views alone, the simulator forecasts a mean C of {self.random.forecast:.3f} for the "
+            f"randomised views. They have {self.random.real:.3f}, and ranked views {self.ranked.real:.3f}. {verdict}."
+        )
+
+
 class Evaluation(Record):
     """evaluation.json. A log of whole sessions has only `days`."""
 
@@ -118,6 +146,8 @@ class Evaluation(Record):
     """By forecast: `recent` (the user's own last two weeks), `boosted` and `fast`."""
     days_skipped: str | None = None
     """Why there are none."""
+    randomised: RandomisedCheck | None = None
+    """Only where the log marks enough views as randomised."""
 
 
 class GridCell(Record):

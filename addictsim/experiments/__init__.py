@@ -1,4 +1,4 @@
-"""A/B tests: who was in which arm, what the arms did to users, and how large a test has to be. Here are the settings."""
+"""A/B tests: who was in which arm, what the arms did, and how large a test has to be. Here are the settings."""
 
 from datetime import date
 from typing import Literal

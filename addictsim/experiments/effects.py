@@ -211,7 +211,7 @@ class Comparison:
         verdict, reason = "inconclusive", "the interval is too wide: it takes more users, or a stronger arm"
         if after.change.p_value < alpha and found.low * found.high > 0:
             verdict, reason = "habit-forming" if found.mean > 0 else "displacing", ""
-        elif -SMALLEST_HABIT < found.low and found.high < SMALLEST_HABIT:
+        elif found.low > -SMALLEST_HABIT and found.high < SMALLEST_HABIT:
             verdict, reason = "none detected", ""
         figures = {"effect": found.mean, "low": found.low, "high": found.high, "persists": persists.interval(alpha)}
         return Habit.model_validate(

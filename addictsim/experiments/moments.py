@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import stdtrit
 
 from addictsim.basics import Array
-from addictsim.stats import Additive
 from addictsim.stats.intervals import Interval, p_value
 
 ALPHA = 0.05
@@ -29,7 +28,7 @@ class Metric(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Moments(Additive):
+class Moments:
     """The products of every two columns, summed over some users."""
 
     products_cc: Array
@@ -38,6 +37,9 @@ class Moments(Additive):
     def of(cls, columns_cu: Array) -> "Moments":
         """From each column's value for each user. The first column is all 1."""
         return cls(columns_cu @ columns_cu.T)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(self.products_cc + other.products_cc)
 
     def __sub__(self, other: "Moments") -> "Moments":
         return Moments(self.products_cc - other.products_cc)
@@ -143,9 +145,9 @@ class Contrast(NamedTuple):
         usable = [own for own in covariates if all(arm.counts(own) for arm in arms)]
         pooled = {own: both.ratio(own) for own in usable}
         pooled = {own: pair for own, pair in pooled.items() if both.variance(pair[1])}
-        slopes = _slopes(both, both.ratio(metric)[1], [gradient for _, gradient in pooled.values()])
+        slopes, rank = _slopes(both, both.ratio(metric)[1], [gradient for _, gradient in pooled.values()])
         # Each further slope takes a degree of freedom from the residuals, and adds an error of its own.
-        widening = (both.users - 2) / max(both.users - 1 - max(len(pooled), 1), 1)
+        widening = (both.users - 2) / max(both.users - 1 - max(rank, 1), 1)
         levels = []
         for side, arm in enumerate(arms):
             value, gradient = arm.ratio(metric)
@@ -174,14 +176,16 @@ class Contrast(NamedTuple):
         return Interval(mean=ratio.value - 1, low=ratio.value / factor - 1, high=ratio.value * factor - 1)
 
 
-def _slopes(both: Moments, outcome: Array, covariates: list[Array]) -> Array:
+def _slopes(both: Moments, outcome: Array, covariates: list[Array]) -> tuple[Array, int]:
+    """By least squares, with the number of covariates that are not redundant."""
     if not covariates:
-        return np.zeros(0)
+        return np.zeros(0), 0
     gradients_kc = np.array(covariates)
     cross_kc = gradients_kc @ both.covariance_cc
     among_kk = cross_kc @ gradients_kc.T
     scale = among_kk.diagonal() ** 0.5
-    return np.linalg.lstsq(among_kk / np.outer(scale, scale), cross_kc @ outcome / scale, rcond=1e-9)[0] / scale
+    slopes, _, rank, _ = np.linalg.lstsq(among_kk / np.outer(scale, scale), cross_kc @ outcome / scale, rcond=1e-9)
+    return slopes / scale, int(rank)
 
 
 def anytime_alpha(day: int) -> float:
