@@ -14,7 +14,7 @@ _SECTIONS = re.compile(
 )
 # The person's own posts are a VideoList too, so the section's name is needed.
 _HISTORY = re.compile(rb'(?i)"(?:video[ _]?browsing|watch)[ _]?history"\s*:\s*\{[^\[\]{}]*?"video_?list"\s*:\s*(?=\[)')
-_LIST_END = re.compile(rb"[\[}]\s*\]")
+_LIST_END = re.compile(rb'\](?=\s*(\}|,\s*"))')
 _BLOCK = re.compile(rb"\s*[^:\n]+: *\d{4}-\d\d-\d\d[^\n]+\n[^\n]+https?://\S+/video/\S+[ \r]*(\n\s*\n|\s*$)")
 _HISTORY_WORDS = re.compile("histor|geschiedenis|verlauf|cronolog|geçmiş|riwayat|lịch sử|истори|履歴|历史|기록|سجل")
 _OTHER_LIST_WORDS = re.compile(
@@ -36,11 +36,10 @@ def read_json(content: bytes) -> pl.DataFrame:
 
 def read_text(content: bytes) -> pl.DataFrame:
     """Blocks of a date and a link. Their keys are translated, and are not read."""
-    lines = pl.DataFrame({"line": [content.decode(errors="replace")]}).select(
-        pl.col.line.str.extract_all(r"[^\r\n]+").explode(empty_as_null=False)
-    )
-    rows = lines.select(date=pl.col.line.str.extract(r"^[^:：]+[:：]\s*(\d.*)"), link=pl.col.line.shift(-1))
-    return entries(rows.drop_nulls("date"), seconds_of(pl.col.date), pl.col.link.str.extract(r"://\S+", 0))
+    lines = pl.DataFrame({"line": content.decode(errors="replace").splitlines()}, {"line": pl.String})
+    value = pl.col.line.str.replace("：", ":", literal=True).str.splitn(":", 2).struct[1].str.strip_chars()
+    rows = lines.select(date=value).with_columns(link=pl.col.date.shift(-1))
+    return entries(rows.filter(pl.col.date.str.contains(r"^\d")), seconds_of(pl.col.date), pl.col.link)
 
 
 def is_nested(member: Member) -> bool:
