@@ -210,11 +210,20 @@ def aggregate_tables(
 ) -> dict[str, str]:
     """CSV text by file name. Save it as "utf-8-sig", or Excel will garble Chinese labels."""
     shared = Shared.of(audit, evaluation, study)
-    # A file travels alone, so every row says what the report's first screen says.
+    marks = _marks(shared, outdated)
+    return {f"{name}.csv": table.marked(marks).to_csv() for name, table in all_tables(shared).items()}
+
+
+def figure_mark(shared: Shared, outdated: bool) -> str:
+    """What is written in the corner of a figure that is shown outside the report."""
+    return " · ".join(f"{heading}: {text}" for heading, text in _marks(shared, outdated).items())
+
+
+def _marks(shared: Shared, outdated: bool) -> dict[str, str]:
+    """A file travels alone, so it says what the report's first screen says."""
     marks = {
         "Only rows with": " and ".join(shared.audit.source.filters),
         "Method": "outdated" if outdated else "",
-        "Data": "synthetic" if audit.source.synthetic else "",
+        "Data": "synthetic" if shared.audit.source.synthetic else "",
     }
-    marks = {heading: text for heading, text in marks.items() if text}
-    return {f"{name}.csv": table.marked(marks).to_csv() for name, table in all_tables(shared).items()}
+    return {heading: text for heading, text in marks.items() if text}
