@@ -18,7 +18,10 @@ import addictsim
 from addictsim.basics import InputError
 
 Log = Annotated[
-    str, typer.Argument(metavar="LOG", help="A file, a folder or a quoted glob: CSV, JSON Lines or Parquet.")
+    str,
+    typer.Argument(
+        metavar="LOG", help="A file, a folder or a quoted glob: CSV, JSON Lines, Parquet or personal exports."
+    ),
 ]
 Folder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new or empty folder, or an earlier run to bring up to date.")]
@@ -245,7 +248,10 @@ def reproduce(log: Log, out: Out = "runs/reproduction", **settings: Any) -> Call
 
 @command
 def generate(
-    out: Annotated[str, typer.Option(metavar="LOG", help=".csv, .csv.gz, .jsonl or .parquet")], **settings: Any
+    out: Annotated[
+        str, typer.Option(metavar="LOG", help=".csv, .csv.gz, .jsonl or .parquet; with --exports, a folder.")
+    ],
+    **settings: Any,
 ) -> Call:
     """Write a synthetic log and its planted truth."""
     return _call("generate", out, **settings)

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import Field
 
 from addictsim.basics import Array, Settings
+from addictsim.logs.sources.exports import SYNTHETIC_TRUTH
 
 PRIVATE = "PRIVATE-SECTION"
 """Stands in every part of an export that is not its watch history."""
@@ -131,8 +132,8 @@ def true_use(entries: pl.DataFrame) -> dict[str, float]:
     return {"views": len(views), "minutes_per_day": float(views["watch_seconds"].sum()) / 60 / days}
 
 
-def write_study(log: pl.DataFrame, folder: Path, config: ExportsConfig, seed: int) -> dict[str, dict[str, float]]:
-    """Write each user's export, in the forms in turn, and survey.csv. Returns each participant's `true_use`."""
+def write_study(log: pl.DataFrame, folder: Path, config: ExportsConfig, seed: int) -> pl.DataFrame:
+    """Write each user's export, in the forms in turn, with survey.csv and the truth. Returns everyone's `true_use`."""
     rng, truth = np.random.default_rng([seed, 16]), {}
     users = log.sort("user_id", "timestamp").partition_by("user_id")
     for number, views in enumerate(users):
@@ -151,4 +152,5 @@ def write_study(log: pl.DataFrame, folder: Path, config: ExportsConfig, seed: in
     score = SURVEY_CORRELATION * (use - use.mean()) / (use.std() or 1) + (1 - SURVEY_CORRELATION**2) ** 0.5 * noise[0]
     answers = {"problem_use": (18 + 4 * score).round(), "sleep_hours": (7 + noise[1]).round(1)}
     pl.DataFrame({"user_id": list(truth), **answers}).write_csv(folder / "survey.csv")
-    return truth
+    (folder / SYNTHETIC_TRUTH).write_text(json.dumps(truth, indent=1), encoding="utf-8")
+    return pl.DataFrame([{"user_id": name, **own} for name, own in truth.items()])

@@ -6,6 +6,8 @@ from addictsim.basics import Settings
 
 MAX_HISTORY_BYTES = 512 << 20
 """What is read of one participant, unpacked. It is over a million views in the wordiest form."""
+SYNTHETIC_TRUTH = "addictsim.truth.json"
+"""Lies beside generated exports, and marks them as synthetic."""
 
 
 class DonationConfig(Settings):

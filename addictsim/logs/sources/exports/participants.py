@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from pyarrow import fs
 
 from addictsim.logs.read.files import File, locate
+from addictsim.logs.sources.exports import SYNTHETIC_TRUTH
 from addictsim.logs.sources.exports.histories import FORMS, OTHER_ARCHIVES, is_export
 
 _LOOSE = (".zip", ".json", ".txt", ".html", *OTHER_ARCHIVES)
@@ -33,6 +34,11 @@ class Participant:
     id: str
     files: list[File]
     root: PurePosixPath
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether `generate` wrote the export."""
+        return any(file.store.get_file_info(str(self.root / SYNTHETIC_TRUTH)).is_file for file in self.files[:1])
 
 
 def find_participants(source: str | Path, survey: str | None = None) -> list[Participant]:

@@ -1,0 +1,135 @@
+"""What a donation study adds to an audit: the account of the exports, reliability, and associations with a survey."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr, ndtri
+
+from addictsim.basics import Record
+from addictsim.logs.sources.exports import Problem
+from addictsim.logs.sources.exports.study import OTHER_CUTS_MINUTES
+from addictsim.stats.intervals import Interval
+
+_FEWEST_PAIRS = 4
+_ALMOST_ONE = 1 - 1e-9
+
+
+class CutTotals(Record):
+    """The participants' time under one cut between watching and a pause."""
+
+    cut_minutes: float | None
+    """Null for each participant's own."""
+    minutes_per_day: float
+    """The mean of the participants' minutes on an active day."""
+    change: float
+    """As a share of the figure under their own cuts."""
+    agreement: float | None
+    """The rank correlation of participants' minutes with those under their own cuts."""
+
+
+class Correlation(Record):
+    """A figure from the participants who have both of two values."""
+
+    participants: int
+    estimate: Interval
+
+
+class Association(Correlation):
+    """Spearman's correlation of a survey column with a measure. All intervals hold together with 95% confidence."""
+
+    column: str
+    measure: str
+    p_value: float
+    """Multiplied by the number of associations, as the interval is widened for it (Bonferroni)."""
+
+
+class Donation(Record):
+    """`donation` in audit.json. It names no participant."""
+
+    is_personal: bool
+    """The source was one person's own export."""
+    platforms: dict[str, int]
+    """The participants whose history was read, by platform."""
+    unusable: dict[str, int]
+    """Those who were left out, by cause."""
+    cut_is_given: bool
+    cut_seconds: tuple[float, float, float]
+    """The participants' lower decile, median and upper decile."""
+    censored_share: float
+    """The views before a pause or at the end of a session."""
+    cuts: list[CutTotals]
+    """The participants' own come first."""
+    reliability: dict[str, Correlation] = {}
+    """Split-half, by measure of users.parquet."""
+    associations: list[Association] = []
+    survey_columns_left_out: int = 0
+    """Where none was named, and the survey has too many columns of numbers to try them all."""
+
+    @classmethod
+    def of(cls, users: pl.DataFrame, unusable: Mapping[str, Problem], is_personal: bool, given: bool) -> "Donation":
+        """From `Donated.participants` with their `minutes_per_day`."""
+        own = users["minutes_per_day"]
+        cuts = [CutTotals(cut_minutes=None, minutes_per_day=own.to_numpy().mean(), change=0, agreement=None)]
+        for minutes in OTHER_CUTS_MINUTES:
+            other = own * users[f"scale_{minutes}"]
+            mean, found = other.to_numpy().mean(), _ranked(own, other)
+            change = mean / cuts[0].minutes_per_day - 1 if cuts[0].minutes_per_day else 0
+            agreement = found[0] if found else None
+            cuts.append(CutTotals(cut_minutes=minutes, minutes_per_day=mean, change=change, agreement=agreement))
+        return cls(
+            is_personal=is_personal,
+            platforms=dict(Counter(users["platform"].sort()).most_common()),
+            unusable=dict(Counter(problem.cause for problem in unusable.values()).most_common()),
+            cut_is_given=given,
+            cut_seconds=tuple(np.quantile(users["cut_seconds"].to_numpy(), [0.1, 0.5, 0.9]).tolist()),
+            censored_share=users["censored_views"].to_numpy().sum() / users["views"].to_numpy().sum(),
+            cuts=cuts,
+        )
+
+
+def alternate_days(sessions: pl.DataFrame, half: int) -> pl.DataFrame:
+    """A session table's even (0) or odd (1) days, renumbered so that they follow one another."""
+    return sessions.filter(pl.col.day % 2 == half).with_columns(pl.col.day // 2)
+
+
+def split_half(first: pl.Series, second: pl.Series) -> Correlation | None:
+    """The reliability of a measure, from its values on two halves: their rank correlation r, as 2r / (1 + r).
+
+    That is the Spearman–Brown formula. A figure below 0 is given as 0, since it means no more than that.
+    """
+    if not (found := _ranked(first, second)):
+        return None
+    r, error, pairs = found
+    halves = {name: max(value, 0) for name, value in _fisher_interval(r, error, 0.05)}
+    return Correlation(participants=pairs, estimate=Interval(**{n: 2 * v / (1 + v) for n, v in halves.items()}))
+
+
+def associate(survey: Sequence[pl.Series], measures: Sequence[pl.Series]) -> list[Association]:
+    """Each column with each measure, of the same participants in the same order. What does not vary is left out."""
+    tried = [(column.name, own.name, found) for column in survey for own in measures if (found := _ranked(column, own))]
+    return [
+        Association(
+            column=column,
+            measure=measure,
+            participants=pairs,
+            estimate=_fisher_interval(r, error, 0.05 / len(tried)),
+            p_value=min(2 * ndtr(-abs(np.arctanh(r)) / error) * len(tried), 1),
+        )
+        for column, measure, (r, error, pairs) in tried
+    ]
+
+
+def _ranked(first: pl.Series, second: pl.Series) -> tuple[float, float, int] | None:
+    """Spearman's correlation, the standard error of its Fisher transform (Bonett and Wright), and the pairs."""
+    pairs = pl.DataFrame({"first": first, "second": second}).cast(pl.Float64).fill_nan(None).drop_nulls()
+    if len(pairs) < _FEWEST_PAIRS or min(column.n_unique() for column in pairs) < 2:
+        return None
+    r = float(np.clip(pairs.select(pl.corr("first", "second", method="spearman")).item(), -_ALMOST_ONE, _ALMOST_ONE))
+    return r, ((1 + r**2 / 2) / (len(pairs) - 3)) ** 0.5, len(pairs)
+
+
+def _fisher_interval(r: float, error: float, level: float) -> Interval:
+    margin = -ndtri(level / 2) * error
+    return Interval(mean=r, low=np.tanh(np.arctanh(r) - margin), high=np.tanh(np.arctanh(r) + margin))
