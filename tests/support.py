@@ -18,7 +18,7 @@ ANY_SIZE = 10**12
 def read_log(source, config):
     """The first pass as one partition, stopped before the views leave the order of the files."""
     reading = Reading.of(source, config).hashed()
-    with patch.object(partitions, "with_sessions", lambda views, sessions: views):
+    with patch.object(partitions, "with_sessions", lambda views, *_: views):
         return Partitions.read(reading, SessionConfig(), LocalEngine(), Scratch(), 1, ANY_SIZE).sample(ANY_SIZE)
 
 

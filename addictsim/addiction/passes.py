@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,21 +21,24 @@ from addictsim.addiction.carryover import (
     UserSpread,
     VideoTotals,
 )
-from addictsim.addiction.days import usage_limits, usage_of, user_totals
-from addictsim.addiction.findings import Audit, SampleSize
+from addictsim.addiction.days.calendar import session_table
+from addictsim.addiction.days.sums import DayRules, DaySums
+from addictsim.addiction.days.whole_days import Openings
+from addictsim.addiction.findings import Audit, Writer, common_findings, stored_sessions
 from addictsim.addiction.groups import Grouping, Levels, Rule, count_levels, find_rules
-from addictsim.addiction.groups.cohorts import CohortSums, compare_cohorts
+from addictsim.addiction.groups.cohorts import CohortSums, with_fits
 from addictsim.addiction.quality import Coverage, VideoCounts, assess_quality
 from addictsim.addiction.utility import COEFFICIENTS, PooledSums, Sums, UtilityConfig, fit_pooled, fit_users
 from addictsim.addiction.utility.curve import BandSums, Extent, check_robustness, describe_fit, draw_curve, sum_bands
 from addictsim.addiction.utility.nfm import Models, click_auc, with_scores
 from addictsim.addiction.utility.shrinkage import Prior, Scale, Signs, UserCounts
+from addictsim.addiction.without_videos import audit_without_videos
 from addictsim.basics import Array, Progress, no_progress
 from addictsim.logs import Log
 from addictsim.logs.engine import Engine
 from addictsim.logs.keys import video_table
 from addictsim.logs.partitions import Partitions
-from addictsim.stats import Additive, Ratio, add
+from addictsim.stats import Additive, add
 from addictsim.stats.intervals import Interval
 
 
@@ -46,6 +49,7 @@ class LogSums(Additive):
     moments: PooledSums
     coverage: Coverage
     levels: dict[str, Array]
+    openings: Openings
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,11 @@ class SumRules:
     near: Array
     rules: dict[str, Rule]
 
-    def add_up(self, log: Log) -> LogSums:
-        """Of one partition."""
+    def add_up(self, log: Log, sessions: pl.DataFrame) -> LogSums:
+        """Of one partition, and its session table."""
         sums = Sums.of(log.views, halves=False)
         levels = count_levels(self.rules, log.profiles, sums.views)
-        return LogSums(PooledSums.of(sums, self.near), Coverage.of(log.views), levels)
+        return LogSums(PooledSums.of(sums, self.near), Coverage.of(log.views), levels, Openings.of(sessions))
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class GroupSums(Additive):
     not_identified: int
     counts: UserCounts | None
     bands: list[BandSums]
+    days: DaySums
 
 
 @dataclass(frozen=True)
@@ -97,30 +102,30 @@ class UserFitter:
     shrink: bool
     scale: Scale | None
     grouping: Grouping
+    day_rules: DayRules
 
     @classmethod
     def of(cls, sample: ScoredSample, log_sums: LogSums) -> "UserFitter":
         """The prior comes from the sample, and the pooled fit and the groups from the whole log."""
         prior = Prior.fit(sample.sums, log_sums.moments.fit())
         scale = Scale.of(fit_users(sample.sums), prior.apply(sample.sums))
-        return cls(prior, sample.config.shrink, scale, Grouping.of(sample.sum_rules.rules, log_sums.levels))
+        grouping = Grouping.of(sample.sum_rules.rules, log_sums.levels)
+        return cls(prior, sample.config.shrink, scale, grouping, DayRules.of(sample.log, log_sums.openings))
 
-    def fit_partition(self, log: Log) -> tuple[GroupSums, pl.DataFrame, dict[str, Levels]]:
-        """The sums, the table of each user's fits, and each user's groups."""
+    def fit_partition(self, log: Log, sessions: pl.DataFrame) -> tuple[GroupSums, pl.DataFrame, dict[str, Levels]]:
+        """The sums, the table of each user's fits and measures, and each user's groups."""
         views, sums, pooled = log.views, Sums.of(log.views, halves=False), self.prior.pooled
-        raw, shrunk, usage = fit_users(sums), self.prior.apply(sums), user_totals(views, log.facts)
+        raw, shrunk = fit_users(sums), self.prior.apply(sums)
         stock = np.bincount(views["user"].to_numpy(), views["stock"].to_numpy())
 
         def cohort(users: Array) -> CohortSums:
             own = (
                 (shrunk.coefficients[users, 2], shrunk.perturbed_w_22u[..., users]) if self.shrink else (raw[users, 2],)
             )
-            ratios = {name: Ratio.of(totals[users], counts[users]) for name, (totals, counts) in usage.items()}
-            return CohortSums(
-                PooledSums.of(sums[users], pooled.coefficients), stock[users].sum(), Signs.of(*own), ratios
-            )
+            return CohortSums(PooledSums.of(sums[users], pooled.coefficients), stock[users].sum(), Signs.of(*own))
 
         groups = self.grouping.assign(log.profiles, sums.views)
+        days, measures = self.day_rules.measure(sessions, log.profiles["user_id"], groups)
         group_sums = GroupSums(
             cohort(np.arange(len(sums))),
             {
@@ -130,15 +135,14 @@ class UserFitter:
             int(np.isnan(raw[:, 2]).sum()),
             UserCounts.of(raw, shrunk, self.scale) if self.scale else None,
             sum_bands(views, pooled),
+            days,
         )
         fits = dict(zip(COEFFICIENTS, raw.T, strict=True))
         fits |= {f"{name}_shrunk": values for name, values in zip(COEFFICIENTS, shrunk.coefficients.T, strict=True)}
         users = pl.DataFrame({"user_id": log.profiles["user_id"], "views": sums.views.astype(np.int64), **fits})
-        return group_sums, users.fill_nan(None), groups
+        return group_sums, users.fill_nan(None).hstack(measures), groups
 
 
-Writer: TypeAlias = Callable[[str, int, pl.DataFrame], None]
-"""Takes one partition's rows of `views`, `profiles`, `users` or `videos`."""
 _PASSES = 4
 
 
@@ -152,6 +156,8 @@ def audit_partitions(
     progress: Progress = no_progress,
 ) -> tuple[Audit, Log]:
     """`drawn` is the log's sample, which is returned with its scores. A small log is its own sample."""
+    if not drawn.facts.has_videos:
+        return audit_without_videos(partitions, drawn, config, engine, write, progress), drawn
     models = Models.fit(drawn, seed)
     feed, tasks = FeedViews.of(drawn.views), _Tasks(partitions, models, config, write)
     sample = ScoredSample.of(with_scores(drawn, models.click_scores(drawn, feed.video_keys), config), config)
@@ -203,7 +209,9 @@ class _Tasks:
         self.write("profiles", part, log.profiles)
         totals = design.totals(feed).with_columns(seen=np.bincount(feed.video)).filter(pl.col.seen > 0)
         scratch.put(f"videos-{part}", video_table(log.views, "video").hstack(totals))
-        return sum_rules.add_up(log)
+        scratch.put(f"sessions-{part}", sessions := session_table(log.views, log.facts))
+        self.write("sessions", part, stored_sessions(sessions, log))
+        return sum_rules.add_up(log, sessions)
 
     def merge_videos(self, part: int, rows: pl.DataFrame) -> tuple[VideoCounts, VideoTotals]:
         self.write("videos", part, video_table(rows))
@@ -221,7 +229,8 @@ class _Tasks:
         log: Log,
     ) -> list[Any]:
         scores = self.partitions.scratch.get(f"scores-{part}")["score"].to_numpy() if self.models.clicks else None
-        group_sums, users, groups = fitter.fit_partition(with_scores(log, scores, self.config))
+        sessions = self.partitions.scratch.get(f"sessions-{part}")
+        group_sums, users, groups = fitter.fit_partition(with_scores(log, scores, self.config), sessions)
         outcomes = outcomes_of(log)
         self.write("users", part, users.hstack(carryover.user_columns(outcomes, spread)))
         return [group_sums, Evidence.of(outcomes, groups)]
@@ -242,13 +251,10 @@ def _conclude(
     fit, everyone, coverage = fitter.prior.pooled, group_sums.everyone, log_sums.coverage
     extent = Extent(everyone.mean_stock, Extent.of(views).longest_consumption)
     quality = assess_quality(views, coverage, videos, facts, fit.users, fit.identified)
-    withheld, notes = usage_limits(views, facts, quality, fit.users)
+    common = common_findings(sample.log, coverage, quality, fitter.grouping, fitter.day_rules, group_sums.days)
+    common["groups"] = with_fits(common["groups"], group_sums.groups, everyone.signs.positive, extent)
     return Audit(
-        rows_read=facts.rows_read,
-        views=coverage.views,
-        users=fit.users,
-        sessions=coverage.sessions,
-        dropped=facts.dropped,
+        **common,
         users_not_identified=group_sums.not_identified,
         pooled=describe_fit(fit, extent),
         carryover=carryover,
@@ -256,14 +262,5 @@ def _conclude(
         curve=None if quality.too_thin else draw_curve(group_sums.bands, fit, extent),
         robustness=None if quality.too_thin else check_robustness(views, sample.sums.light(), config, extent, seed),
         per_user=group_sums.counts.describe(fitter.scale) if group_sums.counts and fitter.scale else None,
-        usage=usage_of(everyone.usage, withheld),
-        usage_withheld=withheld,
-        usage_notes=notes,
-        minors=fitter.grouping.minors,
-        groups=compare_cohorts(group_sums.groups, everyone.signs.positive, extent, withheld),
-        not_compared=fitter.grouping.not_compared,
-        quality=quality,
-        source=facts,
         settings=config,
-        sample=SampleSize(users=len(sample.sums), views=len(views)) if len(views) < coverage.views else None,
     )

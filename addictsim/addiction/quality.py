@@ -124,7 +124,7 @@ def assess_quality(
         median_gap_seconds=gap,
         median_watched_seconds=watched,
         # A sample so sparse that its views seldom share a session leaves no gaps to judge by.
-        sampled_feed=facts.sampled_feed or unfilled or one_view > 0.9,
+        sampled_feed=facts.sampled_feed or (facts.has_videos and (unfilled or one_view > 0.9)),
         cautions=[],
     )
     return quality.model_copy(update={"cautions": _cautions(quality, facts, users, identified, unfilled)})
@@ -166,10 +166,10 @@ def _cautions(quality: Quality, facts: LogFacts, users: int, identified: bool, u
         verb = "holds" if facts.sampled_feed else "seems to hold"
         effect = "Neighbours in the log may not have been neighbours on screen, which hides carry-over."
         add("sampled feed", f"It {verb} only a sample of each feed{evidence}. {effect}")
-    if quality.one_view_session_share > 0.5:
+    if quality.one_view_session_share > 0.5 and facts.has_videos:
         share = f"{quality.one_view_session_share:.0%} of its sessions"
         add("one-view sessions", f"{share} have one view, and say nothing of how one video acts on the next.")
-    if quality.tied_share > 0.2:
+    if quality.tied_share > 0.2 and facts.has_videos:
         share = f"{quality.tied_share:.0%} of its views"
         add(
             "tied timestamps",

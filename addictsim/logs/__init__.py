@@ -16,6 +16,10 @@ and these where the log has them:
     randomised          Boolean            the video was drawn at random, not ranked
     utc_offset_minutes  Int16              of the user's clock, where users have zones of their own; may be null
 
+A log without videos (`LogFacts.has_videos`) has only `user`, `user_id`, `timestamp`, `watch_seconds` and any
+`session_id` and `utc_offset_minutes`. Its rows are whole sessions, or with a `session_id` unbroken parts of one, unless
+their watch times come from gaps.
+
 `Log.profiles` has one row per user, in the order of `user`: `user_id` and the profile columns. Those with a fixed
 meaning are `gender` and `residence` (String), `age` (Float64, years; a band's first year, or 17) and `income` (Float64,
 or String for bands). The rest are String or Float64.
@@ -73,6 +77,10 @@ class LogFacts(Record):
     """Timestamps have an unknown zero, so dates and times of day mean nothing."""
     sampled_feed: bool = False
     """The data set is known to hold only some of each user's views."""
+    has_videos: bool = True
+    """Without them a log gives results across days, and none for single views."""
+    donated: bool = False
+    """Each user gave their own history, so the users share no period."""
     click_derived: bool = False
     watch_from_gaps: bool = False
     notes: list[str] = []
@@ -81,6 +89,11 @@ class LogFacts(Record):
     """Such sentences that change what the figures mean, and so belong in every summary."""
     filters: list[str] = []
     """The `--where` conditions, without any value that could identify someone."""
+
+    @property
+    def whole_sessions(self) -> bool:
+        """Whether each row is a session."""
+        return not self.has_videos and not self.watch_from_gaps
 
     @property
     def views(self) -> int:

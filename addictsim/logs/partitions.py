@@ -24,6 +24,8 @@ from addictsim.logs.read.reading import Reading, prepared
 from addictsim.logs.read.values import rank_ids, spell_ids
 from addictsim.logs.sessions import SessionConfig, with_sessions
 
+LIGHT = "light_"
+"""Before the names of the tables of users who have too few views."""
 MAX_PARTITION_ROWS = 40_000_000
 SAMPLE_USERS = 500
 """A sample has at least this many users, however much each has watched."""
@@ -59,26 +61,34 @@ class Partitions:
     facts: LogFacts
     blank_columns: Sequence[str] = ()
     """The optional columns that have nothing in them anywhere."""
+    prefix: str = ""
+    """Of the names of its tables."""
+    light: "Partitions | None" = None
+    """The users who were dropped for having too few views, if any were."""
 
     @classmethod
     def read(
         cls, reading: Reading, sessions: SessionConfig, engine: Engine, scratch: Scratch, count: int, small_rows: int
     ) -> "Partitions":
         """Make the first pass, and keep what it gives."""
-        facts, account, occupied = first_pass(reading, sessions, engine, count, small_rows, partial(_keep, scratch))
+        keep, keep_light = partial(_keep, scratch, ""), partial(_keep, scratch, LIGHT)
+        facts, account, kept = first_pass(reading, sessions, engine, count, small_rows, keep, keep_light)
         # A blank click has been derived by then.
         blank = [name for name, cells in account.filled.items() if not cells and name != "click"]
-        return cls(scratch, count, occupied, facts, blank)
+        occupied, light = ([part for own, part in kept if own == prefix] for prefix in ("", LIGHT))
+        dropped = cls(scratch, count, light, facts, blank, LIGHT) if light else None
+        return cls(scratch, count, occupied, facts, blank, light=dropped)
 
     @classmethod
     def of(cls, log: Log) -> "Partitions":
         """A log that is in memory, as one partition. Only a `LocalEngine` can reach it."""
         scratch = Scratch()
-        return cls(scratch, 1, [_keep(scratch, 0, log.views, log.profiles)], log.facts)
+        _keep(scratch, "", 0, log.views, log.profiles)
+        return cls(scratch, 1, [0], log.facts)
 
     def map(self, engine: Engine, function: Callable[[int, Log], Result]) -> Iterable[Result]:
         """A pass over the views."""
-        tables = {part: partial(one_table, self.scratch.get, f"views-{part}") for part in self.occupied}
+        tables = {part: partial(one_table, self.scratch.get, f"{self.prefix}views-{part}") for part in self.occupied}
         return engine.map(partial(self._call, function), dict[int, Reader](tables))
 
     def regroup(self, engine: Engine, name: str, function: Callable[[int, pl.DataFrame], Result]) -> Iterable[Result]:
@@ -88,7 +98,7 @@ class Partitions:
 
     def sample(self, views: int) -> Log:
         """All of the log if it has no more views than this, and otherwise a random set of users who have."""
-        loaded = (self._log(part, self.scratch.get(f"views-{part}")) for part in self.occupied)
+        loaded = (self._log(part, self.scratch.get(f"{self.prefix}views-{part}")) for part in self.occupied)
         if self.facts.views <= views:
             return recode(list(loaded))
         logs: list[Log] = []
@@ -104,7 +114,8 @@ class Partitions:
         return recode([*logs[:-1], Log(edge, logs[-1].profiles.filter(chosen), self.facts)])
 
     def _log(self, part: int, views: pl.DataFrame) -> Log:
-        return Log(views.drop(self.blank_columns, strict=False), self.scratch.get(f"profiles-{part}"), self.facts)
+        profiles = self.scratch.get(f"{self.prefix}profiles-{part}")
+        return Log(views.drop(self.blank_columns, strict=False), profiles, self.facts)
 
     def _call(self, function: Callable[[int, Log], Result], part: int, views: pl.DataFrame) -> Result:
         return function(part, self._log(part, views))
@@ -122,8 +133,10 @@ def first_pass(
     count: int,
     small_rows: int,
     use: Callable[[int, pl.DataFrame, pl.DataFrame], Result],
+    use_light: Callable[[int, pl.DataFrame, pl.DataFrame], Result] | None = None,
 ) -> tuple[LogFacts, Account, list[Result]]:
-    """Call `use` with the number, the views and the profiles of each partition that has any.
+    """Call `use` with the number, the views and the profiles of each partition that has any. `use_light` is called
+    likewise with those of the users who were dropped for having too few views.
 
     The result depends on neither the engine nor `count`. What reading infers is settled on all the rows of a log of up
     to `small_rows`, and otherwise on those of random users.
@@ -144,7 +157,7 @@ def first_pass(
     lookups, tables, is_small = reading.lookups(), map(shuffled.take, parts), sizes.sum() <= small_rows
     cleaning = partial(Cleaning, inputs=inputs, lookups=lookups, config=reading.config)
     settling = cleaning(stack(list(tables)) if is_small else _convention_rows(tables, inputs), given=None)
-    finish = partial(_finish, sessions, use)
+    finish = partial(_finish, sessions, (use, use_light))
     if is_small and len(parts) == 1:
         done = [finish(parts[0], settling)]
     else:
@@ -170,22 +183,25 @@ def recode(logs: Sequence[Log]) -> Log:
     """Logs of separate users, in session order, as one with codes of its own and no blank profile column."""
     views, profiles = pl.concat(log.views for log in logs), pl.concat(log.profiles for log in logs)
     if len(logs) > 1 or len(views) < logs[0].facts.views:
-        codes = {name: rank_ids(views[f"{name}_id"]).codes for name in ("user", "video")}
+        codes = {name: rank_ids(views[f"{name}_id"]).codes for name in ("user", "video") if name in views}
         views, profiles = views.with_columns(**codes).sort("user", maintain_order=True), profiles.sort("user_id")
     return Log(views.rechunk(), profiles.select(column for column in profiles if column.count()), logs[0].facts)
 
 
 def _finish(
-    sessions: SessionConfig, use: Callable[[int, pl.DataFrame, pl.DataFrame], Result], part: int, cleaning: Cleaning
+    sessions: SessionConfig, uses: Sequence[Callable[..., Result] | None], part: int, cleaning: Cleaning
 ) -> tuple[Account, list[Result]]:
-    views, profiles = cleaning.run()
-    return cleaning.tracker.account, [use(part, with_sessions(views, sessions), profiles)] if len(views) else []
+    results = []
+    for use, tables in zip(uses, (cleaning.run(), cleaning.light), strict=True):
+        if use and tables and len(tables[0]):
+            results.append(use(part, with_sessions(tables[0], sessions, cleaning.whole_sessions), tables[1]))
+    return cleaning.tracker.account, results
 
 
-def _keep(scratch: Scratch, part: int, views: pl.DataFrame, profiles: pl.DataFrame) -> int:
-    scratch.put(f"views-{part}", views)
-    scratch.put(f"profiles-{part}", profiles)
-    return part
+def _keep(scratch: Scratch, prefix: str, part: int, views: pl.DataFrame, profiles: pl.DataFrame) -> tuple[str, int]:
+    scratch.put(f"{prefix}views-{part}", views)
+    scratch.put(f"{prefix}profiles-{part}", profiles)
+    return prefix, part
 
 
 def _runs_of_pieces(pieces: list[Piece], rows: int) -> list[list[tuple[int, Piece]]]:

@@ -29,16 +29,17 @@ class SessionConfig(Settings):
     """The share of the remaining sessions, rounded to the nearest, that is kept for validation at their end."""
 
 
-def with_sessions(views: pl.DataFrame, config: SessionConfig) -> pl.DataFrame:
+def with_sessions(views: pl.DataFrame, config: SessionConfig, whole_sessions: bool = False) -> pl.DataFrame:
     """Sort whole users' views, and add `session` (from 0 within the user), `position`, `session_length` and `split`.
 
     Views that share a timestamp keep their order in `views`. Nothing here reads a watch time: an order that depended
-    on it would manufacture carry-over, and a split that did would leak the test sessions.
+    on it would manufacture carry-over, and a split that did would leak the test sessions. With `whole_sessions`, each
+    row is a session unless it shares a `session_id`.
     """
     order, time_us = by_user_and_time(views["user"].to_numpy(), views["timestamp"].dt.epoch("us").to_numpy())
     views = views[order]
     user = views["user"].to_numpy()
-    opens = session_openings(user, time_us, config.gap_minutes)
+    opens = np.ones(len(user), bool) if whole_sessions else session_openings(user, time_us, config.gap_minutes)
     if "session_id" in views.columns:
         # Sessions may overlap in time, as on two devices. Views with no id are left to the gap rule.
         keys = views.select(

@@ -7,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
+from addictsim.addiction.findings import Writer
 from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import Mapper, Progress, Settings, in_threads
 from addictsim.logs import Log
 from addictsim.logs.engine import LocalEngine
 from addictsim.logs.keys import write_part
-from addictsim.logs.partitions import Partitions, SampleConfig, partition_count, recode, thin
+from addictsim.logs.partitions import LIGHT, Partitions, SampleConfig, partition_count, recode, thin
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.read.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
@@ -72,9 +73,11 @@ def audit_stored_views(work: Work, options: Options) -> None:
     run = work.run
     stored = run.stage("audit").settings
     settings: dict[str, Any] = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
-    reading = Reading.of_run(
-        run.dataset("views"), pl.DataFrame(run.dataset("profiles").to_table()), run.audit.source, settings["reading"]
-    )
+    profiles, light = pl.DataFrame(run.dataset("profiles").to_table()), None
+    if run.has_table("light_views"):
+        profiles = pl.concat([profiles, pl.DataFrame(run.dataset("light_profiles").to_table())], how="diagonal")
+        light = run.dataset("light_views")
+    reading = Reading.of_run(run.dataset("views"), profiles, run.audit.source, settings["reading"], light)
     partitions = options.get(Execution).partitions
     _stage(work, "Redo the outdated audit", reading, settings | {"from_stored_views": True}, partitions, True)
 
@@ -90,8 +93,12 @@ def _stage(
         with work.engine(reading.rows, count) as (engine, scratch):
             partitions = Partitions.read(reading, sessions, engine, scratch, count, limit)
             drawn, tables = partitions.sample(limit), partial(write_part, work.folder.parts, count)
+            light = partitions.light
             if partitions.facts.views <= limit:  # then the sample is the log, and it is here already
                 partitions, engine, tables = Partitions.of(drawn), LocalEngine(), partial(_write_whole, out)
+                light = light and Partitions.of(light.sample(limit))
+            if light:
+                list(light.map(engine, partial(_write_light, tables)))
             findings, sample = audit_partitions(partitions, drawn, utility, general.seed, engine, tables, progress)
         if partitions.facts.views > limit:
             _write_sample(sample, out)
@@ -107,6 +114,12 @@ def _write_whole(out: Path, table: str, _part: int, rows: pl.DataFrame) -> None:
     """A small log's tables are single files. Its videos are looked up in its views."""
     if table != "videos":
         rows.write_parquet(out / f"{table}.parquet", compression="lz4")
+
+
+def _write_light(write: Writer, part: int, log: Log) -> None:
+    """The audit leaves out users with too few views, but an experiment must count them."""
+    write(f"{LIGHT}views", part, log.views)
+    write(f"{LIGHT}profiles", part, log.profiles)
 
 
 def _write_sample(log: Log, out: Path) -> None:

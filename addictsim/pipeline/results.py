@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -44,6 +44,7 @@ RESULTS = {
     "reproduction": ("the reproduction", "reproduce"),
 }
 """What the user calls each stage of a fixed name that they see, and the verb that makes it."""
+Table: TypeAlias = Literal["views", "users", "profiles", "sessions", "light_views", "light_profiles"]
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 _Result = TypeVar("_Result", bound=Record)
@@ -224,7 +225,7 @@ class Run:
 
     @property
     def users(self) -> pl.DataFrame:
-        """Each user's raw and shrunk a, b and w. This is sensitive."""
+        """Each user's fits and measures of time spent. This is sensitive."""
         return self._table("users.parquet")
 
     @property
@@ -232,7 +233,16 @@ class Run:
         """The log as it was read, with sessions, split, stock and preference. For a large log, use `dataset`."""
         return self._table("views.parquet")
 
-    def dataset(self, table: Literal["views", "users", "profiles"]) -> "Dataset":
+    @property
+    def sessions(self) -> pl.DataFrame:
+        """A row for each session and local day that it touches. This is sensitive. For a large log, use `dataset`."""
+        return self._table("sessions.parquet")
+
+    def has_table(self, table: Table) -> bool:
+        """Whether the audit stored it. The light tables hold any users who were dropped for having too few views."""
+        return f"{table}.parquet" in self.folder.stages()["audit"].files or bool(self._parts(f"{table}.parquet"))
+
+    def dataset(self, table: Table) -> "Dataset":
         """A table as an Arrow dataset, to be filtered or read in batches."""
         return self.folder.storage.dataset(f"{table}.parquet")
 

@@ -2,23 +2,17 @@
 
 from addictsim.addiction.carryover.checks import Instrumented
 from addictsim.addiction.carryover.findings import Finding, GroupFinding
-from addictsim.addiction.days import LONG_SESSION_MINUTES, Usage
-from addictsim.addiction.days.calendar import NIGHT_HOURS
+from addictsim.addiction.days.measures import MEASURES
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import MINORS
 from addictsim.addiction.groups.cohorts import Cohort
 from addictsim.addiction.utility.curve import Band, Peak
 from addictsim.addiction.utility.shrinkage import PERCENTILES
 from addictsim.report import Cell, Table
+from addictsim.report.days import day_tables
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS
 
-USAGE = {
-    "minutes_per_day": ("Minutes a day", ".1f"),
-    "sessions_per_day": ("Sessions a day", ".2f"),
-    "night_share": ("Watch time at night ({:02}:00 to {:02}:00)".format(*NIGHT_HOURS), ".1%"),
-    "long_session_share": (f"Sessions of {LONG_SESSION_MINUTES:g} minutes or more", ".1%"),
-}
 _WIDEST_EFFECT = 1.0
 _GROUP = {"Attribute": "", "Group": "", "Users": ""}
 
@@ -69,17 +63,17 @@ def is_minors(cohort: Cohort) -> bool:
 def audit_tables(audit: Audit) -> dict[str, Table]:
     """A log that is too thin gives only the tables about the log itself."""
     tables = {"rows": _rows(audit), "quality": _quality(audit)}
-    if not audit.quality.too_thin:
+    if not audit.quality.too_thin and audit.source.has_videos:
         tables |= {"carryover": _carryover(audit), "leaving": _leaving(audit), "pooled": _pooled(audit)}
         tables |= {"carryover_checks": _checks(audit), "content": _content(audit)}
         tables |= _curves(audit) | _robustness(audit) | _per_user(audit) | _groups(audit)
-    tables |= {"usage": _usage(audit), "usage_differences": _usage_differences(audit)}
+    tables |= day_tables(audit) | {"usage_differences": _usage_differences(audit)}
     return {name: table for name, table in tables.items() if table.rows}
 
 
 def _rows(audit: Audit) -> Table:
     counts = [
-        ("Used as views", audit.views),
+        ("Used as views" if audit.source.has_videos else "Used", audit.views),
         *((f"Dropped: {why}", rows) for why, rows in audit.dropped.items() if rows),
     ]
     rows: list[list[Cell]] = [[name, count, count / max(audit.rows_read, 1)] for name, count in counts]
@@ -101,6 +95,8 @@ def _quality(audit: Audit) -> Table:
         ["Users whose raw a, b and w are not identified", audit.users_not_identified],
         ["Held-out AUC of the click model (NFM)", audit.click_auc],
     ]
+    if not audit.source.has_videos:
+        rows = rows[:2]
     for join in audit.source.joins:
         rows.append([f"Views joined to {join.table}, %", 100 * join.views_joined / max(join.views, 1)])
     return Table({"Measure": "", "Value": ""}, [row for row in rows if row[1] is not None])
@@ -241,23 +237,14 @@ def _groups(audit: Audit) -> dict[str, Table]:
     }
 
 
-def _usage(audit: Audit) -> Table:
-    def figures(usage: Usage) -> list[Cell]:
-        return [getattr(usage, name) for name in USAGE]
-
-    rows: list[list[Cell]] = [["overall", "all users", audit.users, *figures(audit.usage)]]
-    rows += [[cohort.attribute, cohort.group, cohort.users, *figures(cohort.usage)] for cohort in audit.groups]
-    return Table(_GROUP | dict(USAGE.values()), rows if any(figures(audit.usage)) else [], sectioned=True)
-
-
 def _usage_differences(audit: Audit) -> Table:
     rows: list[list[Cell]] = []
     for cohort, figure in usage_gaps(audit):
-        (label, spec), gap = USAGE[figure], cohort.usage_gaps[figure]
+        measure, gap = MEASURES[figure], cohort.usage_gaps[figure]
         # Shares are in percent, so that one column can hold them and minutes.
-        scale, unit = (100, ", %") if spec.endswith("%") else (1, "")
+        scale, unit = (100, ", %") if measure.is_share else (1, "")
         own, difference = getattr(cohort.usage, figure).mean, {end: scale * value for end, value in gap.difference}
         levels = [scale * own, scale * gap.others, Interval(**difference)]
-        rows.append([cohort.attribute, cohort.group, label + unit, *levels, gap.p_adjusted])
+        rows.append([cohort.attribute, cohort.group, measure.heading + unit, *levels, gap.p_adjusted])
     numbers = {"This group": ".1f", "Other users": ".1f", "Difference": "+z.1f", "Adjusted p": ".3f"}
     return Table({"Attribute": "", "Group": "", "Figure": ""} | numbers, rows)

@@ -217,6 +217,23 @@ def _label_curves(video: Axes, session: Axes) -> None:
 
 
 @as_svg
+def weekly_use(audit: Audit) -> Figure:
+    """The minutes a day of the first week's users, and of the heavy users, in each later week."""
+    trends = {"The first week's users": audit.trend, "Heavy users": audit.heavy_trend}
+    figure, row = panels(2)
+    for axes, (title, trend), colour in zip(row, trends.items(), (BLUE, ORANGE), strict=True):
+        if trend is None:
+            axes.set_visible(False)
+            continue
+        minutes = [week.minutes_per_day for week in trend.weeks]
+        band(axes, list(range(2, len(minutes) + 2)), minutes, colour, marker="o", markersize=3)
+        axes.set(title=title, xlabel="week of the log", ylabel="minutes a day")
+        axes.set_ylim(0, 1.1 * max(own.high for own in minutes) or 1)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+@as_svg
 def fold_spread(folds: Folds) -> Figure:
     """Fig. 3: a, b, w and the test error over the folds."""
     figure, row = panels(4, 2.1, gap=0.6)

@@ -6,10 +6,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
+from addictsim.addiction.days.measures import MEASURES, measures_in
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Evaluation, Reproduction
-from addictsim.report import Cell, Table, figures, published, show, show_parts, simulator_figures
-from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, peak_cell
+from addictsim.report import Cell, Table, days, figures, published, show, show_parts, simulator_figures
+from addictsim.report.audit_tables import carryover_gaps, effect_of, peak_cell
 from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
 from addictsim.report.summary import (
     SYNTHETIC,
@@ -38,6 +39,7 @@ _SETTINGS: dict[str, Callable[[Audit], object]] = {
     "the click label": lambda audit: "from watch time" if audit.source.click_derived else "the log's own",
     "the watch time": lambda audit: "gaps between events" if audit.source.watch_from_gaps else "logged",
     "the hours": lambda audit: "each user's own time zone" if audit.source.own_zones else "one time zone for all",
+    "a row": lambda audit: "a view" if audit.source.has_videos else "a session",
     "the feed": lambda audit: "a sample" if audit.quality.sampled_feed else "whole",
 }
 
@@ -64,7 +66,8 @@ def _side_by_side(audits: dict[str, Audit]) -> list[Table]:
     logs: list[list[Cell]] = []
     verdicts: list[list[Cell]] = []
     curves: list[list[Cell]] = []
-    usage: list[list[Cell]] = []
+    usage: dict[str, list[list[Cell]]] = {own.table: [] for own in MEASURES.values()}
+    across_days: list[list[Cell]] = []
     for name, audit in audits.items():
         limits = ", ".join(caution.kind for caution in audit.quality.cautions)
         counts: list[Cell] = [None] * 4 if is_few(audit) else [period(audit), audit.users, audit.sessions, audit.views]
@@ -75,12 +78,20 @@ def _side_by_side(audits: dict[str, Audit]) -> list[Table]:
         test, pooled = audit.carryover, audit.pooled
         shuffled = audit.robustness.shuffled if audit.robustness else None
         verdicts.append([name, test.verdict, effect_of(test), effect_of(test.long_memory), test.power])
-        curves.append([name, *pooled.intervals.values(), shuffled.w if shuffled else None, peak_cell(pooled.peak)])
-        usage.append([name, *(getattr(audit.usage, figure) or "withheld" for figure in USAGE)])
+        if audit.source.has_videos:
+            curves.append([name, *pooled.intervals.values(), shuffled.w if shuffled else None, peak_cell(pooled.peak)])
+        for table, rows in usage.items():
+            rows.append([name, *(getattr(audit.usage, figure) or "withheld" for figure in measures_in(table))])
+        change, habit = audit.trend.change_per_week if audit.trend else None, audit.habit
+        across_days.append([name, habit.verdict, habit.interval, audit.rebound.interval, change])
     return [
         Table({"Run": "", "Verdict": "", "Carry-over": "z.3f", "Long memory": "z.3f", "Power": ".0%"}, verdicts),
         Table({"Run": "", "a": "z.2f", "b": "z.2f", "w": "z.3f", "Shuffled w": "z.3f", "Peak seconds": ",.0f"}, curves),
-        Table({"Run": ""} | dict(USAGE.values()), usage),
+        *(Table({"Run": ""} | days.measure_columns(table), rows) for table, rows in usage.items()),
+        Table(
+            {"Run": "", "Habit verdict": "", "Habit": "z.2f", "Rebound": "z.2f", "Weekly change in minutes": "+z.2f"},
+            across_days,
+        ),
         Table(dict.fromkeys(("Run", "Period", "Users", "Sessions", "Views", "Only rows with", "Limits"), ""), logs),
     ]
 
@@ -104,7 +115,7 @@ _TEMPLATES.globals |= {
     "study_summary": study_summary,
     "MIN_USERS": MIN_USERS,
     "SMALLEST_EFFECT": SMALLEST_EFFECT,
-    "USAGE": USAGE,
+    "days": days,
     "OUTCOME_NOTES": {
         own.heading: Outcomes.model_fields[name].description for name, own in OUTCOMES.items() if own.table == "time"
     },
@@ -127,12 +138,14 @@ def render_report(
     shared = Shared.of(audit, evaluation, study, trainings, reproduction)
     audit, evaluation, study = shared.audit, shared.evaluation, shared.study
     described = not audit.quality.too_thin
+    of_views = described and audit.source.has_videos
     # Each section is a template of that name, and sees every value below.
     sections = {
-        "carryover": described and "Carry-over",
+        "carryover": of_views and "Carry-over",
         "usage": described and "Time spent",
-        "curve": described and "The utility curve",
-        "groups": described and "Groups",
+        "days": described and "Across days",
+        "curve": of_views and "The utility curve",
+        "groups": of_views and "Groups",
         "simulators": (evaluation or shared.trainings) and "Simulators",
         "study": study and "What if",
         "paper": shared.reproduction and "Beside the paper",
@@ -160,7 +173,7 @@ def render_report(
 def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, Any]] | None = None) -> str:
     """Runs by name, side by side (Fig. 4). `settings` holds each run's further settings that ought to be alike."""
     audits = {name: public_audit(audit) for name, audit in audits.items()}
-    described = {name: audit for name, audit in audits.items() if not audit.quality.too_thin}
+    described = {name: audit for name, audit in audits.items() if audit.curve}
     return _TEMPLATES.get_template("comparison.html").render(
         audits=audits,
         described=described,

@@ -1,10 +1,12 @@
 """The answer in a few plain sentences, for the top of the report and for the command line."""
 
+from addictsim.addiction.days.measures import MEASURES
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import FREQUENCY, MINORS
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report import show
-from addictsim.report.audit_tables import USAGE, carryover_gaps, effect_of, is_minors, usage_gaps
+from addictsim.report.audit_tables import carryover_gaps, effect_of, is_minors, usage_gaps
+from addictsim.report.days import response_sentences, returns_sentence, trend_sentences
 from addictsim.report.sharing import Shared, public_audit
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary
@@ -18,13 +20,8 @@ _HEADLINES = {
     "none detected": "There is no sign that one view lengthens or shortens the next: the verdict is none detected.",
     "inconclusive": "This log cannot say whether watching leads to more watching: the verdict is inconclusive.",
 }
+_ONLY_DAYS = "This log names no videos, so it gives results across days. Carry-over from view to view is inconclusive."
 _NAMED_GROUPS = 3
-_USAGE_WORDS = {
-    "minutes_per_day": "minutes a day",
-    "sessions_per_day": "sessions a day",
-    "night_share": "the share at night",
-    "long_session_share": "long sessions",
-}
 
 
 def summarise(
@@ -65,18 +62,21 @@ def audit_sentences(audit: Audit) -> list[str]:
         return ["This log is too thin to audit: the verdict is inconclusive.", *reasons, audit.minors.statement]
     individuals = audit.carryover.individuals.statement if audit.carryover.individuals.spread else ""
     limits = ", ".join(caution.kind for caution in cautions)
-    sentences = [
+    time_spent = [" ".join(filter(None, [_usage(audit), returns_sentence(audit)])), *usage_gap_sentences(audit)]
+    across_days = [*time_spent, *trend_sentences(audit), *response_sentences(audit)]
+    across_days_only = [_ONLY_DAYS, *audit.source.alerts, *across_days, audit.minors.statement]
+    every_finding = [
         _HEADLINES[audit.carryover.verdict],
         " ".join(filter(None, [_carryover(audit), _persistence(audit), _surfaces(audit)])),
         *audit.source.alerts,
         " ".join(filter(None, [rest_of_session(audit), _leaving(audit)])),
         content_findings(audit),
         " ".join(filter(None, [_minors(audit), _groups(audit), individuals])),
-        _usage(audit),
-        *usage_gap_sentences(audit),
+        *across_days,
         _curve(audit),
-        limits and f"The log has limits that bear on these figures: {limits}.",
     ]
+    sentences = every_finding if audit.source.has_videos else across_days_only
+    sentences.append(limits and f"The log has limits that bear on these figures: {limits}.")
     return [sentence for sentence in sentences if sentence]
 
 
@@ -194,9 +194,9 @@ def usage_gap_sentences(audit: Audit) -> list[str]:
     # An attribute's figure is named once, by minors or else by the group that stands out most.
     clauses: dict[tuple[str, str], str] = {}
     for cohort, figure in gaps:
-        spec = USAGE[figure][1]
+        spec = MEASURES[figure].spec
         own, others = show(getattr(cohort.usage, figure).mean, spec), show(cohort.usage_gaps[figure].others, spec)
-        text = f"by {cohort.attribute} in {_USAGE_WORDS[figure]} ({cohort.group} {own}, other users {others})"
+        text = f"by {cohort.attribute} in {MEASURES[figure].words} ({cohort.group} {own}, other users {others})"
         clauses.setdefault((cohort.attribute, figure), text)
     tested = dict.fromkeys(c.attribute for c in audit.groups if c.usage_gaps and c.attribute != FREQUENCY)
     if clauses:
@@ -223,6 +223,8 @@ def comparison_sentences(audits: dict[str, Audit]) -> list[str]:
             label += f", only the rows that --where selected, with {' and '.join(filters)}"
         if audit.quality.too_thin:
             sentences.append(f"{label}: too thin to audit.")
+        elif not audit.source.has_videos:
+            sentences.append(f"{label}: no videos, so carry-over is inconclusive. {_usage(audit)}".strip())
         else:
             size = f", with an effect of {show(effect, '+z.3f')}" if effect else ""
             sentences.append(f"{label}: carry-over is {audit.carryover.verdict}{size}.")

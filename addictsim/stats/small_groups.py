@@ -21,9 +21,9 @@ _NUMBER = re.compile(r"\d(?:[ ()/._-]{0,2}\d)*")
 _RANGE_END = re.compile(r"0|[1-9]\d{0,2}(0*|9*|0*1)|(19|20)\d\d")
 _CUT = r"(-?[\d,.]+(?:e[+-]\d+)?)"
 _BANDS = {
-    "lowest values": re.compile(rf"under {_CUT}(?: views)?"),
-    "middle values": re.compile(rf"{_CUT} to under {_CUT}(?: views)?"),
-    "highest values": re.compile(rf"{_CUT}(?: views)? or more"),
+    "lowest values": re.compile(rf"under {_CUT}(?: views| sessions)?"),
+    "middle values": re.compile(rf"{_CUT} to under {_CUT}(?: views| sessions)?"),
+    "highest values": re.compile(rf"{_CUT}(?: views| sessions)? or more"),
 }
 JOINED = " + a few others"
 """Ends the label of a group that has taken in users who were too few to stand alone."""

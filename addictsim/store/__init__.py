@@ -10,7 +10,7 @@ from addictsim.basics import InputError, Record
 
 FORMAT_VERSION = 3
 MANIFEST = "run.json"
-METHODS = {"audit": 1, "basis": 1, "fast": 1, "llm": 1, "forecast": 1, "evaluation": 1, "study": 2, "reproduction": 1}
+METHODS = {"audit": 2, "basis": 1, "fast": 1, "llm": 1, "forecast": 1, "evaluation": 1, "study": 2, "reproduction": 1}
 """The version of each kind of stage's method. Raise it when the same input would give another result: stages that
 were written before, and those made from them, are then outdated. A stage is named after its kind, as KIND or KIND-NAME.
 """

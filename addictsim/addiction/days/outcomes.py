@@ -57,10 +57,14 @@ class DayOutcome:
         return self.total(self.by_day(days))
 
 
+def is_over(minutes: Array, limit_minutes: float) -> Array:
+    """A day that a limit ends at just this length is not over it."""
+    return minutes > limit_minutes + 1e-3
+
+
 def _days_over(minutes: int, words: str) -> DayOutcome:
     meaning = f"The share of days with more than {minutes} minutes of watching."
-    # A day that a limit ends at just this length is not over it.
-    return DayOutcome(f"Days over {words}", ".1%", meaning, lambda d: d.minutes_ud > minutes + 1e-3, bounds=(0, 1))
+    return DayOutcome(f"Days over {words}", ".1%", meaning, lambda d: is_over(d.minutes_ud, minutes), bounds=(0, 1))
 
 
 def _not_gone(days: Days) -> Array:

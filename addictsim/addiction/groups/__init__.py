@@ -68,9 +68,11 @@ _IDENTIFIER = Rule([], [])
 
 
 def find_rules(log: Log, views_per_user: Array) -> dict[str, Rule]:
-    """How each attribute sorts users. A sample of users is enough for this."""
+    """How each attribute sorts users. A sample of users is enough for this. Without videos, sessions count as views."""
     frequency = Rule(*_FREQUENCY)
-    if (np.bincount(frequency.codes(FREQUENCY, log.profiles, views_per_user)) >= MIN_USERS).sum() < 2:
+    if not log.facts.has_videos:
+        frequency = _thirds(views_per_user, " sessions")
+    elif (np.bincount(frequency.codes(FREQUENCY, log.profiles, views_per_user)) >= MIN_USERS).sum() < 2:
         frequency = _thirds(views_per_user, " views")
     columns = [name for name in FIXED if name in log.profiles.columns]
     columns += [name for name in log.profiles.columns if name not in ("user_id", FREQUENCY, *FIXED)]

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from addictsim.addiction.days import Usage, usage_of
+from addictsim.addiction.days import TRENDS, Figure, Usage, usage_of
+from addictsim.addiction.days.measures import MEASURES
+from addictsim.addiction.days.sums import UseSums
+from addictsim.addiction.days.trends import Trend
 from addictsim.addiction.groups import FREQUENCY
 from addictsim.addiction.utility import PooledFit, PooledSums
 from addictsim.addiction.utility.curve import Extent, Pooled, describe_fit
 from addictsim.addiction.utility.shrinkage import Signs
 from addictsim.basics import Record
-from addictsim.stats import Additive, Ratio, add, intervals
+from addictsim.stats import Additive, add, intervals
 from addictsim.stats.intervals import Interval, around, holm, wilson
-from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.small_groups import MIN_USERS, shown_groups
 
 
 class UsageGap(Record):
@@ -49,6 +54,7 @@ class Cohort(Record):
     usage: Usage
     usage_gaps: dict[str, UsageGap] = {}
     """By the name of the figure in `usage`."""
+    trend: Trend | None = None
 
     @property
     def differs(self) -> bool:
@@ -58,12 +64,11 @@ class Cohort(Record):
 
 @dataclass(frozen=True)
 class CohortSums(Additive):
-    """All that the findings of a set of users are computed from."""
+    """All that the fit of a set of users is computed from."""
 
     moments: PooledSums
     stock: float
     signs: Signs
-    usage: dict[str, Ratio]
 
     @property
     def mean_stock(self) -> float:
@@ -71,16 +76,36 @@ class CohortSums(Additive):
         return self.stock / self.moments.views
 
 
-def compare_cohorts(
-    groups: dict[str, dict[str, CohortSums]], positive: int, extent: Extent, withheld: dict[str, str]
+def describe_cohorts(groups: dict[str, dict[str, UseSums]], withheld: dict[str, str]) -> list[Cohort]:
+    """Each group's use across days, with no fit yet. `groups` is by attribute and then group."""
+    shown = {attribute: _shown_figures(attribute, members, withheld) for attribute, members in groups.items()}
+    gaps = _usage_gaps(groups, shown)
+    return [
+        Cohort(
+            attribute=attribute,
+            group=name,
+            users=sums.users,
+            pooled=Pooled.unfitted(),
+            rate=None,
+            share=None,
+            usage=usage_of({figure: own for figure, own in sums.figures.items() if name in shown[attribute][figure]}),
+            usage_gaps=gaps[attribute, name],
+            trend=sums.trend.describe() if sums.trend and name in shown[attribute][TRENDS] else None,
+        )
+        for attribute, members in groups.items()
+        for name, sums in members.items()
+    ]
+
+
+def with_fits(
+    cohorts: list[Cohort], groups: dict[str, dict[str, CohortSums]], positive: int, extent: Extent
 ) -> list[Cohort]:
     """Differences are tested on pooled fits: shrinkage pulls light users further than heavy ones, which moves rates.
 
     `groups` is by attribute and then group, and `positive` counts all the users whose w is above zero.
     """
-    cohorts: list[Cohort] = []
-    p_values: dict[int, float] = {}
-    usage_gaps = _usage_gaps(groups, withheld)
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    p_values: dict[tuple[str, str], float] = {}
     for attribute, members in groups.items():
         fits = [sums.moments.fit() for sums in members.values()]
         # Raw fits leave users out, and a group with too few left would be given away by the other groups' rates.
@@ -88,27 +113,32 @@ def compare_cohorts(
         for code, (name, sums) in enumerate(members.items()):
             difference, p_value = _against_the_rest(fits, code)
             if difference:
-                p_values[len(cohorts)] = p_value
-            cohorts.append(
-                Cohort(
-                    attribute=attribute,
-                    group=name,
-                    users=sums.moments.users,
-                    pooled=describe_fit(fits[code], Extent(sums.mean_stock, extent.longest_consumption)),
-                    rate=sums.signs.rate() if rated else None,
-                    share=wilson(sums.signs.positive / positive, positive) if rated and positive >= MIN_USERS else None,
-                    w_difference=difference,
-                    usage=usage_of(sums.usage, withheld),
-                    usage_gaps=usage_gaps[attribute, name],
-                )
-            )
-    for index, adjusted in zip(p_values, holm(np.array(list(p_values.values()))), strict=True):
-        cohorts[index] = cohorts[index].model_copy(update={"p_adjusted": float(adjusted)})
-    return cohorts
+                p_values[attribute, name] = p_value
+            found[attribute, name] = {
+                "pooled": describe_fit(fits[code], Extent(sums.mean_stock, extent.longest_consumption)),
+                "rate": sums.signs.rate() if rated else None,
+                "share": wilson(sums.signs.positive / positive, positive) if rated and positive >= MIN_USERS else None,
+                "w_difference": difference,
+            }
+    for group, adjusted in zip(p_values, holm(np.array(list(p_values.values()))), strict=True):
+        found[group]["p_adjusted"] = float(adjusted)
+    return [cohort.model_copy(update=found[cohort.attribute, cohort.group]) for cohort in cohorts]
+
+
+def _shown_figures(attribute: str, members: dict[str, UseSums], withheld: dict[str, str]) -> dict[str, list[str]]:
+    """The groups for which each figure, and the trend, may be shown. Not every user counts towards every figure."""
+    counts = {figure: [sums.figures[figure].users for sums in members.values()] for figure in MEASURES}
+    counts[TRENDS] = [sums.trend.change.users if sums.trend else 0 for sums in members.values()]
+    # Users who stay have more views, so groups that are made by views would show retention that they did not cause.
+    hidden = {*withheld, *(("retention", TRENDS) if attribute == FREQUENCY else ())}
+    return {
+        figure: [] if figure in hidden else list(compress(members, shown_groups([[n] for n in users], [0])))
+        for figure, users in counts.items()
+    }
 
 
 def _usage_gaps(
-    groups: dict[str, dict[str, CohortSums]], withheld: dict[str, str]
+    groups: dict[str, dict[str, UseSums]], shown: dict[str, dict[str, list[str]]]
 ) -> dict[tuple[str, str], dict[str, UsageGap]]:
     """Test each figure of time spent in each group against the attribute's other users."""
     gaps: dict[tuple[str, str], dict[str, UsageGap]] = {}
@@ -116,11 +146,11 @@ def _usage_gaps(
     for attribute, members in groups.items():
         for name, sums in members.items():
             gaps[attribute, name] = {}
-            for figure, own in sums.usage.items():
+            for figure, own in sums.figures.items():
                 # Groups that are made by how much users watch differ in that by construction.
-                if figure in withheld or (attribute == FREQUENCY and figure != "night_share"):
+                if name not in shown[attribute][figure] or (attribute == FREQUENCY and figure != "night_share"):
                     continue
-                rest = reduce(add, (other.usage[figure] for other in members.values() if other is not sums))
+                rest = reduce(add, (other.figures[figure] for other in members.values() if other is not sums))
                 if min(own.users, rest.users) >= MIN_USERS:
                     tests.append((gaps[attribute, name], figure, rest.mean, *_ratio_gap(own, rest)))
     for (found, figure, others, difference, _), p in zip(tests, holm(np.array([t[-1] for t in tests])), strict=True):
@@ -129,12 +159,12 @@ def _usage_gaps(
     return gaps
 
 
-def _ratio_gap(own: Ratio, rest: Ratio) -> tuple[Interval | None, float]:
+def _ratio_gap(own: Figure, rest: Figure) -> tuple[Interval | None, float]:
     """The difference and its p-value, with the larger of Welch's error and that of a random split of the users.
 
     Welch's alone is far too small where a group happens to have none of something rare, such as long sessions.
     """
-    both, users = own + rest, min(own.users, rest.users)
+    both, users = add(own, rest), min(own.users, rest.users)
     split = both.standard_error * np.sqrt(both.users / own.users + both.users / rest.users)
     gap, error = own.mean - rest.mean, max(np.hypot(own.standard_error, rest.standard_error), split)
     return around(gap, error, users), intervals.p_value(gap, error, users) if error > 1e-9 else 1.0

@@ -63,8 +63,14 @@ class Pooled(Record):
     intervals: dict[str, Interval | None]
     peak: Peak
     """At the start of a session, where the stock is zero."""
-    mean_stock: float
+    mean_stock: float | None
     peak_at_mean_stock: Peak
+
+    @classmethod
+    def unfitted(cls) -> "Pooled":
+        """With every figure null, for a log without videos."""
+        nulls, peak = dict.fromkeys("abw"), Peak(reason="not applicable, as the log names no videos")
+        return cls(**nulls, standard_errors=nulls, intervals=nulls, peak=peak, mean_stock=None, peak_at_mean_stock=peak)
 
 
 class CurvePoint(Record):

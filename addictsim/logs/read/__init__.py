@@ -14,10 +14,13 @@ from addictsim.basics import InputError, Settings
 REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
 LABELS = ("category", "title", "surface", "session_id")
 ATTRIBUTES = ("gender", "age", "residence", "income")
-NAMES = (*REQUIRED, "click", "click_score", *LABELS, "randomised", "timezone", *ATTRIBUTES)
+OF_VIEWS = ("duration_seconds", "click", "click_score", "category", "title", "surface", "randomised")
+"""What a log without videos has no use for."""
+NAMES = (*REQUIRED, "end", "click", "click_score", *LABELS, "randomised", "timezone", *ATTRIBUTES)
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
-_UNITS = {"timestamp": (*NANOSECONDS, "utc", "excel"), "watch_seconds": NANOSECONDS, "duration_seconds": NANOSECONDS}
+_UNITS = dict.fromkeys(("timestamp", "end"), (*NANOSECONDS, "utc", "excel"))
+_UNITS |= dict.fromkeys(("watch_seconds", "duration_seconds"), (*NANOSECONDS,))
 _DECLARED_TYPE = re.compile(
     r"(?i):\s*((token|float|double|long|(big)?int|integer|str|string|bool|boolean)(\d\d)?(_seq)?)\s*(?=:|$)"
 )
@@ -65,7 +68,8 @@ class ReadConfig(Settings):
     """Which columns hold what, and which rows count."""
 
     columns: dict[str, str] = Field(default_factory=dict)
-    """Map a column as NAME=SOURCE[:UNIT], with ns, us, ms, s, min or h. NAME=none leaves the column out."""
+    """Map a column as NAME=SOURCE[:UNIT], with ns, us, ms, s, min or h. NAME=none leaves the column out.
+    end=SOURCE gives the time at which a row ends, in place of watch_seconds. With video_id=none, rows are sessions."""
     profile: tuple[str, ...] = ()
     """More columns of the log that describe the user."""
     users: str | None = None
@@ -83,7 +87,7 @@ class ReadConfig(Settings):
     repeated_rows: Literal["cumulative", "increments", "separate"] | None = None
     """What the watch times in consecutive rows of one user and video are. Needed only where the log does not show."""
     min_views: int = Field(5, ge=1)
-    """Users with fewer usable views are dropped."""
+    """Users with fewer usable views are dropped. In a log of whole sessions the default is 1."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year in 01/02/24. Needed only where the dates do not show it."""
     decimal: Literal["point", "comma"] | None = None

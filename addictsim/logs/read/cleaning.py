@@ -8,7 +8,7 @@ import polars as pl
 from addictsim.basics import Array, InputError
 from addictsim.logs import NOMINAL_DURATION_SECONDS
 from addictsim.logs.engine import PLACE
-from addictsim.logs.read import LABELS, ReadConfig, measures, profiles
+from addictsim.logs.read import LABELS, ReadConfig, measures, profiles, whole_sessions
 from addictsim.logs.read import dropped_rows as reasons
 from addictsim.logs.read.conditions import Condition, parse_condition
 from addictsim.logs.read.dropped_rows import RowTracker
@@ -20,7 +20,7 @@ from addictsim.logs.read.values import Ids, as_flags, as_ids, as_labels, as_numb
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
-_NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "click_score")
+_NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "end", "click_score")
 _OPTIONAL = ("click", "click_score", *LABELS, "randomised")
 _WRITTEN = (*_NUMERIC[:3], *_OPTIONAL)
 
@@ -65,12 +65,16 @@ class Cleaning:
         self.rows, self.place = rows.drop(PLACE), rows[PLACE].to_numpy()
         self.inputs, self.lookups, self.config, self.tracker = inputs, lookups, config, RowTracker(len(rows))
         self.conventions, self.infers = given or Conventions(), given is None
+        self.has_videos = "video_id" in inputs.sources
+        self.whole_sessions = not self.has_videos and not config.watch_from_gaps
         self.ids: dict[str, Ids] = {}
         self.joined: list[Joined] = []
         self.raw: dict[str, pl.Series] = {}
         """Our columns as they were written."""
         self.columns: dict[str, pl.Series] = {}
         self.profiles: dict[str, pl.Series] = {}
+        self.light: tuple[pl.DataFrame, pl.DataFrame] | None = None
+        """After `run`: the views and profiles of any users who were dropped only for having too few views."""
 
     def run(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The views and the profiles, still with any optional column that has nothing in it."""
@@ -83,13 +87,21 @@ class Cleaning:
         for text in self.config.where:
             self._select(parse_condition(text))
         self._check_values()
-        self._check_views()
-        return self._tables()
+        if self.whole_sessions:
+            self._check_sessions()
+        else:
+            self._check_views()
+        light = self._drop_light_users()
+        # The kept rows come last, so that the counts in the notes are theirs.
+        self.light = self._tables(light) if light.any() else None
+        return self._tables(self.tracker.kept)
 
     def _identify(self) -> None:
         """Read the ids, and join the side tables on them."""
         tracker = self.tracker
-        user, video = (id_column(self.rows, self.inputs, name) for name in ("user_id", "video_id"))
+        user = id_column(self.rows, self.inputs, "user_id")
+        # Without videos, all rows count as views of one until the tables are made.
+        video = id_column(self.rows, self.inputs, "video_id") if self.has_videos else pl.zeros(len(user), eager=True)
         self.ids = {"user_id": (users := as_ids(user, user.name)), "video_id": as_ids(video, video.name)}
         tracker.drop(reasons.RAGGED, self.place < 0, "Quote the text and numbers that hold the separator.")
         tracker.drop("blank row", self.rows.select(pl.all_horizontal(pl.all().is_null())).to_series())
@@ -104,7 +116,8 @@ class Cleaning:
 
     def _convert(self) -> None:
         sources, conventions = self.inputs.sources, self.conventions
-        self.raw = {n: c for n in _WRITTEN if n in sources and (c := self._written(sources[n].column)) is not None}
+        mapped = (name for name in (*_WRITTEN, "end") if name in sources)
+        self.raw = {name: column for name in mapped if (column := self._written(sources[name].column)) is not None}
         if "timestamp" not in self.raw:
             day, time = (as_text(self.rows[c]) for c in holders("timestamp", sources, self.rows.columns))
             self.raw["timestamp"] = day.str.replace(r"[ T]00:00:00[.0]*$", "") + " " + time
@@ -117,7 +130,7 @@ class Cleaning:
                 self.columns[name] = measures.seconds(raw, sources[name], conventions.mark)
             elif name == "click_score":
                 self.columns[name] = as_numbers(raw, conventions.mark)
-            elif name != "timestamp":
+            elif name not in ("timestamp", "end"):
                 self.columns[name] = as_labels(raw) if name in LABELS else as_flags(raw)
         filled = self.tracker.account.filled
         for name in self.raw.keys() & _OPTIONAL:
@@ -138,6 +151,11 @@ class Cleaning:
         instants, offsets = conventions.zones.apply(times, zones, given)
         self.columns["timestamp"] = instants
         conventions.relative_clock = measures.check_times(tracker, raw, instants, conventions.relative_clock)
+        if "end" in self.raw:
+            ends = read_times(self.raw["end"], self.inputs.sources["end"], config, conventions.mark)
+            self.columns["watch_seconds"] = measures.seconds_until(
+                instants, conventions.zones.apply(ends, zones, given)[0]
+            )
         if self.infers and not (conventions.relative_clock or self.inputs.dataset.name or "session_id" in self.columns):
             measures.check_time_of_day(tracker, instants, given)
         if note := conventions.zones.note:
@@ -199,7 +217,7 @@ class Cleaning:
 
     def _select(self, condition: Condition) -> None:
         name, user = condition.column, self.ids["user_id"].codes
-        if name in self.ids:
+        if name in self.ids and name in self.inputs.sources:
             column = self.ids[name].names.gather(self.ids[name].codes)
         elif name in self.columns:
             column = self.columns[name]
@@ -219,6 +237,8 @@ class Cleaning:
         tracker, raw, columns = self.tracker, self.raw, self.columns
         if "watch_seconds" in raw:
             measures.check_watch(tracker, raw["watch_seconds"], columns["watch_seconds"])
+        if "end" in raw:
+            measures.check_end(tracker, raw["end"], columns["watch_seconds"])
         for name, what in (("duration_seconds", "duration"), ("click", "click"), ("randomised", "randomised flag")):
             if name in columns:
                 fix = f"Correct them, or leave the column out with --column {name}=none."
@@ -241,7 +261,7 @@ class Cleaning:
             # The public data sets are known to have one row for each view.
             choice = config.repeated_rows or (self.inputs.dataset.name and "separate")
             conventions.form = infer_form(rows, choice, config.watch_from_gaps)
-        no_watch = "no watch time", "Check --column watch_seconds=SOURCE, or select the views with --where."
+        no_watch = reasons.NO_WATCH, "Check --column watch_seconds=SOURCE, or select the views with --where."
         if "start row" not in conventions.form.actions:
             tracker.drop(no_watch[0], columns["watch_seconds"].is_null(), no_watch[1])
         rows = self._merge(self._still_kept(rows), conventions.form)
@@ -253,9 +273,30 @@ class Cleaning:
         is_shared = overlapping > 30 + views * (0.05 + 3 * conventions.overlap_share)
         tracker.drop(reasons.SHARED_ID, rows.row[is_shared[rows.user] & (not config.trust_units)])
         measures.shorten_unattended(tracker, columns, config.trust_units)
-        rows = self._still_kept(rows)
-        too_few = np.bincount(rows.user)[rows.user] < config.min_views
-        tracker.drop(f"user has fewer than {config.min_views} views", rows.row[too_few])
+
+    def _check_sessions(self) -> None:
+        """Drop the sessions that have no length, shorten those left running, and join those that overlap."""
+        tracker, columns = self.tracker, self.columns
+        # A run's stored sessions have been through this, and joining may have made some longer than the limit.
+        is_trusted = self.config.trust_units or self.inputs.earlier
+        tracker.drop(reasons.NO_WATCH, columns["watch_seconds"].is_null(), "Check --column watch_seconds=SOURCE.")
+        tracker.drop(reasons.NO_LENGTH, (columns["watch_seconds"] == 0) & (not is_trusted))
+        if self.infers and "watch_seconds" in self.raw and not is_trusted:
+            whole_sessions.check_unit(self._timeline(), self.inputs.sources["watch_seconds"])
+        rows = self._timeline()
+        tied = np.flatnonzero(rows.gaps()[0] == 0)
+        tracker.drop(reasons.DUPLICATE, self._duplicates(rows, tied))
+        if not is_trusted:
+            columns["watch_seconds"] = whole_sessions.shorten_left_running(tracker, columns["watch_seconds"])
+        columns["watch_seconds"] = whole_sessions.merge_overlaps(tracker, self._timeline(), columns["watch_seconds"])
+
+    def _drop_light_users(self) -> Array:
+        """Returns the mask of their rows."""
+        before = self.tracker.kept.copy()
+        rows, least = np.flatnonzero(self.tracker.kept), self.config.min_views
+        user = self.ids["user_id"].codes.gather(rows).to_numpy()
+        self.tracker.drop(f"{reasons.LIGHT_USER} {least} views", rows[np.bincount(user)[user] < least])
+        return before & ~self.tracker.kept
 
     def _merge(self, rows: Timeline, form: RowForm) -> Timeline:
         """Leave one row for each view: its earliest, with the whole watch time and a click if any row had one."""
@@ -289,32 +330,38 @@ class Cleaning:
         written = self.rows.select(pl.exclude(pl.List, pl.Array))[suspects]
         return suspects[~written.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()]
 
-    def _tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        tracker, kept = self.tracker, pl.Series(self.tracker.kept)
-        codes = {name: ids.codes.filter(kept) for name, ids in self.ids.items()}
-        counts = {name: np.bincount(codes[name].to_numpy(), minlength=len(ids.names)) for name, ids in self.ids.items()}
+    def _tables(self, rows: Array) -> tuple[pl.DataFrame, pl.DataFrame]:
+        tracker, kept = self.tracker, pl.Series(rows)
+        named = {name: ids for name, ids in self.ids.items() if name in self.inputs.sources}
+        codes = {name: ids.codes.filter(kept) for name, ids in named.items()}
+        counts = {name: np.bincount(codes[name].to_numpy(), minlength=len(ids.names)) for name, ids in named.items()}
         ranks = {
             n.removesuffix("_id"): (np.cumsum(counts[n] > 0, dtype=np.int32) - 1)[codes[n].to_numpy()] for n in codes
         }
         columns = pl.DataFrame(self.columns).filter(kept).to_dict()
-        duration = columns.get("duration_seconds", pl.repeat(0.0, len(codes["user_id"]), eager=True))
-        columns["duration_seconds"] = duration = duration.set((duration <= 0).fill_null(False), None)
-        endless = f"{{}} views have no duration, and count as complete after {NOMINAL_DURATION_SECONDS:g} s."
-        tracker.note(endless, duration.null_count())
-        derived = measures.derived_click(columns["watch_seconds"], duration)
-        tracker.note(reasons.BLANK_CLICKS, columns["click"].null_count() if "click" in columns else 0)
-        columns["click"] = columns["click"].fill_null(derived) if "click" in columns else derived
-        if "randomised" in columns:
-            columns["randomised"] = columns["randomised"].fill_null(False)
+        if self.has_videos:
+            self._fill_blanks(columns)
         if "utc_offset_minutes" in columns:
             tracker.alert(
                 "{} views have no time zone, and are left out of night use.", columns["utc_offset_minutes"].null_count()
             )
-        names = {name: ids.names.gather(codes[name]) for name, ids in self.ids.items()}
+        names = {name: ids.names.gather(codes[name]) for name, ids in named.items()}
         ordered = {name: columns[name] for name in (*_WRITTEN, "utc_offset_minutes") if name in columns}
         users = pl.DataFrame({"user_id": self.ids["user_id"].names} | self.profiles).filter(counts["user_id"] > 0)
         tracker.account.joined = [int(counts[side.kind][side.found.to_numpy()].sum()) for side in self.joined]
         return pl.DataFrame(ranks | names | ordered).rechunk(), users
+
+    def _fill_blanks(self, columns: dict[str, pl.Series]) -> None:
+        """Give every view a duration or null, a click, and a randomised flag if the log has that column."""
+        duration = columns.get("duration_seconds", pl.repeat(0.0, len(columns["timestamp"]), eager=True))
+        columns["duration_seconds"] = duration = duration.set((duration <= 0).fill_null(False), None)
+        endless = f"{{}} views have no duration, and count as complete after {NOMINAL_DURATION_SECONDS:g} s."
+        self.tracker.note(endless, duration.null_count())
+        derived = measures.derived_click(columns["watch_seconds"], duration)
+        self.tracker.note(reasons.BLANK_CLICKS, columns["click"].null_count() if "click" in columns else 0)
+        columns["click"] = columns["click"].fill_null(derived) if "click" in columns else derived
+        if "randomised" in columns:
+            columns["randomised"] = columns["randomised"].fill_null(False)
 
     def _timeline(self) -> Timeline:
         return Timeline.of(self.tracker.kept, self.ids["user_id"].codes, self.ids["video_id"].codes, self.columns)

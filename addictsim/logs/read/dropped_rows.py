@@ -10,8 +10,10 @@ from addictsim.stats import add
 
 RAGGED = "wrong number of fields"
 NO_USER, LOGGED_OUT, SHARED_ID = "no user_id", "a user_id that stands for nobody", "a user_id shared by several people"
-NOT_SELECTED = "not selected by --where"
+NOT_SELECTED, NO_WATCH = "not selected by --where", "no watch time"
 SAME_VIEW, RESENT = "another row of the same view", "sent again later"
+LIGHT_USER = "user has fewer than"
+NO_LENGTH, OVERLAP = "the session has no length", "overlaps an earlier session"
 DUPLICATE, REPEAT = "exact duplicate", "repeats user, video and time"
 BLANK_CLICKS = "{} views have a blank click. Theirs was derived from watch time."
 _ALERTING_SHARE = 0.05
@@ -71,7 +73,7 @@ class Account:
 
     def alerting_sentences(self) -> list[str]:
         """The alerts with their counts, after a word on the rows if many were merged or dropped."""
-        merging = {reason: self.dropped.get(reason, 0) for reason in (SAME_VIEW, RESENT, DUPLICATE, REPEAT)}
+        merging = {reason: self.dropped.get(reason, 0) for reason in (SAME_VIEW, RESENT, DUPLICATE, REPEAT, OVERLAP)}
         lost = {r: n for r, n in self.losses.items() if r not in (*merging, NOT_SELECTED, "blank row")}
         selected, sentences = self.rows_read - self.dropped.get(NOT_SELECTED, 0), []
         if sum(lost.values()) >= _ALERTING_SHARE * selected:
@@ -79,7 +81,8 @@ class Account:
             reasons = "; ".join(f"{reason}: {lost[reason]:,}" for reason in worst)
             sentences.append(f"{sum(lost.values()) / selected:.0%} of the rows were dropped ({reasons}).")
         if (merged := sum(merging.values())) >= _ALERTING_SHARE / 5 * selected:
-            sentences.append(f"{merged:,} rows repeat or continue a view, and were merged with it.")
+            whole = "session" if OVERLAP in self.dropped else "view"
+            sentences.append(f"{merged:,} rows repeat or continue a {whole}, and were merged with it.")
         return sentences + _filled_in(self.alerts)
 
     def stop_if_unusable(self) -> None:
@@ -99,6 +102,8 @@ class Account:
         if last == NOT_SELECTED:
             raise InputError("No row is left after the --where conditions. Check their values and case.")
         fix = "Use a longer period, or lower --min-views."
+        if last == NO_LENGTH:
+            fix = "Check the column that gives the end or the length."
         if "next event" in last:
             fix = "Watch times from gaps need users with several events in a row."
         account = "; ".join(f"{reason}: {count:,}" for reason, count in self.losses.items())

@@ -15,18 +15,21 @@ import pyarrow as pa
 from addictsim.basics import Array, InputError
 from addictsim.logs import LogFacts
 from addictsim.logs.keys import keys_of, places
-from addictsim.logs.read import NAMES, REQUIRED, ReadConfig, Source, parse_source
+from addictsim.logs.read import NAMES, OF_VIEWS, REQUIRED, ReadConfig, Source, parse_source
 from addictsim.logs.read.files import File, locate
 from addictsim.logs.read.formats import InputTable, frame_table, load_together, open_table
 from addictsim.logs.read.values import Ids, spell_ids
 from addictsim.logs.sources import DATASETS, OWN_LOG, Dataset, SideTable, recognise
 
 _KEYS = ("user_id", "video_id", "timestamp")
+_OWN = (*_KEYS, "watch_seconds", "end")
+"""No side table can supply these."""
 _FEED_COLUMNS = {"policy", "user_id", "session_id", "video_id"}
 _ABSENT = "none"
 _PACKED = (".zip", ".xlsx", ".xls", ".xz", ".tar", ".tgz")
 _OTHER_FIXES = {
-    "watch_seconds": ", or use --watch-from-gaps if it has no watch time",
+    "watch_seconds": ", give --column end=SOURCE, or use --watch-from-gaps if it has no watch time",
+    "video_id": ", or say --column video_id=none if its rows are whole sessions",
     "duration_seconds": ", give --videos, or say --column duration_seconds=none if the content has no duration",
 }
 
@@ -83,12 +86,15 @@ def find_inputs(source: Any, config: ReadConfig) -> Inputs:
     dataset = next(iter(datasets.values()), OWN_LOG)
     example = next(table for table in tables if recognise(table.columns) is dataset)
     sources = _sources({name: text for name, text in dataset.columns.items() if name not in example.columns}, config)
+    sources = _one_watch_time(sources, config, example.columns)
+    if "video_id" not in sources and config.videos:
+        raise InputError("--videos needs a video_id to join on. Leave out --videos, or --column video_id=none.")
     parts = _log_parts(tables, dataset, sources)
     present = [edition for edition in dataset.editions if any(edition in part.name.lower() for part in parts)]
     others = [edition for edition in dataset.editions if present and edition != present[0]]
     parts = [part for part in parts if not any(edition in part.name.lower() for edition in others)]
 
-    sides, presets = [], list(dataset.sides)
+    sides, presets = [], [preset for preset in dataset.sides if preset.kind in sources]
     for kind, files in given.items():
         named = [p for p in presets if p.kind == kind and files and fnmatch(files[0].path.name, p.patterns[0])]
         preset = presets.pop(presets.index(named[0])) if named else None
@@ -136,12 +142,16 @@ def _open_all(files: list[File], known: set[str], encoding: str) -> list[InputTa
 def _sources(preset: dict[str, str], config: ReadConfig) -> dict[str, Source]:
     written = {name: name for name in NAMES} | preset | config.columns
     sources = {name: parse_source(name, text) for name, text in written.items()}
-    for name in _KEYS:
+    for name in ("user_id", "timestamp"):
         if sources[name].column == _ABSENT:
             raise InputError(f"--column {name}={_ABSENT}: every log needs {name}. Name the column that holds it.")
     for name in REQUIRED[3:]:
         if not sources[name].unit and (suffix := re.search(r"_(ms|us|ns|min)(?:utes|s)?$", sources[name].column)):
             sources[name] = Source(sources[name].column, suffix[1])
+    if not sources["end"].unit:
+        sources["end"] = Source(sources["end"].column, sources["timestamp"].unit)
+    if sources["video_id"].column == _ABSENT:
+        sources = {name: source for name, source in sources.items() if name not in OF_VIEWS}
     # A column that was mapped to one name does not also answer to its own.
     taken = {parse_source(name, text).column for name, text in config.columns.items()}
     return {
@@ -151,11 +161,21 @@ def _sources(preset: dict[str, str], config: ReadConfig) -> dict[str, Source]:
     }
 
 
+def _one_watch_time(sources: dict[str, Source], config: ReadConfig, columns: list[str]) -> dict[str, Source]:
+    """With `end` or with `watch_seconds`. A column that is merely named end counts if nothing else gives the time."""
+    mapped = [name for name in ("end", "watch_seconds") if name in sources and name in config.columns]
+    if "end" in mapped and (len(mapped) > 1 or config.watch_from_gaps):
+        raise InputError("Give one of --column end=SOURCE, --column watch_seconds=SOURCE and --watch-from-gaps.")
+    has = {name for name in ("end", "watch_seconds") if name in sources and sources[name].column in columns}
+    by_end = mapped == ["end"] or (has == {"end"} and not mapped and not config.watch_from_gaps)
+    return {name: source for name, source in sources.items() if name != ("watch_seconds" if by_end else "end")}
+
+
 def _log_parts(tables: list[InputTable], dataset: Dataset, sources: dict[str, Source]) -> list[InputTable]:
     """The tables that are the log, or look so like it that passing over them could lose rows."""
 
     def keys(table: InputTable) -> int:
-        return sum(bool(holders(name, sources, table.columns)) for name in _KEYS)
+        return sum(bool(holders(name, sources, table.columns)) for name in _KEYS if name in sources)
 
     def is_feeds(table: InputTable) -> bool:
         return set(table.columns) >= _FEED_COLUMNS and not holders("timestamp", sources, table.columns)
@@ -188,17 +208,17 @@ def _side(kind: str, files: list[File], keys: tuple[str, ...], preset: SideTable
 
 
 def _check_columns(inputs: Inputs, config: ReadConfig) -> None:
-    needed = [name for name in inputs.sources if name in REQUIRED or name in config.columns]
+    needed = [name for name in inputs.sources if name in (*REQUIRED, "end") or name in config.columns]
     if config.watch_from_gaps or inputs.dataset.watch_from_gaps:
         needed = [name for name in needed if name in _KEYS or name in config.columns]
-    elif "watch_seconds" not in needed:
-        raise InputError("A log needs a watch time. Map watch_seconds to a column, or use --watch-from-gaps.")
+    elif "watch_seconds" not in needed and "end" not in needed:
+        raise InputError("A log needs a watch time. Map watch_seconds or end to a column, or use --watch-from-gaps.")
     if inputs.dataset.sides:
         needed = [name for name in needed if name != "duration_seconds" or name in config.columns]
     joined = [column for side in inputs.sides for table in side.tables for column in table.columns]
     for part in inputs.parts:
         own = [*part.columns, *inputs.dataset.provides]
-        missing = [n for n in needed if not holders(n, inputs.sources, own if n in REQUIRED[:4] else own + joined)]
+        missing = [n for n in needed if not holders(n, inputs.sources, own if n in _OWN else own + joined)]
         if not missing:
             continue
         name, wanted = missing[0], inputs.sources[missing[0]].column

@@ -128,6 +128,11 @@ def seconds(raw: pl.Series, source: Source, mark: str) -> pl.Series:
     return as_seconds(raw, NANOSECONDS[source.unit or "s"], mark)
 
 
+def seconds_until(starts: pl.Series, ends: pl.Series) -> pl.Series:
+    """The watch time of rows that have an end."""
+    return as_seconds(ends - starts, NANOSECONDS["s"], "point")
+
+
 def check_units(tracker: RowTracker, columns: dict[str, pl.Series], sources: dict[str, Source]) -> None:
     """Stop where the typical watch time or duration shows a wrong unit."""
     samples = {name: _sample(tracker, columns[name]) for name in _PLAUSIBLE_SECONDS if name in columns}
@@ -211,6 +216,14 @@ def check_watch(tracker: RowTracker, raw: pl.Series, watch: pl.Series) -> None:
     """Drop impossible watch times. A blank one may yet turn out to be the start of a view."""
     drop_unreadable(tracker, "watch time", raw, watch, "Write plain numbers, and check --decimal.")
     tracker.drop("a negative watch time", watch < 0, f"Check --column watch_seconds={raw.name}.")
+
+
+def check_end(tracker: RowTracker, raw: pl.Series, watch: pl.Series) -> None:
+    """Drop the rows whose end gives no watch time."""
+    fix = f"Check --column end={raw.name}: it must hold dates and times, as the timestamp does."
+    drop_unreadable(tracker, "end", raw, watch, fix)
+    tracker.drop("no end", watch.is_null(), fix)
+    tracker.drop("an end before the start", watch < 0, fix)
 
 
 def check_click_score(tracker: RowTracker, raw: pl.Series, score: pl.Series, judge: bool) -> None:

@@ -16,7 +16,7 @@ from addictsim.logs.engine import PLACE
 from addictsim.logs.read import NAMES, ReadConfig
 from addictsim.logs.read.cleaning import Conventions
 from addictsim.logs.read.conditions import parse_condition
-from addictsim.logs.read.dropped_rows import LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, Account
+from addictsim.logs.read.dropped_rows import LIGHT_USER, LOGGED_OUT, NO_USER, NOT_SELECTED, SHARED_ID, Account
 from addictsim.logs.read.files import file_record, readable
 from addictsim.logs.read.formats import CHUNK_ROWS, InputTable, Piece, frame_table
 from addictsim.logs.read.inputs import Inputs, Lookup, Side, find_inputs
@@ -51,7 +51,9 @@ class Reading:
         inputs = find_inputs(source, config)
         dataset = inputs.dataset
         from_gaps = config.watch_from_gaps or (dataset.watch_from_gaps and "watch_seconds" not in config.columns)
-        implied = {"timezone": config.timezone or dataset.timezone, "watch_from_gaps": from_gaps}
+        implied: dict[str, object] = {"timezone": config.timezone or dataset.timezone, "watch_from_gaps": from_gaps}
+        if "video_id" not in inputs.sources and not from_gaps and "min_views" not in config.model_fields_set:
+            implied["min_views"] = 1
         reading = cls(inputs, config.model_copy(update=implied), [])
         if reading.rows > MAX_ROWS:
             raise InputError(f"The log has about {reading.rows:,} rows, over {MAX_ROWS:,}. Give a shorter period.")
@@ -59,10 +61,18 @@ class Reading:
 
     @classmethod
     def of_run(
-        cls, views: "arrow.Dataset", profiles: pl.DataFrame, facts: LogFacts, config: ReadConfig | None = None
+        cls,
+        views: "arrow.Dataset",
+        profiles: pl.DataFrame,
+        facts: LogFacts,
+        config: ReadConfig | None = None,
+        light: "arrow.Dataset | None" = None,
     ) -> "Reading":
-        """The views that a run holds, to be cleaned again. `config` is what the log itself was read with."""
-        scored_here = not views.head(1, columns=["own_score"])["own_score"][0].as_py()
+        """The views that a run holds, to be cleaned again. `config` is what the log itself was read with.
+
+        `light` holds the views of the users who had too few, which are then dropped and counted anew.
+        """
+        scored_here = facts.has_videos and not views.head(1, columns=["own_score"])["own_score"][0].as_py()
         derived = {"click"} if facts.click_derived else set()
         names = [
             n
@@ -70,10 +80,17 @@ class Reading:
             if n in NAMES and n not in derived and not (scored_here and n == "click_score")
         ]
         names += [name for name in views.schema.names if name == "utc_offset_minutes"]
-        pieces = [Piece(part.count_rows(), partial(_stored_rows, part, names, facts)) for part in views.get_fragments()]
+        fragments = list(views.get_fragments())
+        if light is not None:
+            fragments += light.get_fragments()
+            dropped = {reason: rows for reason, rows in facts.dropped.items() if not reason.startswith(LIGHT_USER)}
+            facts = facts.model_copy(update={"dropped": dropped})
+        pieces = [Piece(part.count_rows(), partial(_stored_rows, part, names, facts)) for part in fragments]
         if "age" in profiles.columns:
             profiles = profiles.with_columns(pl.col.age.replace(0, 17))  # how "under 18" was once stored
         kept = (config or ReadConfig()).model_dump(include={"min_views", "trust_units", "repeated_rows"})
+        if not facts.has_videos:
+            kept |= {"columns": {"video_id": "none"}} | ({"min_views": 1} if light is None else {})
         config = ReadConfig(**kept, timezone=facts.timezone, watch_from_gaps=facts.watch_from_gaps)
         inputs = find_inputs(pl.DataFrame(views.head(1, columns=names)), config)
         dataset = Dataset(facts.dataset, sampled_unless=() if facts.sampled_feed else ("",))
@@ -148,7 +165,8 @@ class Reading:
             anonymous_share=account.share_lost({NO_USER, LOGGED_OUT, SHARED_ID}),
             relative_clock=bool(conventions.relative_clock),
             sampled_feed=not any(whole in name.lower() for whole in dataset.sampled_unless for name, _ in files),
-            click_derived=not account.filled.get("click"),
+            has_videos="video_id" in inputs.sources,
+            click_derived="video_id" in inputs.sources and not account.filled.get("click"),
             watch_from_gaps=self.config.watch_from_gaps,
             notes=notes,
             alerts=alerts,
@@ -171,8 +189,10 @@ def _continued(earlier: LogFacts, again: LogFacts) -> LogFacts:
     account = Account(earlier.rows_read, add(earlier.dropped, again.dropped), fixes)
     filters = earlier.filters or ["an earlier condition" for reason in earlier.dropped if reason == NOT_SELECTED]
     own = [alert for alert in again.alerts if "dropped" not in alert and "merged" not in alert]
+    own += [alert for alert in earlier.alerts if "left running" in alert]
     changes = {
         "synthetic": earlier.synthetic,
+        "donated": earlier.donated,
         "rows_read": account.rows_read,
         "dropped": account.losses,
         "joins": [],
