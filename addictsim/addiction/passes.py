@@ -112,8 +112,10 @@ class UserFitter:
         grouping = Grouping.of(sample.sum_rules.rules, log_sums.levels)
         return cls(prior, sample.config.shrink, scale, grouping, DayRules.of(sample.log, log_sums.openings))
 
-    def fit_partition(self, log: Log, sessions: pl.DataFrame) -> tuple[GroupSums, pl.DataFrame, dict[str, Levels]]:
-        """The sums, the table of each user's fits and measures, and each user's groups."""
+    def fit_partition(
+        self, log: Log, sessions: pl.DataFrame
+    ) -> tuple[GroupSums, pl.DataFrame, pl.DataFrame, dict[str, Levels]]:
+        """The sums, the tables of each user's fits and of their measures, and each user's groups."""
         views, sums, pooled = log.views, Sums.of(log.views, halves=False), self.prior.pooled
         raw, shrunk = fit_users(sums), self.prior.apply(sums)
         stock = np.bincount(views["user"].to_numpy(), views["stock"].to_numpy())
@@ -140,7 +142,7 @@ class UserFitter:
         fits = dict(zip(COEFFICIENTS, raw.T, strict=True))
         fits |= {f"{name}_shrunk": values for name, values in zip(COEFFICIENTS, shrunk.coefficients.T, strict=True)}
         users = pl.DataFrame({"user_id": log.profiles["user_id"], "views": sums.views.astype(np.int64), **fits})
-        return group_sums, users.fill_nan(None).hstack(measures), groups
+        return group_sums, users.fill_nan(None), measures, groups
 
 
 _PASSES = 4
@@ -230,9 +232,9 @@ class _Tasks:
     ) -> list[Any]:
         scores = self.partitions.scratch.get(f"scores-{part}")["score"].to_numpy() if self.models.clicks else None
         sessions = self.partitions.scratch.get(f"sessions-{part}")
-        group_sums, users, groups = fitter.fit_partition(with_scores(log, scores, self.config), sessions)
+        group_sums, users, measures, groups = fitter.fit_partition(with_scores(log, scores, self.config), sessions)
         outcomes = outcomes_of(log)
-        self.write("users", part, users.hstack(carryover.user_columns(outcomes, spread)))
+        self.write("users", part, users.hstack(carryover.user_columns(outcomes, spread)).hstack(measures))
         return [group_sums, Evidence.of(outcomes, groups)]
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from addictsim.addiction.days.measures import MEASURES
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.utility import Sums, UtilityConfig, curve, fit_pooled
 from addictsim.logs.read import ReadConfig
@@ -14,8 +15,8 @@ from addictsim.logs.synthetic.world import World
 from tests.support import audit_in_memory, read_log, score_partition
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-DAILY = {"minutes_per_day", "sessions_per_day"}
-TOTALS = DAILY | {"long_session_share"}
+TOTALS = {*MEASURES, "trends"} - {"night_share"}
+NIGHT = {"night_share", "night_minutes_per_day"}
 
 
 def generated(**world):
@@ -59,7 +60,7 @@ def test_counts_fits_and_the_users_table_agree(log, audit):
     assert audit.views + sum(audit.dropped.values()) == audit.rows_read
     assert audit.sessions == scored(log).n_unique(["user", "session"])
     fits = ["a", "b", "w", "a_shrunk", "b_shrunk", "w_shrunk"]
-    assert users.columns == ["user_id", "views", *fits, "carryover", "carryover_reliability"]
+    assert users.columns[:10] == ["user_id", "views", *fits, "carryover", "carryover_reliability"]
     assert dict(users["user_id", "views"].iter_rows()) == dict(log.views["user_id"].value_counts().iter_rows())
     assert users["w"].null_count() == audit.users_not_identified
     assert audit.per_user.shrunk.positive.mean == (users["w_shrunk"] > 0).mean()
@@ -136,15 +137,16 @@ def test_usage_and_the_session_curve_match_a_direct_count(log, audit):
     ("facts", "withheld"),
     [
         ({"sampled_feed": True}, TOTALS),
-        ({"relative_clock": True}, {"night_share"}),
-        ({"timezone": None}, {"night_share"}),
+        ({"relative_clock": True}, NIGHT),
+        ({"timezone": None}, NIGHT),
     ],
 )
 def test_what_the_log_cannot_give_is_withheld_for_every_group(log, facts, withheld):
     audit = audited(replace(log, facts=log.facts.model_copy(update=facts)))[0]
+    withheld = withheld | {"retention", "trends"}  # the log is short
     assert set(audit.usage_withheld) == withheld
     for usage in (audit.usage, *(cohort.usage for cohort in audit.groups)):
-        assert {name for name, figure in usage if figure is None} == withheld
+        assert {name for name, figure in usage if figure is None} == withheld - {"trends"}
     assert (audit.quality.first_day is None) == ("relative_clock" in facts)
 
 

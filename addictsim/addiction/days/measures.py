@@ -36,6 +36,7 @@ class Measure:
 MEASURES = {
     "minutes_per_day": Measure("Minutes a day", "minutes a day", ".1f", "usage"),
     "sessions_per_day": Measure("Sessions a day", "sessions a day", ".2f", "usage"),
+    "night_minutes_per_day": Measure("Minutes at night", "minutes at night", ".1f", "long_days"),
     "night_share": Measure(
         "Watch time at night ({:02}:00 to {:02}:00)".format(*NIGHT_HOURS), "the share at night", ".1%", "usage"
     ),
@@ -44,7 +45,6 @@ MEASURES = {
     ),
     "over_60_share": Measure("Days over an hour", "days over an hour", ".1%", "long_days"),
     "over_120_share": Measure("Days over two hours", "days over two hours", ".1%", "long_days"),
-    "night_minutes_per_day": Measure("Minutes at night", "minutes at night", ".1f", "long_days"),
     WAIT: Measure("Median hours to the next session", "hours to the next session", ".1f", "returns"),
     "active_share": Measure("Active days", "active days", ".1%", "returns"),
     "longest_streak_days": Measure("Longest streak, days", "the longest streak", ".1f", "returns"),
@@ -79,9 +79,9 @@ class UserTotals:
     def of(cls, sessions: pl.DataFrame, users: int, whole: WholeDays | None = None) -> "UserTotals":
         """From a session table whose `user` is below `users`.
 
-        Without `whole`, each user's period ends with their last session, and nobody has a retention.
+        Every session counts towards the active days. Days without use count only among the `whole` ones. Without
+        those, each user's period ends with their last session, and nobody has a retention.
         """
-        sessions = _within(sessions, users, whole) if whole else sessions
         user, day, opens = (sessions[name].to_numpy() for name in ("user", "day", "opens"))
         minutes, night, earlier = (
             sessions[name].to_numpy().astype(float) for name in ("minutes", "night_minutes", "earlier_minutes")
@@ -117,14 +117,6 @@ class UserTotals:
         figures[WAIT] = own_medians(waits.user, waits.hours, waits.ended, len(days))
         columns = {"active_days": days.astype(np.int64)} | {name: figures[name] for name in MEASURES}
         return pl.DataFrame(columns).fill_nan(None)
-
-
-def _within(sessions: pl.DataFrame, users: int, whole: WholeDays) -> pl.DataFrame:
-    """The sessions of the whole days, with their ends after midnight. A user who has none keeps all of theirs."""
-    user, day, opens = (sessions[name].to_numpy() for name in ("user", "day", "opens"))
-    inside = whole.covers(day)
-    inside[1:] |= inside[:-1] & ~opens[1:] & (user[1:] == user[:-1])
-    return sessions.filter(inside | (np.bincount(user, inside, users) == 0)[user])
 
 
 def _returns(user: Array, day: Array, users: int, whole: WholeDays | None) -> dict[str, tuple[Array, Array]]:
