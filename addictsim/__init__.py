@@ -13,6 +13,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 _VERBS = "audit compare download evaluate export generate reproduce run serve show submit train update whatif"
 _HOMES = {"Client": "service.client", "InputError": "basics", "Run": "pipeline.results"}
+_HOMES |= {"Agent": "studies.live", "LiveRanker": "studies.live"}
 _HOMES |= {verb: f"pipeline.{verb}" for verb in _VERBS.split()}
 __all__ = list(_HOMES)
 

@@ -13,6 +13,9 @@ from addictsim.pipeline.results import Run as Run
 from addictsim.pipeline.submit import Submission
 from addictsim.service.client import Client as Client
 from addictsim.studies.feeds import CustomPolicy
+from addictsim.studies.live import Agent as Agent
+from addictsim.studies.live import Live
+from addictsim.studies.live import LiveRanker as LiveRanker
 from addictsim.training.rewards import Reward
 
 def audit(
@@ -41,7 +44,8 @@ def download(
     """Fetch an openly licensed data set into a folder of its name below `out`, ready to audit."""
 
 def evaluate(
-    run: str | Path | Run, *, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
+    run: str | Path | Run, predictions: Any = None, export_views: str | Path | None = None, simulators: Mapping[str,
+    Any] | None = None, *, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
     partitions: int | None = None, quiet: bool = False, backend: Literal["transformers", "vllm"] = "transformers",
     test_views: int | None = None, free_views: int = 1500,
 ) -> Run:
@@ -156,6 +160,7 @@ def submit(
     verb: str, *paths: Any, address: str | None = None, recipe: str | Path = "cpu", dry_run: bool = False,
     wait: bool = True, log: str | Path | None = None, out: str | Path | None = None,
     run: str | Path | Run | None = None, feeds: str | Path | None = None, export_feeds: str | Path | None = None,
+    predictions: str | Path | None = None, export_views: str | Path | None = None,
     method: Literal["default", "paper"] = "default", seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto",
     partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
     backend: Literal["transformers", "vllm"] = "transformers",
@@ -221,14 +226,14 @@ def update(
 
 def whatif(
     run: str | Path | Run, feeds: Any = None, export_feeds: str | Path | None = None, custom: Mapping[str,
-    CustomPolicy] | None = None, *, method: Literal["default", "paper"] = "default", seed: int = 0,
-    engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None, partitions: int | None = None,
-    quiet: bool = False, overwrite: bool = False, name: str | None = None,
-    backend: Literal["transformers", "vllm"] = "transformers", policies: str | Sequence[str] = (),
-    baseline: str = "logged", rerank_from: str | None = None, providers: Literal["category", "creator"] = "category",
-    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
-    leaving: bool = True, sessions: int = 2000, samples: int | None = None, llm_views: int = 5000,
-    sweep: str | Sequence[str] = (), page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05,
-    take_up_high: float = 0.35,
+    CustomPolicy | Live] | None = None, simulators: Mapping[str, Any] | None = None, *,
+    method: Literal["default", "paper"] = "default", seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto",
+    address: str | None = None, partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
+    name: str | None = None, backend: Literal["transformers", "vllm"] = "transformers",
+    policies: str | Sequence[str] = (), baseline: str = "logged", rerank_from: str | None = None,
+    providers: Literal["category", "creator"] = "category", group: str | Sequence[str] = (),
+    candidates: Literal["pool", "own"] = "pool", horizon: int | None = None, leaving: bool = True,
+    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
+    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
 ) -> Run:
     """Simulate feed policies on held-out sessions, and keep the study by name."""

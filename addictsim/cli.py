@@ -153,9 +153,14 @@ def train(folder: Folder, **settings: Any) -> Call:
 
 
 @command
-def evaluate(folder: Folder, **settings: Any) -> Call:
+def evaluate(
+    folder: Folder,
+    predictions: Annotated[str | None, typer.Option(metavar="FILE", help="Your own, to score beside ours.")] = None,
+    export_views: Annotated[str | None, typer.Option(metavar="FILE", help="Write views for you to predict.")] = None,
+    **settings: Any,
+) -> Call:
     """Score the simulators, and baselines, on each user's last sessions."""
-    return _call("evaluate", folder, **settings)
+    return _call("evaluate", folder, predictions, export_views, **settings)
 
 
 @command

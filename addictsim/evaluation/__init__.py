@@ -174,7 +174,9 @@ class Reproduction(Record):
     def sentences(self) -> list[str]:
         """The comparison with GRPO in plain words."""
         if not self.cells:
-            return ["No LLM was trained, so the paper's strategies are not compared: leave out --simulator fast for that."]
+            return [
+                "No LLM was trained, so the paper's strategies are not compared: leave out --simulator fast for that."
+            ]
         if not (gap := self.m2a_minus_grpo.get("session_mae")):
             return []
         outcome = "lower than" if gap.high < 0 else "higher than" if gap.low > 0 else "not clearly different from"

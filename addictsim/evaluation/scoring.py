@@ -24,7 +24,8 @@ from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Logged, Simulator
-from addictsim.simulators.rollout import Feeds, Sessions, Step, in_session_order, steps, streams
+from addictsim.simulators.own import OwnSimulator
+from addictsim.simulators.rollout import Feeds, Sessions, steps, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
 from addictsim.stats.small_groups import shown_groups
 
@@ -64,15 +65,15 @@ class ForecastErrors(Rows):
 
 
 def difference(one: ClusteredEstimate, other: ClusteredEstimate) -> Difference | None:
-    """Paired: both errors are of the same views. None with a single user."""
-    interval = (one - other).interval()
-    return Difference(**dict(interval), p_value=(one - other).p_value()) if interval else None
+    """Paired: both errors are of the same rows. None with a single user."""
+    gap = one - other
+    return Difference(**dict(interval), p_value=gap.p_value()) if (interval := gap.interval()) else None
 
 
 def crps(quantiles_nq: Array, truth: Array) -> Array:
-    """Twice the mean pinball loss over LEVELS, the same approximation for every simulator."""
-    miss = truth[:, None] - quantiles_nq
-    return 2 * np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(1)
+    """Twice the mean pinball loss over evenly spaced quantiles, which are sorted along the last axis."""
+    miss, levels = truth[..., None] - quantiles_nq, (np.arange(quantiles_nq.shape[-1]) + 0.5) / quantiles_nq.shape[-1]
+    return 2 * np.maximum(levels * miss, (levels - 1) * miss).mean(-1)
 
 
 def coverage(quantiles_nq: Array, truth: Array) -> Array:
@@ -91,7 +92,8 @@ def xauc(predicted: Array, truth: Array, rng: np.random.Generator) -> float | No
 
 FREE_SESSION_VIEWS = 64
 """A session that runs free is cut to this length."""
-CHUNK_VIEWS = 2000
+CHUNK_VIEWS, OWN_CHUNK_VIEWS = 2000, 100_000
+"""A user's own model is called once for each position of a chunk, so small chunks would make very many calls."""
 
 
 @dataclass(frozen=True)
@@ -122,18 +124,14 @@ class HeldOut:
         """`quantiles` for `rows`; `free_quantiles` and the drawn `free_consumption` for `free_rows`."""
         context, bins = self.logged.context[self.rows], self.basis.bins
         starts, total = np.flatnonzero(context.position == 0), len(self.rows) + len(self.free_rows)
-        cuts = starts[np.flatnonzero(np.diff(starts // CHUNK_VIEWS)) + 1]
+        size = OWN_CHUNK_VIEWS if isinstance(simulator, OwnSimulator) else CHUNK_VIEWS
+        cuts = starts[np.flatnonzero(np.diff(starts // size)) + 1]
         quantiles = []
         for rows in np.split(np.arange(len(context)), cuts):
             chunk = context[rows]
-            quantiles.append(bins.invert(simulator.replay(chunk).watch_nk, LEVELS, chunk.showing.duration_seconds)[1])
+            quantiles.append(simulator.replay(chunk).invert(bins, LEVELS, chunk.showing.duration_seconds)[1])
             progress(rows[-1] + 1, total)
-        free = self._run_free(simulator)
-        return {
-            "quantiles": np.concatenate(quantiles),
-            "free_quantiles": bins.invert(free.forecast.watch_nk, LEVELS, free.context.showing.duration_seconds)[1],
-            "free_consumption": free.consumption,
-        }
+        return {"quantiles": np.concatenate(quantiles), **self._run_free(simulator)}
 
     def curve(self, free_consumption: Array) -> list[Band]:
         """Fig. 6, had the sessions that run free been watched like this."""
@@ -142,12 +140,17 @@ class HeldOut:
         views = with_utility_terms(views, self.basis.utility)
         return trace_curve(views, fit_pooled(Sums.of(views)), Extent.of(views)).by_session_minutes
 
-    def _run_free(self, simulator: Simulator) -> Step:
+    def _run_free(self, simulator: Simulator) -> dict[str, Array]:
         context = self.logged.context[self.free_rows]
         starts = np.flatnonzero(context.position == 0)
         feeds, index = Feeds(context.showing, starts, np.diff(starts, append=len(context))), np.arange(len(starts))
         sessions = Sessions(self.basis, simulator, streams(self.seed, index), index % simulator.members)
-        return in_session_order(steps(sessions, feeds, leaving=False))
+        quantiles, consumption = np.empty((len(context), len(LEVELS))), np.empty(len(context))
+        for step in steps(sessions, feeds, leaving=False):
+            rows = starts[step.rows] + step.context.position
+            quantiles[rows] = step.forecast.invert(self.basis.bins, LEVELS, step.context.showing.duration_seconds)[1]
+            consumption[rows] = step.consumption
+        return {"free_quantiles": quantiles, "free_consumption": consumption}
 
 
 def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], groups: dict[str, Levels]) -> Evaluation:
@@ -174,7 +177,9 @@ def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], grou
 
 def prediction_table(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -> pl.DataFrame:
     """predictions.parquet: the predictive median of every view, given its logged history."""
-    views = held_out.views[held_out.rows].select("user_id", "video_id", "timestamp", "session", "watch_seconds")
+    views = held_out.views[held_out.rows].select(
+        "user_id", "video_id", "timestamp", "session", "position", "watch_seconds"
+    )
     truth = held_out.logged.consumption[held_out.rows]
     return pl.concat(
         views.select(pl.lit(name).alias("simulator"), pl.all()).with_columns(

@@ -1,6 +1,8 @@
 """addictsim evaluate."""
 
-from collections.abc import Callable
+import hashlib
+import secrets
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,30 +14,58 @@ from safetensors.numpy import load_file, save_file
 from addictsim.addiction.groups import group_users
 from addictsim.basics import Array, InputError, Progress
 from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
+from addictsim.evaluation.predictions import match_predictions, views_to_predict
 from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all
 from addictsim.logs import Log
 from addictsim.logs.sessions import Split
+from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of
 from addictsim.pipeline.options import Inference, Options, with_settings
+from addictsim.pipeline.own import check_names, fit_models, load_predictions, named_models
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
 from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles, user_quantiles
 from addictsim.simulators.interface import Context, Logged
+from addictsim.simulators.own import UserModel
+from addictsim.store.files import local_path, replacing_own
 
 
 @with_settings
-def evaluate(run: str | Path | Run, **settings: Any) -> Run:
-    """Score every trained simulator, and the baselines, on each user's last sessions."""
+def evaluate(
+    run: str | Path | Run,
+    predictions: Any = None,
+    export_views: str | Path | None = None,
+    simulators: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Run:
+    """Score every trained simulator, and the baselines, on each user's last sessions.
+
+    `simulators` holds models of your own by name, and `predictions` is a file or a DataFrame of your own predictions.
+    `export_views` writes the views to learn from and to predict, and then nothing is scored unless you give either.
+    """
     run, options = Run(run), Options("evaluate", settings)
+    # Read first, as `export_views` may name the same file.
+    table, models = None if predictions is None else load_predictions(predictions), named_models(run, simulators)
+    if table is not None:
+        check_names(run, names := table["simulator"].unique().to_list())
+        if both := models.keys() & names:
+            raise InputError(f"{min(both)!r} names both a simulator and predictions: rename one.")
     with working(run.location, options, remakes=["evaluation"]) as work:
         run.stage("fast")
         redo_outdated(work, options)
-        evaluation_stages(work, options)
+        if export_views is not None:
+            with replacing_own(local_path(export_views), "views", private=True) as file:
+                write_table(views_to_predict(run.sample), file)
+            work.display.say(f"Wrote the views to {export_views}. The file names users: keep it private.")
+        if export_views is None or table is not None or models:
+            evaluation_stages(work, options, table, models)
     return run
 
 
-def evaluation_stages(work: Work, options: Options) -> None:
+def evaluation_stages(
+    work: Work, options: Options, predictions: pl.DataFrame | None = None, models: Mapping[str, UserModel] | None = None
+) -> None:
     """Each simulator's forecasts are a stage of their own, so that one more simulator does not redo the others."""
     run, config, backend = work.run, options.get(EvaluationConfig), options.get(Inference).backend
     seed, llms = run.general["seed"], run.llms
@@ -64,8 +94,19 @@ def evaluation_stages(work: Work, options: Options) -> None:
         (out / "forecasts").mkdir()
         save_file({key: np.ascontiguousarray(values) for key, values in forecast.items()}, out / files[name])
 
+    @cache
+    def own_forecasts() -> dict[str, dict[str, Array]]:
+        test, found = held_out(), {}
+        for table in [] if predictions is None else predictions.partition_by("simulator"):
+            found[table["simulator"][0]] = {"quantiles": match_predictions(table, test.views, test.rows)}
+        for name, simulator in fit_models(models or {}, test.basis.catalog, test.views, leaving=False).items():
+            with work.display.task(f"Predict with {name}") as progress:
+                found[name] = test.forecast(simulator, progress)
+        return found
+
     def write(out: Path, _progress: Progress) -> None:
         test, forecasts = held_out(), {name: load_file(run.path / file) for name, file in files.items()}
+        forecasts |= own_forecasts() if own else {}
         log = Log(test.views, test.basis.profiles, run.audit.source)
         groups = group_users(log, np.bincount(test.logged.context.showing.user)).attributes
         scores = score_all(test, forecasts, groups).model_copy(update={"sample": sample_of(run, test.views)})
@@ -74,11 +115,17 @@ def evaluation_stages(work: Work, options: Options) -> None:
 
     files = {name: f"forecasts/{name}.safetensors" for name in (*baselines, "fast", *llms)}
     settings = {"views": limit, "free_views": config.free_views, "seed": seed}
+    # What a model computes cannot be read off it, so an evaluation with one is never taken for done.
+    own = {"own_simulators": secrets.token_hex(4)} if models else {}
+    if predictions is not None:
+        own["predictions"] = hashlib.sha256(predictions.write_csv().encode()).hexdigest()
+    if own:
+        own_forecasts()  # a mistake in them should show before the slow forecasts
     for name in files:
         needs = run.files("basis") if name in baselines else run.files("fast", name)
         work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
     needs = run.files(*(f"forecast-{name}" for name in files)) + beyond_sample(run)
-    work.stage("evaluation", "Score the predictions", write, settings, needs)
+    work.stage("evaluation", "Score the predictions", write, settings | own, needs)
 
 
 def require_test_views(run: Run) -> None:

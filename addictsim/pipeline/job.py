@@ -30,7 +30,7 @@ ARGUMENTS = {
     "run": ("log", "out"),
     "audit": ("log", "out"),
     "train": ("run",),
-    "evaluate": ("run",),
+    "evaluate": ("run", "predictions", "export_views"),
     "whatif": ("run", "feeds", "export_feeds"),
     "reproduce": ("log", "out"),
 }
@@ -114,7 +114,7 @@ class Job(Settings):
     def inputs(self) -> list[str]:
         """The paths that every worker has to read."""
         named = self.paths | self.settings
-        return [named[name] for name in ("log", "feeds", *_SIDE_TABLES) if name in named]
+        return [named[name] for name in ("log", "feeds", "predictions", *_SIDE_TABLES) if name in named]
 
     @property
     def gpu(self) -> bool:
@@ -214,7 +214,7 @@ def preflight(job: Job) -> bool:
     if (memory := own_memory_bytes()) < DRIVER_BYTES:
         raise InputError(f"The driver needs {DRIVER_BYTES // GIB} GiB and its node has {memory / GIB:.1f}: enlarge it.")
     inputs, outputs = {source: _listing(source) for source in job.inputs}, [RunFolder(job.folder).location]
-    outputs += [job.paths["export_feeds"].rpartition("/")[0] or "/"] if "export_feeds" in job.paths else []
+    outputs += [path.rpartition("/")[0] or "/" for name, path in job.paths.items() if name.startswith("export_")]
     names, resources = _llms(job)
     models = {model: weight_bytes(model) for model in names}
 

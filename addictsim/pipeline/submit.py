@@ -46,6 +46,8 @@ def submit(
     run: str | Path | Run | None = None,
     feeds: str | Path | None = None,
     export_feeds: str | Path | None = None,
+    predictions: str | Path | None = None,
+    export_views: str | Path | None = None,
     **settings: Any,
 ) -> Submission:
     """Run a verb as a Ray job with this copy of AddictSim, and print its output until it ends.
@@ -53,6 +55,7 @@ def submit(
     The paths and settings are the verb's own. `address` is that of Ray's dashboard. Ctrl-C leaves the job running.
     """
     named = {"log": log, "out": out, "run": run, "feeds": feeds, "export_feeds": export_feeds}
+    named |= {"predictions": predictions, "export_views": export_views}
     settings |= {name: path for name, path in named.items() if path is not None}
     if "model" in settings:
         settings["model"] = _anchored_if_folder(settings["model"])

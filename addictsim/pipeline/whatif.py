@@ -10,21 +10,19 @@ from typing import Any
 import polars as pl
 
 from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
-from addictsim.logs.read.files import locate
-from addictsim.logs.read.formats import frame_table, load_together, open_table
-from addictsim.logs.read.values import BLANK, as_ids, as_labels
 from addictsim.pipeline.evaluate import require_test_views
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
 from addictsim.pipeline.options import General, Inference, Naming, Options, changes, plain, with_settings
+from addictsim.pipeline.own import fit_models, load_feeds, named_models
 from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
-from addictsim.report import escape_formulas
+from addictsim.simulators.own import UserModel
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
-from addictsim.studies.feeds import COLUMNS, validated
+from addictsim.studies.live import Live
 from addictsim.studies.study import run_study
 
 MAX_THREADS = 4
@@ -36,18 +34,20 @@ def whatif(
     run: str | Path | Run,
     feeds: Any = None,
     export_feeds: str | Path | None = None,
-    custom: Mapping[str, own_feeds.CustomPolicy] | None = None,
+    custom: Mapping[str, own_feeds.CustomPolicy | Live] | None = None,
+    simulators: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:
     """Simulate feed policies on held-out sessions, and keep the study by name.
 
-    `feeds` is a file or a DataFrame of your own rankings, and `custom` holds functions that reorder the candidates.
-    `export_feeds` writes those candidates to a file, and then nothing is simulated unless a policy is given too.
+    `feeds` is a file or a DataFrame of your own rankings, and `custom` holds functions that reorder the candidates,
+    or an `Agent` or a `LiveRanker`. `export_feeds` writes those candidates to a file, and then nothing is simulated
+    unless a policy is given too. `simulators` holds models of your own by name, which play beside the run's.
     """
     run = Run(run)
     options = Options("whatif", settings, run.general)
     # Read first, as `export_feeds` may name the same file.
-    own = None if feeds is None else load_feeds(feeds)
+    own, models = None if feeds is None else load_feeds(feeds), named_models(run, simulators)
     with working(run.location, options) as work:
         require_test_views(run)
         redo_outdated(work, options)
@@ -56,8 +56,8 @@ def whatif(
             with replacing_own(local_path(export_feeds), "feeds", private=True) as file:
                 write_table(table, file)
             work.display.say(f"Wrote the candidates to {export_feeds}. The file names users: keep it private.")
-        if export_feeds is None or feeds is not None or custom or {"policies", "name"} & options.given.keys():
-            study_stage(work, options, own, dict(custom or {}), options.get(Naming).name)
+        if export_feeds is None or feeds is not None or custom or models or {"policies", "name"} & options.given.keys():
+            study_stage(work, options, own, dict(custom or {}), options.get(Naming).name, models)
     return run
 
 
@@ -65,8 +65,9 @@ def study_stage(
     work: Work,
     options: Options,
     feeds: pl.DataFrame | None,
-    custom: dict[str, own_feeds.CustomPolicy],
+    custom: dict[str, own_feeds.CustomPolicy | Live],
     name: str | None = None,
+    models: Mapping[str, UserModel] | None = None,
 ) -> None:
     """Keep a study under its name, and copy it to whatif.json as the latest."""
     run, config, seed = work.run, options.get(StudyConfig), options.get(General).seed
@@ -78,7 +79,9 @@ def study_stage(
             named = own_feeds.validated(feeds)
             basis = with_known(run, basis, named["user_id"].unique().sort(), named["video_id"].unique().sort())
         facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
-        simulators = run.simulators(basis, options.get(Inference).backend)
+        # The first simulator is the one that the summary speaks of.
+        simulators = fit_models(models or {}, basis.catalog, views, config.leaving)
+        simulators |= run.simulators(basis, options.get(Inference).backend)
         mapper: Mapper = partial(in_threads, threads=min(cores(), MAX_THREADS))
         with work.ray() as on_ray:
             if on_ray:
@@ -96,6 +99,8 @@ def study_stage(
     if custom:
         # What a function computes cannot be read off it, so a study with one is never taken for done.
         settings["own_policies"] = secrets.token_hex(4)
+    if models:
+        settings["own_simulators"] = secrets.token_hex(4)
     needs = run.files("fast", run.main_llm or "fast") + beyond_sample(run)
     name = _study_name(work, name, settings, needs)
     file = f"studies/{name}.json"
@@ -120,21 +125,3 @@ def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: 
             "Give another --name, or --overwrite (overwrite=True) to replace it."
         )
     return name
-
-
-def load_feeds(source: Any) -> pl.DataFrame:
-    """Read and check a user's own rankings, from files or a DataFrame."""
-    from_files = isinstance(source, str | Path)
-    tables = [open_table(file, COLUMNS, "utf-8") for file in locate(source)] if from_files else [frame_table(source)]
-    if lacking := [name for name in COLUMNS for table in tables if name not in table.columns]:
-        raise InputError(f"The feeds lack {lacking[0]}: they need the columns {', '.join(COLUMNS)}.")
-    rows, ragged = load_together(tables, COLUMNS)
-    if ragged:
-        raise InputError(f"The feeds have rows that do not fit the header ({ragged:,}): mend or drop them.")
-    if from_files:
-        rows = rows.with_columns(escape_formulas(pl.col(pl.String), undo=True))
-    # Ids are read exactly as the log's were, or they would not be found in it.
-    ids = {name: as_ids(rows[name], name) for name in ("user_id", "video_id")}
-    columns = {name: own.names.gather(own.codes) for name, own in ids.items()}
-    columns |= {name: as_labels(rows[name], BLANK) for name in ("policy", "session_id")}
-    return validated(pl.DataFrame(columns).filter(~pl.all_horizontal(pl.all().is_null())))

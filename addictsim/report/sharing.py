@@ -21,7 +21,6 @@ _LISTED_FILES = 5
 """More files than this share one hash, as each may be one participant's."""
 _PUBLISHERS = "HuggingFaceTB|Qwen|meta-llama|mistralai|tiiuae|google|microsoft|allenai|EleutherAI|deepseek-ai"
 _PUBLIC_MODEL = re.compile(rf"({_PUBLISHERS})/[\w.-]+")
-_BASELINES = ("median", "user-median", "boosted", "fast")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,9 @@ class Shared:
             return cls(public_audit(audit), None, None, {}, None, [], {})
         trainings, withheld = trainings or {}, []
         stored = [*trainings, *(name for result in (evaluation, study) if result for name in result.simulators)]
-        names = _numbered(stored, [name for name in stored if _is_product_name(name)], "llm-own-")
+        # The name of a user's own simulator was checked when it was given, and never starts with llm.
+        public = [name for name in stored if not name.startswith("llm") or _is_product_name(name)]
+        names = _numbered(stored, public, "llm-own-")
         paths = [log.model for log in trainings.values()] + [
             c.model for c in (reproduction.cells if reproduction else [])
         ]
@@ -156,7 +157,7 @@ def _is_product_name(simulator: str) -> bool:
     words += [choice for field in TrainConfig.model_fields.values() for choice in _choices(field.annotation)]
     known = set(re.split(r"[-_ ]", " ".join(words)))
     rest = [word for word in simulator.split("-") if word not in known]
-    return simulator in _BASELINES or bool(re.fullmatch(r"(\d{1,3}(\.\d{1,6})?)?", "-".join(rest)))
+    return bool(re.fullmatch(r"(\d{1,3}(\.\d{1,6})?)?", "-".join(rest)))
 
 
 def public_settings(settings: dict[str, Any]) -> dict[str, str]:

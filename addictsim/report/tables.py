@@ -20,6 +20,7 @@ _RIVALS = {
     UNTRAINED: "the untrained model",
     "fast": "the fast simulator",
 }
+_BASELINES = ("median", "user-median", "boosted", UNTRAINED)
 _TIME, _CURVE = ({name: own for name, own in OUTCOMES.items() if own.table == table} for table in ("time", "curve"))
 _BY_GROUP = {name: own for name, own in OUTCOMES.items() if own.headline or name == "w"}
 _MAX_FEATURED_LLMS = 3
@@ -40,11 +41,11 @@ def shows_free_run(evaluation: Evaluation) -> bool:
 
 
 def pairings(evaluation: Evaluation) -> list[tuple[str, str]]:
-    """Each trained simulator with what it has to beat. A baseline is known by having no free run."""
+    """Each trained simulator with what it has to beat, and likewise each of the user's own."""
     return [
         (name, rival)
         for name, scores in featured(evaluation).items()
-        if scores.free_running and name != UNTRAINED
+        if name not in _BASELINES
         for rival in _RIVALS
         if scores.versus.get(rival) and (rival != UNTRAINED or name.startswith("llm"))
     ]
@@ -54,7 +55,7 @@ def evaluation_sentences(evaluation: Evaluation) -> list[str]:
     """Each trained simulator's error, judged against its rivals'."""
     sentences = []
     for name, scores in featured(evaluation).items():
-        if not scores.free_running or name == UNTRAINED:
+        if name in _BASELINES:
             continue
         by_outcome: dict[str, list[str]] = {}
         for rival in (rival for own, rival in pairings(evaluation) if own == name):

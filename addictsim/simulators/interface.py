@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -49,17 +49,35 @@ class Logged(Rows):
         return np.repeat(starts[chosen], lengths[chosen]) + positions(lengths[chosen])
 
 
+class Prediction(Protocol):
+    """What a simulator expects of each view."""
+
+    def invert(self, bins: Any, levels_nq: Array, duration_seconds: Array) -> tuple[Array, Array]:
+        """As `Bins.invert`: the bin and the C at given levels of each view's distribution."""
+
+    def leaving(self, bin: Array, consumption: Array) -> Array:
+        """The chance that the session ends after each view, given how long it was watched."""
+
+
 @dataclass(frozen=True)
 class Forecast(Rows):
-    """What a simulator expects of each view."""
+    """A `Prediction` over the watch-time bins."""
 
     watch_nk: Array
     """The chance of each watch-time bin."""
     leave_nk: Array
     """The chance that the session ends after this view, given each bin."""
 
+    def invert(self, bins: Any, levels_nq: Array, duration_seconds: Array) -> tuple[Array, Array]:
+        """See `Prediction`."""
+        return bins.invert(self.watch_nk, levels_nq, duration_seconds)
 
-Follower: TypeAlias = Callable[[Array, Context], Forecast]
+    def leaving(self, bin: Array, consumption: Array) -> Array:
+        """See `Prediction`."""
+        return self.leave_nk[np.arange(len(bin)), bin].astype(float)
+
+
+Follower: TypeAlias = Callable[[Array, Context], Prediction]
 """Forecasts the next view of some of the sessions that it follows, given their indices in rising order.
 
 A session that is left out of one call has ended."""
@@ -72,7 +90,7 @@ class Simulator(Protocol):
     def members(self) -> int:
         """How many refits it holds. Their differences are the model's own uncertainty."""
 
-    def replay(self, context: Context) -> Forecast:
+    def replay(self, context: Context) -> Prediction:
         """Forecast each view of consecutive whole sessions from its logged history, all members together."""
 
     def follow(self, member: Array) -> Follower:

@@ -1,17 +1,17 @@
 """Play sessions forward on a simulator's own answers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from addictsim.addiction import Showing
 from addictsim.addiction.utility import to_seconds
 from addictsim.basics import Array, Rows
-from addictsim.logs.sessions import positions
 from addictsim.simulators.features import Features
 from addictsim.simulators.features.memory import new_state, recall, remember
-from addictsim.simulators.interface import Context, Forecast, Simulator
+from addictsim.simulators.interface import Context, Prediction, Simulator
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Step(Rows):
 
     rows: Array
     context: Context
-    forecast: Forecast
+    forecast: Prediction
     bin: Array
     consumption: Array
     left: Array
@@ -52,7 +52,7 @@ class Sessions:
         return Context(showing, features, self._position[rows], self._bin[rows])
 
     def restart(self, rows: Array, stream: Array) -> None:
-        """Open new sessions in these places. Only for a simulator whose follower keeps nothing between views."""
+        """Open new sessions in these places. Not for an LLM, whose follower keeps each transcript."""
         self._state[rows], self._position[rows], self._bin[rows], self._stream[rows] = 0, 0, 0, stream
         self._resolve[rows] = uniform(streams(self._stream[rows], 0, 1))
 
@@ -62,11 +62,11 @@ class Sessions:
         position = context.position
         forecast = self._follower(rows, context)
         watch_draw = uniform(streams(self._stream[rows], position, 0))
-        drawn = basis.bins.invert(forecast.watch_nk, watch_draw[:, None], showing.duration_seconds)
+        drawn = forecast.invert(basis.bins, watch_draw[:, None], showing.duration_seconds)
         bins, consumption = (values[:, 0] for values in drawn)
         remember(self._state, rows, showing.category, context.features, consumption, basis.memory_rules)
         self._position[rows], self._bin[rows] = position + 1, bins
-        chance = forecast.leave_nk[np.arange(len(rows)), bins].astype(float)
+        chance = forecast.leaving(bins, consumption)
         left = self._resolve[rows] < chance
         self._resolve[rows] = (self._resolve[rows] - chance) / np.maximum(1 - chance, 1e-12)
         # Where leaving is ignored the session goes on, with a new draw.
@@ -104,11 +104,16 @@ class Played:
         return np.add.reduceat(to_seconds(self.consumption), np.cumsum(self.views) - self.views) / 60
 
 
-def steps(sessions: Sessions, feeds: Feeds, leaving: bool) -> Iterator[Step]:
+Picker: TypeAlias = Callable[[Sessions, Array, int, Step | None], Array | int]
+"""Takes the sessions, those that go on, their position and the step before. Returns the place in each feed to show."""
+
+
+def steps(sessions: Sessions, feeds: Feeds, leaving: bool, pick: Picker | None = None) -> Iterator[Step]:
     """Advance all sessions together until each has left or, without `leaving`, has seen its whole feed."""
-    rows, position = np.arange(len(feeds.starts)), 0
+    rows, position, step = np.arange(len(feeds.starts)), 0, None
     while len(rows):
-        step = sessions.step(rows, feeds.showing[feeds.starts[rows] + position])
+        place = pick(sessions, rows, position, step) if pick else position
+        step = sessions.step(rows, feeds.showing[feeds.starts[rows] + place])
         yield step
         position += 1
         rows = rows[(feeds.lengths[rows] > position) & ~(step.left & leaving)]
@@ -129,18 +134,29 @@ def play(
     leaving: bool = True,
     keep: Sequence[int] = (),
     resolve: Array | None = None,
+    pick: Picker | None = None,
 ) -> Played:
-    """Play each feed to its end or until the user leaves, keeping the feature columns in `keep`."""
+    """Play each feed to its end or until the user leaves, keeping the feature columns in `keep`.
+
+    Videos are shown in order, unless `pick` chooses them.
+    """
     views, left, taken = np.zeros(len(stream), np.int64), np.zeros(len(stream), bool), []
-    for step in steps(Sessions(basis, simulator, stream, member, resolve), feeds, leaving):
+    places: list[Array | int] = []
+
+    def recorded(sessions: Sessions, rows: Array, position: int, before: Step | None) -> Array | int:
+        places.append(pick(sessions, rows, position, before) if pick else position)
+        return places[-1]
+
+    for step in steps(Sessions(basis, simulator, stream, member, resolve), feeds, leaving, recorded):
         views[step.rows] += 1
         left[step.rows] = step.left & leaving
         taken.append((step.rows, step.consumption, step.context.features[:, list(keep)]))
     first, consumption = np.cumsum(views) - views, np.empty(views.sum())
-    features = np.empty((len(consumption), len(keep)), np.float32)
+    features, source = np.empty((len(consumption), len(keep)), np.float32), np.empty(len(consumption), np.int64)
     for position, (rows, values, kept) in enumerate(taken):
         consumption[first[rows] + position], features[first[rows] + position] = values, kept
-    return Played(np.repeat(feeds.starts, views) + positions(views), consumption, views, left, features)
+        source[first[rows] + position] = feeds.starts[rows] + places[position]
+    return Played(source, consumption, views, left, features)
 
 
 def streams(*keys: Array | int) -> Array:

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import compress
@@ -15,11 +15,12 @@ from addictsim.addiction.groups import FREQUENCY, Grouping, count_levels, find_r
 from addictsim.basics import Array, InputError, no_progress
 from addictsim.logs import Log
 from addictsim.simulators.features import Features
-from addictsim.simulators.interface import Context, Follower, Forecast, Simulator
+from addictsim.simulators.interface import Context, Follower, Prediction, Simulator
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small, shown_groups
 from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.feeds import count_users
+from addictsim.studies.live import LivePolicy
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes, OutcomeValues, span
 from addictsim.studies.policies import POLICIES, Policy
 from addictsim.studies.rerankers import NFM
@@ -31,6 +32,9 @@ TOLERANCE = 0.1
 REORDERABLE_VIEWS, MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE = 5, 30, 0.1
 """Order effects are learned from sessions of this many views, which must be this many and this share of all."""
 _ATTRIBUTES = ("age", "age_group", "gender", "residence", "income", FREQUENCY)
+_ON_BASELINE = ("cap", "stop", "live")
+_ADJUSTING = (*_ON_BASELINE, "rerank")
+"""The roles that alter the baseline's feed, and those that alter any other policy's."""
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "!=": operator.ne}
 
 
@@ -100,7 +104,7 @@ class Design:
     """The arms that a study plays, and what it has to leave out."""
 
     baseline: str
-    start: Arm
+    start: Policy | str
     """The ranking that the re-rankers adjust."""
     policies: dict[str, list[Arm]] = field(default_factory=dict)
     """The baseline comes first. A break has three arms: its middle, lowest and highest take-up."""
@@ -143,29 +147,30 @@ def plan(
     baseline: str,
     names: Sequence[str],
     sweeps: Sequence[str],
-    given: Collection[str],
+    own: Mapping[str, LivePolicy | str],
     reasons: dict[str, str],
 ) -> Design:
     """One of the user's own policies hides a known one of the same name."""
 
-    def parse(name: str) -> Policy | str:
-        return name if name in given else Policy.parse(name)
+    def parse(name: str) -> Policy | LivePolicy | str:
+        return own[name] if name in own else Policy.parse(name)
 
-    start = config.rerank_from or ("logged" if Arm(parse(baseline)).role in ("rerank", "cap", "stop") else baseline)
-    design, take_up = Design(baseline, Arm(parse(start))), (config.take_up_low + config.take_up_high) / 2
+    start_name = config.rerank_from or ("logged" if Arm(parse(baseline)).role in _ADJUSTING else baseline)
+    start = parse(start_name)
+    if isinstance(start, LivePolicy) or Arm(start).role in _ADJUSTING:
+        raise InputError(f"--rerank-from {start_name} is no ranking: choose logged, score, nfm or feeds of your own.")
+    design, take_up = Design(baseline, start), (config.take_up_low + config.take_up_high) / 2
     design.withheld = {name: reason for name, reason in reasons.items() if name in OUTCOMES}
     arms = [Arm(parse(name)) for name in (baseline, *names, *sweeps)]
-    if design.start.role in ("rerank", "cap", "stop"):
-        raise InputError(f"--rerank-from {start} is no ranking: choose logged, score, nfm or one of your own.")
-    if any(arm.role == "rerank" for arm in arms) and design.start not in arms:
+    if any(arm.role == "rerank" for arm in arms) and Arm(start) not in arms:
         # Without it, readers would take the start's own change for the re-rankers'.
-        names = [start, *names]
-    if design.start == Arm(Policy.parse("score")) and "score" in reasons:
+        names = [start_name, *names]
+    if start == Policy.parse("score") and "score" in reasons:
         raise InputError(f"The platform's score cannot be tested on this log, as {reasons['score']}.")
     for name in dict.fromkeys([baseline, *names]):
         policy = parse(name)
         reason = reasons.get(policy.kind if isinstance(policy, Policy) else "nfm")
-        if name == baseline and Arm(policy).role in ("cap", "stop"):
+        if name == baseline and Arm(policy).role in _ON_BASELINE:
             raise InputError(f"{name} alters the baseline, so it cannot be one: use --baseline logged or nfm.")
         if name == baseline and reason:
             raise InputError(f"The baseline cannot be tested on this log, as {reason}: use its logged order.")
@@ -198,8 +203,8 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
         return {name: span(*(own[name] for own in each)) for name in OUTCOMES if name not in design.withheld}
 
     def played(arm: Arm) -> Array:
-        adjusted = simulation.arms[0] if arm.role in ("cap", "stop") else arm
-        source = (design.start if adjusted.role == "rerank" else adjusted).policy
+        adjusted = simulation.arms[0] if arm.role in _ON_BASELINE else arm
+        source = design.start if adjusted.role == "rerank" else adjusted.policy
         return (whole.sessions.given[source] if isinstance(source, str) else whole.sessions.candidates).lengths > 0
 
     def outcomes(arms: list[Arm], group: int) -> Outcomes:
@@ -212,8 +217,8 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
         shown = groups_to_show(attributes, whole.groups_gn[1:, rows], whole.sessions.person[rows], whole.treated[rows])
         changed, reranker = total["changed"] / total["plays"], arms[0].role == "rerank"
         against_start = None
-        if reranker and design.start in simulation.arms[1:]:
-            against_start = measure(arms[0], 0).changes(measure(design.start, 0))["minutes_per_session"]
+        if reranker and Arm(design.start) in simulation.arms[1:]:
+            against_start = measure(arms[0], 0).changes(measure(Arm(design.start), 0))["minutes_per_session"]
         outside, minutes = max(WATCHED_FEATURES, key=total.__getitem__), overall.minutes_per_session
         return PolicyResult(
             **dict(overall),
@@ -222,7 +227,7 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
             sessions_changed=changed,
             sessions_reranked=total["reranked"] / total["plays"] if reranker else None,
             minutes_against_start=against_start,
-            minutes_against_nfm=against_start if design.start.policy == NFM else None,
+            minutes_against_nfm=against_start if design.start == NFM else None,
             ran_out_share=total["ran_out"] / total["plays"],
             outside_training_share=total["outside"] / total["views"],
             outside_training_feature=WATCHED_FEATURES[outside] if total[outside] else None,
@@ -238,7 +243,7 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
     simulated = [a for a, arm in enumerate(simulation.arms) if arm.role != "stop"]
     return Comparison(
         baseline=design.baseline,
-        rerank_from=next((name for name, arms in design.policies.items() if arms[0] == design.start), None),
+        rerank_from=next((name for name, arms in design.policies.items() if arms[0].policy == design.start), None),
         members=simulation.simulator.members,
         sessions=len(whole.sessions),
         samples=simulation.samples,
@@ -274,7 +279,7 @@ class AveragedSimulator:
     fast: Simulator
     members: int = 1
 
-    def replay(self, context: Context) -> Forecast:
+    def replay(self, context: Context) -> Prediction:
         """The members' mean forecast."""
         return self.fast.replay(context)
 

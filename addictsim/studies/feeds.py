@@ -1,7 +1,7 @@
 """The sessions that a study plays and their candidate videos: the log's held-out ones, or the user's own feeds."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from addictsim.logs.sessions import Split, positions
 from addictsim.simulators.features import Features
 from addictsim.simulators.rollout import streams
 from addictsim.studies import MAX_POLICIES, StudyConfig
+from addictsim.studies.live import Live
 from addictsim.studies.policies import MAX_FEED_VIEWS
 
 MAX_CANDIDATES = 300_000_000
@@ -213,14 +214,17 @@ def export_feeds(basis: Features, views: pl.DataFrame, config: StudyConfig, seed
 
 
 def own_feeds(
-    table: pl.DataFrame | None, custom: dict[str, CustomPolicy], candidates: Callable[[], pl.DataFrame]
+    table: pl.DataFrame | None, custom: Mapping[str, CustomPolicy | Live], candidates: Callable[[], pl.DataFrame]
 ) -> pl.DataFrame | None:
     """The user's table of feeds and what their functions make of the candidates, as one `validated` table."""
     tables = [] if table is None else [validated(table)]
     if taken := [name for name in custom if tables and name in tables[0]["policy"]]:
         raise InputError(f"{taken[0]!r} is both a function and a policy in the feeds: rename one.")
-    exported = candidates() if custom else pl.DataFrame()
-    for name, policy in custom.items():
+    functions = {name: policy for name, policy in custom.items() if not isinstance(policy, Live)}
+    exported = candidates() if functions else pl.DataFrame()
+    for name, policy in functions.items():
+        if not callable(policy):
+            raise InputError(f"The policy {name!r} is no function. Give a trained agent as addictsim.Agent(agent).")
         rows = policy(exported.clone())
         if type(rows).__module__.startswith("pandas") and rows.ndim == 2:
             rows = pl.from_pandas(rows)

@@ -212,7 +212,7 @@ def shareable(study: Study, simulator_names: Mapping[str, str] | None = None) ->
         changes = {"policies": policies, "sweeps": sweeps, "withheld": withheld, "checks": checks}
         return found.model_copy(update=changes | {"sessions": policies[study.baseline].sessions})
 
-    names = {name: "fast" if name == "fast" else "LLM" for name in study.simulators} | dict(simulator_names or {})
+    names = {name: "LLM" if name.startswith("llm") else name for name in study.simulators} | dict(simulator_names or {})
     simulators = {
         names[name]: comparison_shown(found)
         for name, found in study.simulators.items()
@@ -298,12 +298,25 @@ def summarise(study: Study | None) -> list[str]:
     cap = main.policies.get("cap")
     if cap and cap.label == Policy.parse("cap").label and study.baseline == "logged" and cap.verdict in _REPEATS:
         lines.append(_REPEATS[cap.verdict])
-    lines += untestable_sentences(study)
+    lines += _beside_own(study) + untestable_sentences(study)
     if study.agreement:
         counts = Counter[str](row.verdict for row in study.agreement)
         found = [f"{words} {counts[verdict]}" for verdict, words in _AGREEMENT.items() if counts[verdict]]
         lines.append(f"Of the changes in minutes that both simulated, the LLM and the fast simulator {_listed(found)}.")
     return lines + study.notes + ([str(study.sample)] if study.sample else [])
+
+
+def _beside_own(study: Study) -> list[str]:
+    """Where the first simulator is the user's own, its limit and what each of the others finds."""
+    (name, _), *others = study.simulators.items()
+    if name == "fast" or name.lower().startswith("llm"):
+        return []
+    lines = [f"The intervals leave out the {name} simulator's own uncertainty."]
+    for other, found in others:
+        changes = [_change(policy) for key, policy in found.policies.items() if key != study.baseline]
+        if changes and not other.lower().startswith("llm"):
+            lines.append(f"By the {other} simulator, the changes in minutes are: {'; '.join(changes)}.")
+    return lines
 
 
 def warnings_of(study: Study) -> list[str]:

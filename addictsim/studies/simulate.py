@@ -17,6 +17,7 @@ from addictsim.simulators.interface import Simulator
 from addictsim.simulators.rollout import Feeds, Played, play, streams, uniform
 from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import StudySessions, VideoLists, show
+from addictsim.studies.live import LivePolicy
 from addictsim.studies.outcomes import WIDTH, Views, session_sums
 from addictsim.studies.policies import POLICIES, Policy
 from addictsim.studies.providers import Creators
@@ -44,20 +45,24 @@ _WIDTH = WIDTH + len(DIAGNOSTICS)
 
 @dataclass(frozen=True)
 class Arm:
-    """One thing to simulate: a known policy, or the name of one of the user's own feeds."""
+    """One thing to simulate: a known policy, a live one, or the name of one of the user's own feeds."""
 
-    policy: Policy | str
+    policy: Policy | LivePolicy | str
     take_up: float = 1.0
     """The share of a stop's prompts that end the session."""
 
     @property
     def role(self) -> str:
-        """As in `PolicyKind`, or "given" for the user's own feeds."""
+        """As in `PolicyKind`, or "live", or "given" for the user's own feeds."""
+        if isinstance(self.policy, LivePolicy):
+            return "live"
         return "given" if isinstance(self.policy, str) else self.policy.role
 
     @property
     def label(self) -> str:
         """The name that readers see."""
+        if isinstance(self.policy, LivePolicy):
+            return self.policy.name
         return self.policy if isinstance(self.policy, str) else self.policy.label
 
 
@@ -150,16 +155,18 @@ class Simulation:
         """For each arm, session × member × sum."""
         ranker = Ranker(self.basis, chunk.sessions, self.config.page, self.seed, self.start, self.creators)
         copies = self._copies
+        assert not isinstance(self.arms[0].policy, LivePolicy)
         base = self._play(chunk, ranker.feeds(self.arms[0].policy))
 
-        def feeds(policy: Policy | str) -> VideoLists:
-            lists = ranker.feeds(policy, base.lists)
+        def feeds(policy: Policy | LivePolicy | str) -> VideoLists:
+            lists = base.lists if isinstance(policy, LivePolicy) else ranker.feeds(policy, base.lists)
             return lists.where(chunk.treated | (lists.lengths == 0), base.lists)
 
         for arm in self.arms:
             lists = base.lists if arm.role == "stop" else feeds(arm.policy)
             agreed = _common_start(lists.video, lists.bounds, base.lists.video, base.lists.bounds)
-            shown = base if agreed.min() == _WHOLE else self._play(chunk, lists)
+            live = arm.policy if isinstance(arm.policy, LivePolicy) else None
+            shown = base if agreed.min() == _WHOLE and not live else self._play(chunk, lists, live)
             sums_nms = np.zeros((len(chunk.sessions), self.simulator.members, _WIDTH))
             if not len(shown.rows):
                 yield sums_nms
@@ -172,6 +179,9 @@ class Simulation:
             changed = np.tile(agreed[shown.rows], copies) < reach
             if arm.role == "stop":
                 changed = played.minutes < shown.played.minutes
+            if live:
+                in_order = np.repeat(np.tile(lists.bounds[shown.rows], copies), played.views) + positions(played.views)
+                changed = np.logical_or.reduceat(played.source != in_order, np.cumsum(played.views) - played.views)
             if arm.role == "rerank":
                 ranked = feeds(self.start)
                 agreed = _common_start(lists.video, lists.bounds, ranked.video, ranked.bounds)
@@ -205,7 +215,7 @@ class Simulation:
     def _copies(self) -> int:
         return self.simulator.members * self.samples
 
-    def _play(self, chunk: Chunk, lists: VideoLists) -> _Shown:
+    def _play(self, chunk: Chunk, lists: VideoLists, live: LivePolicy | None = None) -> _Shown:
         sessions = chunk.sessions
         rows, showing = np.flatnonzero(lists.lengths), show(self.basis, sessions.user, lists)
         copy = np.repeat(np.arange(self._copies), len(rows))
@@ -216,7 +226,8 @@ class Simulation:
         # the golden ratio), and is the same for all members, so that they differ by their models and not by chance.
         offset = (uniform(streams(self.seed, 7)) + (chunk.first + rows) * (5**0.5 - 1) / 2) % 1
         resolve = None if self.one_user else (copy % self.samples + np.tile(offset, self._copies)) / self.samples
-        played = play(self.basis, self.simulator, feeds, stream, member, leaving, KEPT_COLUMNS, resolve)
+        pick = live and live.picker(self.basis, feeds, stream, np.tile(chunk.treated[rows], self._copies))
+        played = play(self.basis, self.simulator, feeds, stream, member, leaving, KEPT_COLUMNS, resolve, pick)
         # Most of an extended feed is never reached, and needs no score.
         reached, click_score = np.flatnonzero(np.bincount(played.source)), np.zeros(len(showing))
         click_score[reached] = self.basis.clicks.score(showing[reached])

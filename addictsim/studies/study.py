@@ -13,6 +13,7 @@ from addictsim.logs import Log, LogFacts
 from addictsim.logs.sessions import Split
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Logged, Simulator
+from addictsim.simulators.own import OwnSimulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
 from addictsim.stats.small_groups import MIN_USERS
@@ -20,6 +21,7 @@ from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as sources
 from addictsim.studies.design import Design, agreement, breakdown, compare_policies, in_group, plan, untestable_reasons
 from addictsim.studies.feeds import CustomPolicy, StudySessions, VideoLists, count_users, first_rows, persons, spans
+from addictsim.studies.live import Live, LivePolicy
 from addictsim.studies.outcomes import OUTCOMES, WIDTH, OutcomeValues, Views, session_sums
 from addictsim.studies.policies import DEFAULT_SWEEP, MAX_FEED_VIEWS, PAPER_POLICIES, POLICIES, Policy
 from addictsim.studies.providers import Creators
@@ -43,14 +45,19 @@ def run_study(
     config: StudyConfig,
     seed: int,
     feeds: pl.DataFrame | None = None,
-    custom: dict[str, CustomPolicy] | None = None,
+    custom: Mapping[str, CustomPolicy | Live] | None = None,
     mapper: Mapper = map,
     progress: Progress = no_progress,
     facts: LogFacts | None = None,
 ) -> Study:
-    """`views` is the log that `basis` was fitted to. Simulators named llm... play a sample, and never via `mapper`."""
+    """`views` is the log that `basis` was fitted to. Simulators named llm... play a sample.
+
+    Those, the user's own simulators and live policies never go via `mapper`: they may be neither picklable nor
+    thread-safe.
+    """
     if not simulators:
         raise InputError("The run has no simulator: train one first.")
+    live = {name: LivePolicy(name, own) for name, own in (custom or {}).items() if isinstance(own, Live)}
     table = sources.own_feeds(feeds, custom or {}, lambda: sources.export_feeds(basis, views, config, seed))
     (sessions, notes), baseline = sources.choose_sessions(basis, views, table, config, seed), config.baseline
     if not sessions.is_held_out and baseline == "logged" and baseline not in sessions.given:
@@ -60,21 +67,22 @@ def run_study(
     if config.group and count_users(sessions.person[treated[sessions.user]]) < MIN_USERS:
         raise InputError(f"Fewer than {MIN_USERS} of the study's users are in the group: widen the group.")
 
-    facts, everything = facts or LogFacts(rows_read=len(views)), not config.policies and table is None
+    facts, everything = facts or LogFacts(rows_read=len(views)), not (config.policies or live) and table is None
     creators, scores = Creators.of(basis, views) if config.providers == "creator" else None, sources.score_column(views)
     reasons = untestable_reasons(basis, facts.sampled_feed, bool(scores), bool(creators))
     usual = [name for name in POLICIES if name != "score" or scores]
-    names = [*sessions.given, *(usual if everything else config.policies)]
+    own: dict[str, LivePolicy | str] = {name: name for name in sessions.given} | live
+    names = [*own, *(usual if everything else config.policies)]
     sweeps = config.sweep or [kind for kind in DEFAULT_SWEEP if everything and kind not in reasons]
-    full = plan(config, baseline, names, sweeps, sessions.given, reasons)
-    brief = plan(config, baseline, PAPER_POLICIES if everything else names, (), sessions.given, reasons)
+    full = plan(config, baseline, names, sweeps, own, reasons)
+    brief = plan(config, baseline, PAPER_POLICIES if everything else names, (), own, reasons)
     if scores and Arm(Policy.parse("score")) in full.arms:
         sessions = sources.with_platform_scores(sessions, views, scores)
     logged, groups = basis.logged(views), breakdown(Log(views, basis.profiles, facts), config)
     support_2f = _support(logged, seed)
 
     results, agreed = {}, []
-    fast = next((own for name, own in simulators.items() if not name.startswith("llm")), None)
+    fast = simulators.get("fast")
     for k, name in enumerate(sorted(simulators, key=lambda name: name.startswith("llm"))):
 
         def share(done: int, total: int, k: int = k) -> None:
@@ -83,7 +91,7 @@ def run_study(
         simulator, is_llm = simulators[name], name.startswith("llm")
         design = brief if is_llm else full
         simulation = Simulation(
-            basis, simulator, design.arms, config, 1, support_2f, seed, start=design.start.policy, creators=creators
+            basis, simulator, design.arms, config, 1, support_2f, seed, start=design.start, creators=creators
         )
         if is_llm:
             whole = Chunk.of(_llm_sample(simulation, sessions), treated, {}, seed)
@@ -91,7 +99,7 @@ def run_study(
             enough = math.ceil(VIEWS_PER_ARM / (len(sessions) * _views_per_session(simulation, sessions)))
             simulation = replace(simulation, samples=config.samples or min(enough, MAX_SAMPLES))
             whole = Chunk.of(sessions, treated, groups, seed)
-        sums = simulation.run(whole, map if is_llm else mapper, share)
+        sums = simulation.run(whole, map if is_llm or live or isinstance(simulator, OwnSimulator) else mapper, share)
         limit = int(_CHECKED_SHARE * config.llm_views) if is_llm else MAX_VIEWS
         if checks := check_views(basis, simulator, logged, limit, seed):
             checks = checks.model_copy(update={"totals": _check_totals(views, design, simulation, whole, sums)})
@@ -109,7 +117,8 @@ def run_study(
         untestable=full.untestable,
         agreement=agreed,
         notes=notes,
-        own_users={name: count_users(sessions.person[lists.lengths > 0]) for name, lists in sessions.given.items()},
+        own_users={name: count_users(sessions.person[lists.lengths > 0]) for name, lists in sessions.given.items()}
+        | dict.fromkeys(live, count_users(sessions.person)),
     )
     ids = pl.concat([basis.catalog.users["user_id"], *([] if table is None else [table["user_id"]])])
     return study.checked(lambda texts: ids.filter(ids.is_in(texts)))
@@ -136,11 +145,11 @@ def compare_sessions(
     lists = VideoLists(np.concatenate(videos).astype(np.int32), lengths)
     sessions = StudySessions(user, persons(basis, user, number), number, lists)
     reasons = untestable_reasons(basis, sampled_feed)
-    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, (), reasons)
+    design = plan(config, config.baseline, config.policies or PAPER_POLICIES, config.sweep, {}, reasons)
     whole = Chunk.of(sessions, in_group(basis.profiles, config.group), {}, seed)
     anything = np.tile([[-np.inf], [np.inf]], len(KEPT_COLUMNS))
     samples = config.samples or (REQUEST_SAMPLES if simulator.members > 1 else 1)
-    simulation = Simulation(basis, simulator, design.arms, config, samples, anything, seed, start=design.start.policy)
+    simulation = Simulation(basis, simulator, design.arms, config, samples, anything, seed, start=design.start)
     found = compare_policies(design, simulation, whole, simulation.run(whole, map, progress))
     policies = {name: own.model_copy(update={"outside_training_share": None}) for name, own in found.policies.items()}
     return found.model_copy(update={"policies": policies})
@@ -179,7 +188,7 @@ def check_views(basis: Features, simulator: Simulator, logged: Logged, max_views
     user = np.unique(real.context.showing.user, return_inverse=True)[1]
     if count_users(user) < MIN_USERS:
         return None
-    chance = simulator.replay(real.context).leave_nk[np.arange(len(real)), real.bin].astype(float)
+    chance = simulator.replay(real.context).leaving(real.bin, real.consumption)
 
     def leaving(bands: dict[str, Array]) -> list[Check]:
         shown = {label: rows for label, rows in bands.items() if count_users(user[rows]) >= MIN_USERS}

@@ -12,7 +12,7 @@ from addictsim.basics import Array, Rows
 from addictsim.logs.sessions import Split, positions
 from addictsim.simulators.fast import FastSimulator
 from addictsim.simulators.features import Features
-from addictsim.simulators.interface import Logged
+from addictsim.simulators.interface import Forecast, Logged
 from addictsim.simulators.llm.network import TokenSequence, answer_rows
 from addictsim.simulators.llm.simulator import LlmSimulator, Prompter, prior_logits
 from addictsim.simulators.rollout import Feeds, Sessions, in_session_order, steps, streams
@@ -158,6 +158,7 @@ def roll_out(simulator: LlmSimulator, setup: TrainingSetup, batch: Batch, own: l
     groups = []
     for index, session in enumerate(sessions):
         views = played[played.rows // size == index]
+        assert isinstance(views.forecast, Forecast)
         log_p = np.log(views.forecast.watch_nk[np.arange(len(views)), views.bin].clip(1e-30))
         prior, sequences = (
             prior_logits(setup.fast, views.context, setup.config),
