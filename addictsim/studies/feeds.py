@@ -171,7 +171,7 @@ def _extend(
 
 def score_column(views: pl.DataFrame) -> str | None:
     """The column with the platform's own scores, if the log has one."""
-    if "rank_score" in views.columns:
+    if "rank_score" in views.columns and views["rank_score"].count():
         return "rank_score"
     return "click_score" if "own_score" in views.columns and views["own_score"][0] else None
 

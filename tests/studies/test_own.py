@@ -160,7 +160,9 @@ def test_live_policies_choose_by_the_session_so_far(planted):
     found = planted.study(custom=custom, sessions=200, group="age>=18").simulators["fast"].policies
     assert list(found) == ["logged", *custom] and found["as it is"].verdict == "unchanged"
     assert found["repeat"].minutes_per_session == found["by ids"].minutes_per_session
-    assert found["repeat"].views_per_session.change.mean > 2 and found["repeat"].groups["age>=18"].repeat_share.mean > 0.7
+    assert (
+        found["repeat"].views_per_session.change.mean > 2 and found["repeat"].groups["age>=18"].repeat_share.mean > 0.7
+    )
     assert found["repeat"].groups["age: under 18"].minutes_per_session.change.mean == 0
 
 

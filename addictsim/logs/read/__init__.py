@@ -12,11 +12,21 @@ from pydantic import Field, field_validator
 from addictsim.basics import InputError, Settings
 
 REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
-LABELS = ("category", "title", "surface", "session_id")
+LABELS = ("category", "title", "creator", "surface", "session_id")
 ATTRIBUTES = ("gender", "age", "residence", "income")
-OF_VIEWS = ("duration_seconds", "click", "click_score", "category", "title", "surface", "randomised")
+OF_VIEWS = (
+    "duration_seconds",
+    "click",
+    "click_score",
+    "rank_score",
+    "category",
+    "title",
+    "creator",
+    "surface",
+    "randomised",
+)
 """What a log without videos has no use for."""
-NAMES = (*REQUIRED, "end", "click", "click_score", *LABELS, "randomised", "timezone", *ATTRIBUTES)
+NAMES = (*REQUIRED, "end", "click", "click_score", "rank_score", *LABELS, "randomised", "timezone", *ATTRIBUTES)
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _UNITS = dict.fromkeys(("timestamp", "end"), (*NANOSECONDS, "utc", "excel"))

@@ -20,8 +20,8 @@ from addictsim.logs.read.values import Ids, as_flags, as_ids, as_labels, as_numb
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
-_NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "end", "click_score")
-_OPTIONAL = ("click", "click_score", *LABELS, "randomised")
+_NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "end", "click_score", "rank_score")
+_OPTIONAL = ("click", "click_score", "rank_score", *LABELS, "randomised")
 _WRITTEN = (*_NUMERIC[:3], *_OPTIONAL)
 
 
@@ -128,7 +128,7 @@ class Cleaning:
         for name, raw in self.raw.items():
             if name.endswith("_seconds"):
                 self.columns[name] = measures.seconds(raw, sources[name], conventions.mark)
-            elif name == "click_score":
+            elif name in ("click_score", "rank_score"):
                 self.columns[name] = as_numbers(raw, conventions.mark)
             elif name not in ("timestamp", "end"):
                 self.columns[name] = as_labels(raw) if name in LABELS else as_flags(raw)
@@ -243,6 +243,9 @@ class Cleaning:
             if name in columns:
                 fix = f"Correct them, or leave the column out with --column {name}=none."
                 measures.drop_unreadable(tracker, what, raw[name], columns[name], fix)
+        if "rank_score" in columns:
+            unread = as_labels(raw["rank_score"]).count() - columns["rank_score"].count()
+            tracker.note("The rank_score of {} rows is no number, and counts as blank.", unread)
         if "click_score" in columns:
             measures.check_click_score(tracker, raw["click_score"], columns["click_score"], self.infers)
 

@@ -228,7 +228,7 @@ def check_end(tracker: RowTracker, raw: pl.Series, watch: pl.Series) -> None:
 
 def check_click_score(tracker: RowTracker, raw: pl.Series, score: pl.Series, judge: bool) -> None:
     """Drop the rows whose score is no probability. If asked to `judge`, stop where they are many."""
-    fix = "Give probabilities, or leave the column out with --column click_score=none."
+    fix = f"Give probabilities or, for any other scale, --column rank_score={raw.name} --column click_score=none."
     outside = ~score.is_between(0, 1)
     # Dropping many would keep only the rows whose logit or percentage happens to be small.
     if judge and _sample(tracker, outside).sum() > 0.1 * min(tracker.kept.sum(), _SAMPLE_ROWS) + 1:
