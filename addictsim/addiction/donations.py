@@ -7,11 +7,18 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr, ndtri
 
+from addictsim.addiction.days.calendar import session_table
+from addictsim.addiction.days.measures import MEASURES, Measure, UserTotals
 from addictsim.basics import Record
+from addictsim.logs import Log
 from addictsim.logs.sources.exports import Problem
 from addictsim.logs.sources.exports.study import OTHER_CUTS_MINUTES
 from addictsim.stats.intervals import Interval
 
+VIEW_LENGTH = "seconds_per_view"
+DONATION_MEASURES = {name: own for name, own in MEASURES.items() if name != "retention"}
+DONATION_MEASURES[VIEW_LENGTH] = Measure("Seconds a view", "seconds a view", ".1f", "donation")
+_HALVES = ("even", "odd")
 _FEWEST_PAIRS = 4
 _ALMOST_ONE = 1 - 1e-9
 
@@ -69,7 +76,7 @@ class Donation(Record):
 
     @classmethod
     def of(cls, users: pl.DataFrame, unusable: Mapping[str, Problem], is_personal: bool, given: bool) -> "Donation":
-        """From `Donated.participants` with their `minutes_per_day`."""
+        """From `Donated.participants` and their measures."""
         own = users["minutes_per_day"]
         cuts = [CutTotals(cut_minutes=None, minutes_per_day=own.to_numpy().mean(), change=0, agreement=None)]
         for minutes in OTHER_CUTS_MINUTES:
@@ -84,14 +91,52 @@ class Donation(Record):
             unusable=dict(Counter(problem.cause for problem in unusable.values()).most_common()),
             cut_is_given=given,
             cut_seconds=tuple(np.quantile(users["cut_seconds"].to_numpy(), [0.1, 0.5, 0.9]).tolist()),
-            censored_share=users["censored_views"].to_numpy().sum() / users["views"].to_numpy().sum(),
+            censored_share=np.average(users["censored_share"], weights=users["views"]),
             cuts=cuts,
+            reliability={
+                name: found
+                for name in DONATION_MEASURES
+                if name in users.columns and (found := split_half(*(users[f"{name} {half}"] for half in _HALVES)))
+            },
         )
 
 
-def alternate_days(sessions: pl.DataFrame, half: int) -> pl.DataFrame:
-    """A session table's even (0) or odd (1) days, renumbered so that they follow one another."""
-    return sessions.filter(pl.col.day % 2 == half).with_columns(pl.col.day // 2)
+def measure_days(_part: int, log: Log) -> pl.DataFrame:
+    """A partition's users: their measures, those of each half of their days, and when they `began` and `ended`.
+
+    The halves are the even and the odd days, each renumbered so that its days follow one another.
+    """
+    sessions, ids = session_table(log.views, log.facts), log.profiles.select("user_id")
+    tables = [ids, UserTotals.of(sessions, len(ids)).by_user()]
+    for parity, half in enumerate(_HALVES):
+        days = sessions.filter(pl.col.day % 2 == parity).with_columns(pl.col.day // 2)
+        measures = UserTotals.of(days, len(ids)).by_user() if len(days) else tables[1].clear(len(ids))
+        tables.append(measures.select(pl.all().name.suffix(f" {half}")))
+    end = pl.col.timestamp + pl.duration(seconds=pl.col.watch_seconds.ceil().clip(1).cast(pl.Int64))
+    spans = log.views.group_by("user_id").agg(began=pl.col.timestamp.min(), ended=end.max())
+    return pl.concat(tables, how="horizontal").join(spans, "user_id")
+
+
+def measure_views(stretches: pl.DataFrame, users: pl.DataFrame) -> pl.DataFrame:
+    """Add `views`, `censored_share` and the length of a view to `measure_days`, for the period that was audited."""
+
+    def length(days: pl.Expr) -> pl.Expr:
+        """Censored views do not count: they have one length, which would make the halves agree."""
+        return (pl.col.seen_seconds.filter(days).sum() / pl.col.seen_views.filter(days).sum()).fill_nan(None)
+
+    parity = pl.col.timestamp.dt.epoch("d") % 2
+    spanned = stretches.join(users.select("user_id", "began", "ended"), "user_id", maintain_order="left")
+    totals = (
+        spanned.filter(pl.col.timestamp.is_between("began", "ended", closed="left"))
+        .group_by("user_id")
+        .agg(
+            pl.col.views.sum(),
+            length(parity >= 0).alias(VIEW_LENGTH),
+            *(length(parity == own).alias(f"{VIEW_LENGTH} {half}") for own, half in enumerate(_HALVES)),
+            censored_share=1 - pl.col.seen_views.sum() / pl.col.views.sum(),
+        )
+    )
+    return users.join(totals, "user_id").sort("user_id")
 
 
 def split_half(first: pl.Series, second: pl.Series) -> Correlation | None:

@@ -212,6 +212,7 @@ def test_unusable_archives(tmp_path):
         "nothing.zip": (b"", Problem.DAMAGED),
         "password.zip": (patched(good, 8, "<H", 1), Problem.ENCRYPTED),
         "bzip2.zip": (packed(USABLE["tiktok"], zipfile.ZIP_BZIP2), Problem.NOT_ZIP),
+        "NA.zip": (good, Problem.NO_ID),
         "other.7z": (b"7z", Problem.NOT_ZIP),
         "page.html": ("<html>", Problem.HTML),
         "bomb.zip": (bomb, Problem.TOO_LARGE),
@@ -252,5 +253,6 @@ def test_one_participant_on_two_platforms_has_one_timeline(tmp_path):
     later = [t + 800 for t in TIMES]
     files = {"P1/tiktok.zip": packed(USABLE["tiktok"]), "P1/videos_watched.json": instagram_new(later)}
     donated = read_exports(in_study(tmp_path, files), 60, None)
-    assert donated.participants.row(0)[:3] == ("P1", "Instagram and TikTok", 80)
+    assert donated.participants.row(0)[:2] == ("P1", "Instagram and TikTok")
+    assert donated.stretches.filter(user_id="P1")["views"].sum() == 80
     assert donated.stretches.filter(user_id="P1")["session_id"].n_unique() == 1

@@ -46,10 +46,7 @@ class Problem(Enum):
         "it holds the histories of several accounts",
         "Give a folder that has one archive or folder for each participant directly inside it.",
     )
-    NOT_AUDITED = (
-        "none of the history is left to audit",
-        "Check --where and --min-views, and that the name is not a word for nobody, such as anonymous.",
-    )
+    NO_ID = ("the name cannot serve as an id", "Rename the archive or folder: words such as NA and anonymous mean nobody.")
 
     def __init__(self, cause: str, fix: str) -> None:
         self.cause, self.fix = cause, fix

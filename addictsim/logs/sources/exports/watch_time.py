@@ -110,15 +110,15 @@ def estimate_cut(gap_counts: Array) -> int:
 
 
 def stretches(start: Array, watch: Array, censored: Array) -> pl.DataFrame:
-    """Views added up into unbroken stretches of `start` and `watch_seconds`, which are far fewer.
+    """Views added up into unbroken stretches, which are far fewer. The `seen` columns leave out a censored last view.
 
     A stretch also ends at each quarter hour, so that every view keeps its day and its hour in any time zone.
     """
     first = np.flatnonzero(np.append(True, censored[:-1] | (np.diff(start // _QUARTER_HOUR_SECONDS) > 0)))
-    last_start = start[np.append(first[1:], len(start)) - 1]
-    return pl.DataFrame(
-        {"start": start[first], "last_start": last_start, "watch_seconds": np.add.reduceat(watch, first)}
-    )
+    last = np.append(first[1:], len(start)) - 1
+    views, seconds = last - first + 1, np.add.reduceat(watch, first)
+    seen = {"seen_views": views - censored[last], "seen_seconds": seconds - watch[last] * censored[last]}
+    return pl.DataFrame({"start": start[first], "last_start": start[last], "views": views, "watch_seconds": seconds} | seen)
 
 
 def _gap_counts(history: History) -> Array:
