@@ -3,9 +3,15 @@
 from dataclasses import replace
 from unittest.mock import patch
 
+import polars as pl
+
+from addictsim.addiction.carryover import FeedViews, VideoTotals, fit_design, whole_outcomes
+from addictsim.addiction.days.calendar import session_table
+from addictsim.addiction.days.responses import ResponseRules, conclude_responses
+from addictsim.addiction.days.whole_days import Openings
 from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import with_utility_terms
-from addictsim.logs import partitions
+from addictsim.logs import Log, LogFacts, partitions
 from addictsim.logs.engine import LocalEngine, Scratch
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.read.reading import Reading
@@ -36,3 +42,23 @@ def audit_in_memory(log, config, seed=0):
 
     log = replace(log, views=log.views.with_columns(video=rank_ids(log.views["video_id"]).codes))
     return audit_partitions(Partitions.of(log), log, config, seed, LocalEngine(), write)[0], tables["users"]
+
+
+def log_of(rows):
+    """A generated log, with sessions, without the checks of reading."""
+    views = rows.with_columns(
+        pl.col("user_id", "video_id").cast(pl.String),
+        pl.col.timestamp.dt.cast_time_unit("us"),
+        **{name: (pl.col(f"{name}_id").rank("dense") - 1).cast(pl.Int32) for name in ("user", "video")},
+    )
+    profiles = views.select("user", "user_id").unique().sort("user").drop("user")
+    return Log(with_sessions(views, SessionConfig()), profiles, LogFacts(rows_read=len(rows), timezone="UTC"))
+
+
+def responses_of(rows):
+    """The habit and the rebound of a generated log, without the rest of the audit."""
+    log = log_of(rows)
+    feed, openings = FeedViews.of(log.views), Openings.of(session_table(log.views, log.facts))
+    design, whole = fit_design(feed, False, ()), openings.whole_days()
+    luck = whole_outcomes(feed, design, VideoTotals.merge(design.totals(feed))).luck
+    return conclude_responses(ResponseRules.fit(log, openings, whole).sums(log, luck), whole, None, len(rows))

@@ -22,6 +22,7 @@ from addictsim.addiction.carryover import (
     VideoTotals,
 )
 from addictsim.addiction.days.calendar import session_table
+from addictsim.addiction.days.responses import ResponseRules, conclude_responses, luck_bar
 from addictsim.addiction.days.sums import DayRules, DaySums
 from addictsim.addiction.days.whole_days import Openings
 from addictsim.addiction.findings import Audit, Writer, common_findings, stored_sessions
@@ -181,12 +182,17 @@ def audit_partitions(
         spread = UserSpread.fit(Responses.of(weights.luck(feed, appeal), effects))
         outcomes_of = partial(_outcomes, weights, appeal, effects)
     progress(3, _PASSES)
-    group_sums, evidence = reduce(
-        add, partitions.map(engine, partial(tasks.fit_partition, fitter, outcomes_of, spread))
+    whole = fitter.day_rules.whole
+    responses = ResponseRules.fit(drawn, log_sums.openings, whole) if whole else None
+    group_sums, evidence, response_sums = reduce(
+        add, partitions.map(engine, partial(tasks.fit_partition, fitter, outcomes_of, spread, responses))
     )
     ids, videos = drawn.profiles["user_id"], reduce(operator.add, counts)
     found = carryover.conclude(evidence, design, spread, lambda texts: ids.filter(ids.is_in(texts)))
-    return _conclude(sample, fitter, log_sums, group_sums, videos, found, click_auc(sample.log.views), seed), sample.log
+    audit = _conclude(sample, fitter, log_sums, group_sums, videos, found, click_auc(sample.log.views), seed)
+    bar = luck_bar(found, design.timing, audit.usage_withheld)
+    habit, rebound = conclude_responses(response_sums, whole, bar, audit.views)
+    return audit.model_copy(update={"habit": habit, "rebound": rebound}), sample.log
 
 
 def _outcomes(weights: LuckWeights, appeal: VideoTotals, effects: VideoTotals, log: Log) -> Responses:
@@ -227,6 +233,7 @@ class _Tasks:
         fitter: UserFitter,
         outcomes_of: Callable[[Log], Responses],
         spread: UserSpread | None,
+        responses: ResponseRules | None,
         part: int,
         log: Log,
     ) -> list[Any]:
@@ -235,7 +242,7 @@ class _Tasks:
         group_sums, users, measures, groups = fitter.fit_partition(with_scores(log, scores, self.config), sessions)
         outcomes = outcomes_of(log)
         self.write("users", part, users.hstack(carryover.user_columns(outcomes, spread)).hstack(measures))
-        return [group_sums, Evidence.of(outcomes, groups)]
+        return [group_sums, Evidence.of(outcomes, groups), responses and responses.sums(log, outcomes.luck)]
 
 
 def _conclude(

@@ -54,7 +54,7 @@ class Responses:
 
     def sums(self, outcome: str, cell: Array | int = 0, cells: int = 1, part: str | None = None) -> InstrumentSums:
         """For the effect of C on "next" or "leaves". The instrument is luck, or only its `part`."""
-        return self._sums(outcome, cell, cells, part, _clusters(self.luck.history.feed), CLUSTERS)
+        return self._sums(outcome, cell, cells, part, user_clusters(self.luck.history.feed), CLUSTERS)
 
     def by_user(self) -> InstrumentSums:
         """The main test's sums, with each user as a cluster."""
@@ -89,7 +89,7 @@ class Evidence(Additive):
         """`groups` is by attribute."""
         luck, history, feed = outcomes.luck, outcomes.luck.history, outcomes.luck.history.feed
         series, (short, long), design = luck.series, luck.instruments_2n, luck.weights.design
-        cluster_u, used = _clusters(feed), history.used - 1
+        cluster_u, used = user_clusters(feed), history.used - 1
 
         def plain(z: Array, x: Array, y: Array, cell: Array = used) -> InstrumentSums:
             return InstrumentSums.of(z, x, y, feed.user, cluster_u, cell, 1, CLUSTERS)
@@ -132,7 +132,8 @@ class Evidence(Additive):
         return cls(tests, by_group, shared, counts, scales)
 
 
-def _clusters(feed: FeedViews) -> Array:
+def user_clusters(feed: FeedViews) -> Array:
+    """The cluster of each user code."""
     return (feed.user_keys % np.uint64(CLUSTERS)).astype(np.int64)
 
 

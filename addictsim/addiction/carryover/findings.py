@@ -222,7 +222,7 @@ class _Judge:
         failed = next((check for check in reversed(checks) if check.passed is False), None)
         if self.bar or failed is None:
             return self
-        views = _rounded(self._shortfall(effect) * self.evidence.counts[2]) if effect else 0
+        views = rounded_views(self._shortfall(effect) * self.evidence.counts[2]) if effect else 0
         settle = {
             "strength": f"More views of videos that differ in their grip would settle it: {_USUALLY_ENOUGH}",
             "surfaces": "Naming the surfaces that are feeds, with --feed-surfaces, would settle it.",
@@ -262,7 +262,7 @@ class _Judge:
         elif power >= MIN_POWER and max(-strict[0], strict[1]) < SMALLEST_EFFECT:
             verdict, reason = "none detected", f"The log rules out an effect larger than {rules_out:.3f} either way."
         else:
-            needed = _rounded(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
+            needed = rounded_views(max(self._shortfall(estimate), 2) * share * self.evidence.counts[0])
             reason = f"The log cannot tell an effect of {SMALLEST_EFFECT} from none: {self._weakness()}. "
             reason += f"About {needed:,} views like these would settle it."
         low, effect, high = np.clip([low, estimate.value, high], -1, 1).tolist()
@@ -304,7 +304,8 @@ class _Judge:
         return max(limits)[1]
 
 
-def _rounded(views: float) -> int:
+def rounded_views(views: float) -> int:
+    """A size of log, to two digits."""
     return int(float(f"{max(views, 1000):.2g}"))
 
 
