@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from addictsim.basics import Settings
+from addictsim.logs.read import ARM
 
-ARM_COLUMN = "experiment_arm"
 MAX_ARMS = 32
 
 
@@ -20,7 +20,7 @@ class ExperimentConfig(Settings):
     """The first day, as in 2025-03-17, for users who have no start of their own."""
     end: str | None = None
     """The last day, which is included. Give the planned one while the experiment is running."""
-    arm_column: str = ARM_COLUMN
+    arm_column: str = ARM
     """The column of the log that holds the arms, where there is no --arms."""
     split: tuple[str, ...] = Field((), max_length=MAX_ARMS)
     """The planned share of each arm, as in control=90,limit=10. By default the arms are meant to be equal."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from addictsim.addiction.days.whole_days import EPOCH
 from addictsim.basics import Array, InputError
 from addictsim.experiments import MAX_ARMS, ExperimentConfig
 from addictsim.logs.keys import keys_of
@@ -34,7 +35,7 @@ _CONTROL = re.compile(r"(?i)(control|ctrl|baseline|hold[ _-]?out|untreated)([ _-
 
 def as_date(day: int) -> date:
     """Of a day that is counted from 1970."""
-    return date(1970, 1, 1) + timedelta(days=int(day))
+    return EPOCH + timedelta(int(day))
 
 
 def named_control(arms: Sequence[str]) -> str | None:

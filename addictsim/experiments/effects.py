@@ -1,19 +1,21 @@
 """From the arms' sums to an experiment's findings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+from scipy.special import stdtrit
 
 from addictsim.addiction.days.outcomes import WEEK
+from addictsim.addiction.days.verdicts import habit_verdict
 from addictsim.basics import InputError
 from addictsim.experiments import ExperimentConfig
 from addictsim.experiments.arms import NO_END, as_date
 from addictsim.experiments.guards import run_guards
 from addictsim.experiments.limits import Limit
 from addictsim.experiments.moments import ALPHA, Contrast, Estimate, Metric, Moments, anytime_alpha
-from addictsim.experiments.results import Arm, Compliance, Effect, Experiment, Group, Habit, Week
+from addictsim.experiments.results import Arm, Compliance, Effect, Experiment, Group, MeasuredHabit, Week
 from addictsim.experiments.sums import (
     ALL,
     BEYOND,
@@ -33,8 +35,6 @@ from addictsim.stats.small_groups import MIN_USERS, shown_groups
 
 HABIT_KEPT = 0.75
 """The share of a habit that is assumed to be left after one day."""
-SMALLEST_HABIT = 0.25
-"""`none detected` needs an interval that rules out a habit of this size."""
 _STRONG = 4.0
 """A change is divided by only if it is this many standard errors from zero."""
 
@@ -93,7 +93,7 @@ class Comparison:
         found, alpha = {}, self.alpha(period, tests)
         if self.users(window, (control[MINUTES], treated[MINUTES])) < MIN_USERS:
             return {}
-        for name, pair in ((name, (control[name], treated[name])) for name in control):
+        for name, pair in ((name, (control[name], treated[name])) for name in control if name in treated):
             if self.users(window, pair) < MIN_USERS / 4 or not (adjusted := self.contrast(pair, window)):
                 continue
             plain = Contrast.of(*pair, self.design.windows.metric(window)) or adjusted
@@ -180,9 +180,9 @@ class Comparison:
         if take_up:
             found["take_up"] = Interval(**{name: np.clip(value, 0, 1) for name, value in take_up.interval(alpha)})
         if minutes and take_up and take_up.value > 0 and _is_strong(take_up):
-            found["effect_on_compliers"] = (minutes.change / take_up).interval(alpha)
+            found["effect_on_compliers"] = _quotient(minutes.change, take_up, alpha)
         if minutes and beyond and _is_strong(beyond.change) and beyond.change.value < 0:
-            found["rebound"] = (minutes.change / beyond.change).scaled(-1, 1).interval(alpha)
+            found["rebound"] = _quotient(beyond.change - minutes.change, beyond.change, alpha)
         return Compliance(**found)
 
     def lost_users(self) -> bool:
@@ -192,36 +192,48 @@ class Comparison:
         share = Contrast.of(self.control.joint, self.treated.joint, Metric(returned, everyone))
         return bool(share and share.change.interval().high < 0)
 
-    def habit(self) -> Habit:
+    def habit(self) -> MeasuredHabit:
         """Users who left for good also lower the minutes after the end, and that is no habit."""
         windows, pair = self.design.windows, (self.control.joint, self.treated.joint)
         if not windows.days["after"] or self.users(week := windows.weeks("after")[0], pair) < MIN_USERS:
-            return Habit(reason="the log has no days after the experiment's end")
+            return MeasuredHabit.unknown("The log has no whole day after the experiment's end.")
         among_returning = self.lost_users()
         during, after = (self.joint(RETURNED if among_returning else ALL, own) for own in (PERIODS["during"], week))
         if not (during and after and _is_strong(during.change)):
-            reason = "the arm did not change minutes enough to show what persists"
-            reason += " among the users whom it did not drive away" if among_returning else ""
-            return Habit(reason=reason, among_returning=among_returning)
+            whose = " of the users whom it did not drive away" if among_returning else ""
+            return MeasuredHabit.unknown(f"The arm did not change the minutes{whose} enough to show what persists.")
         # Until a week has passed, the figure changes from day to day.
         alpha = anytime_alpha(windows.days["after"]) if windows.days["after"] < WEEK else self.alpha("after")
-        persists = after.change / during.change
-        habit = persists.scaled(1 / persistence(windows.days["during"], min(windows.days["after"], WEEK)))
-        found = habit.interval(alpha)
-        verdict, reason = "inconclusive", "the interval is too wide: it takes more users, or a stronger arm"
-        if after.change.p_value < alpha and found.low * found.high > 0:
-            verdict, reason = "habit-forming" if found.mean > 0 else "displacing", ""
-        elif found.low > -SMALLEST_HABIT and found.high < SMALLEST_HABIT:
-            verdict, reason = "none detected", ""
-        figures = {"effect": found.mean, "low": found.low, "high": found.high, "persists": persists.interval(alpha)}
-        return Habit.model_validate(
-            figures | {"verdict": verdict, "reason": reason, "among_returning": among_returning}
+        persists = _quotient(after.change, during.change, alpha)
+        low, effect, high = np.array([persists.low, persists.mean, persists.high]) / persistence(windows.days)
+        verdict = habit_verdict(low, high)
+        reason = "It comes from an experiment: the arms were compared in the week after its end."
+        return MeasuredHabit(
+            effect=effect,
+            low=low,
+            high=high,
+            verdict=verdict,
+            reason=reason + (" Too few users took part to settle it." if verdict == "inconclusive" else ""),
+            first_stage_f=(during.change.value / during.change.error) ** 2 if during.change.error else None,
+            users=sum(own.users for own in pair),
+            persists=persists,
+            among_returning=among_returning,
         )
 
 
-def persistence(days_during: int, days_after: int = WEEK) -> float:
-    """The share of a steady change in minutes that a habit of 1 leaves in the days after it."""
-    built, fading = 1 - HABIT_KEPT**days_during, (1 - HABIT_KEPT**days_after) / (1 - HABIT_KEPT**WEEK)
+def _quotient(top: Estimate, bottom: Estimate, alpha: float) -> Interval:
+    """Fieller's interval, which is Anderson and Rubin's for one instrument. `bottom` must be clearly away from zero."""
+    squared = min(stdtrit(bottom.freedom, 1 - alpha / 2), 0.99 * _STRONG) ** 2
+    a = bottom.value**2 - squared * bottom.error**2
+    b = top.value * bottom.value - squared * top.covariance(bottom)
+    half = np.sqrt(max(b**2 - a * (top.value**2 - squared * top.error**2), 0)) / a
+    return Interval(mean=top.value / bottom.value, low=b / a - half, high=b / a + half)
+
+
+def persistence(days: Mapping[Period, int]) -> float:
+    """The share of a steady change in minutes that a habit of 1 leaves in the days after it, up to a week."""
+    days_after = min(days["after"], WEEK)
+    built, fading = 1 - HABIT_KEPT ** days["during"], (1 - HABIT_KEPT**days_after) / (1 - HABIT_KEPT**WEEK)
     return built * fading / (1 - HABIT_KEPT) / days_after
 
 
@@ -229,20 +241,12 @@ def _is_strong(estimate: Estimate) -> bool:
     return abs(estimate.value) > _STRONG * estimate.error
 
 
-def compare_arms(
-    design: Design, sums: Mapping[int, ArmSums], adjust: str, limits: Mapping[str, Limit]
-) -> dict[str, Comparison]:
-    """Each treated arm with the control, by name. `sums` is by the arms' codes, and `limits` by their names."""
-    names = list(enumerate(design.assignment.names))[1:]
-    return {name: Comparison(design, adjust, sums[0], sums[code], limits.get(name)) for code, name in names}
-
-
-def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig) -> Experiment:
-    """The guards, and then every effect."""
+def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig, notes: Sequence[str] = ()) -> Experiment:
+    """The guards, and then every effect. `notes` are those on the log."""
     first = next(iter(comparisons.values()))
     assignment, windows = first.design.assignment, first.design.windows
     sums = [first.control, *(own.treated for own in comparisons.values())]
-    users, seen, notes = len(assignment.keys), sum(own.seen for own in sums), list(assignment.notes)
+    users, seen, notes = len(assignment.keys), sum(own.seen for own in sums), [*notes, *assignment.notes]
     if seen < MIN_USERS:
         raise InputError("Next to none of the assigned users is in the log. Write ids alike in both (007 is not 7).")
     if seen < users:
@@ -270,7 +274,7 @@ def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig) ->
         verdict = ("more minutes" if effect.change.mean > 0 else "fewer minutes") if is_clear else "no clear change"
         found = {"users": own.treated.joint.users, "policy": policies.get(name), "verdict": None if broken else verdict}
         found |= {"weeks": own.weeks(), "trend": own.trend(), "groups": own.groups(), "compliance": own.compliance()}
-        habit = Habit(reason="the experiment is broken") if broken else own.habit()
+        habit = MeasuredHabit.unknown("The experiment is broken.") if broken else own.habit()
         arms[name] = Arm.model_validate(found | periods[name] | {"habit": habit})
     end = int(assignment.end.max())
     return Experiment(
@@ -290,5 +294,5 @@ def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig) ->
     )
 
 
-def _width(habit: Habit) -> float:
+def _width(habit: MeasuredHabit) -> float:
     return np.inf if habit.high is None or habit.low is None else habit.high - habit.low

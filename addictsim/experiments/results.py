@@ -3,6 +3,7 @@
 from datetime import date
 from typing import Literal
 
+from addictsim.addiction.days.verdicts import Habit
 from addictsim.basics import Record
 from addictsim.experiments.windows import Period
 from addictsim.stats.intervals import Interval
@@ -47,16 +48,9 @@ class Group(Record):
     """Its change in minutes during the experiment clearly differs from that of the attribute's other users."""
 
 
-class Habit(Record):
-    """What was left of an arm's change in minutes in the week after its end."""
+class MeasuredHabit(Habit):
+    """What was left of an arm's change in minutes in the week after its end, in the audit's terms."""
 
-    effect: float | None = None
-    """As in the audit: minutes over the next seven days for each extra minute today."""
-    low: float | None = None
-    high: float | None = None
-    verdict: Literal["habit-forming", "displacing", "none detected", "inconclusive"] = "inconclusive"
-    reason: str = ""
-    """Why it is inconclusive."""
     persists: Interval | None = None
     """The change in that week as a share of the change during the experiment."""
     among_returning: bool = False
@@ -89,7 +83,7 @@ class Arm(Record):
     """The change in minutes a day in the experiment's last whole week, less that in its first."""
     groups: list[Group]
     compliance: Compliance = Compliance()
-    habit: Habit = Habit()
+    habit: MeasuredHabit
 
 
 class Guard(Record):
@@ -144,7 +138,7 @@ class Experiment(Record):
     broken: bool
     """A guard failed. The figures are kept here to find the fault, but are not shown or used."""
     arms: dict[str, Arm]
-    habit: Habit
+    habit: MeasuredHabit
     """That of the arm which measures it best."""
     notes: list[str] = []
     track_record: list[Prediction] = []

@@ -1,6 +1,6 @@
 """From some users' sessions to sums that add up over users: all that an experiment's results are computed from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numba
@@ -77,7 +77,6 @@ class Design:
 
     assignment: Assignment
     windows: Windows
-    session_outcomes: list[str] = field(default_factory=list)
     groups: Mapping[str, Levels] = field(default_factory=dict)
     """With a code for each assigned user."""
     groups_need_history: bool = False
@@ -96,10 +95,12 @@ class Design:
             tables = tuple(table.filter(pl.col.user >= 0) for table in coded)  # type: ignore[assignment]
         return self._in_chunks(users, *tables), users
 
-    def add_up_absent(self, present: Array) -> dict[int, ArmSums]:
-        """The assigned users who are not among these count with zeros."""
+    def add_up_absent(self, present: Array, outcomes: Iterable[str]) -> dict[int, ArmSums]:
+        """The assigned users who are not among these count with zeros, in these outcomes."""
+        parts = [f"{name} {part}" for name in outcomes if name not in DAY_OUTCOMES for part in ("total", "count")]
         users = np.delete(np.arange(len(self.assignment.keys)), present)
-        sums = self._in_chunks(users, pl.DataFrame(schema=_NO_SESSIONS), pl.DataFrame(schema=_NO_SESSIONS))
+        nothing = pl.DataFrame(schema=_NO_SESSIONS | dict.fromkeys(parts, pl.Float64))
+        sums = self._in_chunks(users, nothing, nothing)
         return {arm: replace(own, seen=0) for arm, own in sums.items()}
 
     def _in_chunks(self, users: Array, sessions: pl.DataFrame, by_session: pl.DataFrame) -> dict[int, ArmSums]:
@@ -118,9 +119,8 @@ class Design:
         chunk = Chunk.of(windows, assignment.start[users], assignment.end[users])
         days = chunk.days(sessions, self.cap_minutes)
         columns = {name: chunk.of_days(outcome, days) for name, outcome in DAY_OUTCOMES.items()}
-        for name in self.session_outcomes:
-            total, count = (by_session.get_column(f"{name} {part}", default=None) for part in ("total", "count"))
-            columns[name] = chunk.of_rows(by_session, total, count) if len(by_session) else chunk.zeros()
+        for name in (column.removesuffix(" total") for column in by_session.columns if column.endswith(" total")):
+            columns[name] = chunk.of_rows(by_session, by_session[f"{name} total"], by_session[f"{name} count"])
         minutes = columns[MINUTES]
         active = columns["active_share"]
         complied = chunk.zeros()

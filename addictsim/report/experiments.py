@@ -1,7 +1,7 @@
 """An experiment and a plan as sentences and tables, and what of them may be shared."""
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES, DayOutcome
-from addictsim.experiments.results import Arm, Effect, Experiment, Habit, Plan, Prediction
+from addictsim.experiments.results import Arm, Effect, Experiment, MeasuredHabit, Plan, Prediction
 from addictsim.report import Cell, Table, show
 from addictsim.stats.intervals import Interval
 from addictsim.studies.outcomes import OUTCOMES, Outcome
@@ -79,15 +79,14 @@ def _groups(arm: Arm) -> str:
     return f"The effect differs by {' and by '.join(attributes)}." if attributes else ""
 
 
-def habit_sentence(habit: Habit) -> str:
+def habit_sentence(habit: MeasuredHabit) -> str:
     """The verdict on what persisted after the end."""
     if not habit.persists:
-        return f"The experiment cannot show a habit, as {habit.reason}."
+        return f"The experiment says nothing of habit. {habit.reason}"
     among = " among users who came back" if habit.among_returning else ""
-    reason = f", as {habit.reason}" if habit.reason else ""
     return (
         f"In the week after the end, {show(habit.persists, 'z.0%')} of the change in minutes remained{among}. "
-        f"The experiment's verdict on habit is {habit.verdict}{reason}."
+        f"The experiment's verdict on habit is {habit.verdict}."
     )
 
 
