@@ -1,25 +1,18 @@
 """A run or a log as an experiment needs it: the sessions of every user, however few their views."""
 
-import tempfile
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from addictsim.addiction.days.whole_days import Openings, WholeDays
+from addictsim.addiction.days.whole_days import WholeDays
 from addictsim.basics import InputError
 from addictsim.experiments.measure import Observed, arm_labels
 from addictsim.experiments.sums import Use
 from addictsim.logs import LogFacts
-from addictsim.logs.engine import LocalEngine, Scratch
-from addictsim.logs.partitions import SampleConfig, first_pass, partition_count
 from addictsim.logs.read import ARM
 from addictsim.logs.read.dropped_rows import LIGHT_USER
-from addictsim.logs.read.reading import Reading
-from addictsim.logs.sessions import SessionConfig
 from addictsim.pipeline.results import Run, Table
-from addictsim.store.filesystem import StoragePath
 from addictsim.studies.observed import VIEW_COLUMNS, use_of
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from addictsim.studies.outcomes import OUTCOMES, Views
 
 SESSION_OUTCOMES = {name: own for name, own in OUTCOMES.items() if own.table == "time" and own.width == 2}
 """The ratios. The others are parameters of a model, and not something that users did."""
-VIEW_COLUMNS = "position watch_seconds duration_seconds click_score consumption stock preference category".split()
+VIEW_COLUMNS = ["position", "watch_seconds", "duration_seconds", "click_score", "consumption", "stock", "preference", "category"]
 """Those of `Views.table` that a run stores."""
 
 

@@ -12,7 +12,8 @@ from pydantic import Field, field_validator
 from addictsim.basics import InputError, Settings
 
 REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
-LABELS = ("category", "title", "creator", "surface", "session_id")
+ARM = "experiment_arm"
+LABELS = ("category", "title", "creator", "surface", "session_id", ARM)
 ATTRIBUTES = ("gender", "age", "residence", "income")
 OF_VIEWS = (
     "duration_seconds",

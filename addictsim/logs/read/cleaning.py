@@ -8,7 +8,7 @@ import polars as pl
 from addictsim.basics import Array, InputError
 from addictsim.logs import NOMINAL_DURATION_SECONDS
 from addictsim.logs.engine import PLACE
-from addictsim.logs.read import LABELS, ReadConfig, measures, profiles, whole_sessions
+from addictsim.logs.read import ARM, LABELS, ReadConfig, measures, profiles, whole_sessions
 from addictsim.logs.read import dropped_rows as reasons
 from addictsim.logs.read.conditions import Condition, parse_condition
 from addictsim.logs.read.dropped_rows import RowTracker
@@ -16,7 +16,7 @@ from addictsim.logs.read.inputs import Inputs, Joined, Lookup, holders
 from addictsim.logs.read.measures import Timeline, pause_cut_seconds
 from addictsim.logs.read.merging import RowForm, infer_form, merge_rows
 from addictsim.logs.read.times import ZoneUse, date_order, read_times
-from addictsim.logs.read.values import Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
+from addictsim.logs.read.values import BLANK, Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
@@ -130,6 +130,8 @@ class Cleaning:
                 self.columns[name] = measures.seconds(raw, sources[name], conventions.mark)
             elif name in ("click_score", "rank_score"):
                 self.columns[name] = as_numbers(raw, conventions.mark)
+            elif name == ARM:
+                self.columns[name] = as_labels(raw, BLANK)  # a control can be called None
             elif name not in ("timestamp", "end"):
                 self.columns[name] = as_labels(raw) if name in LABELS else as_flags(raw)
         filled = self.tracker.account.filled

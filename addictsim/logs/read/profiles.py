@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from addictsim.basics import InputError
-from addictsim.logs.read import ATTRIBUTES, column_name
+from addictsim.logs.read import ARM, ATTRIBUTES, column_name
 from addictsim.logs.read.inputs import Inputs
 from addictsim.logs.read.values import BLANK, MISSING, as_labels, as_numbers
 
@@ -25,8 +25,13 @@ def named_columns(rows: pl.DataFrame, inputs: Inputs, asked: tuple[str, ...]) ->
     available = {*rows.columns, *(c for side in inputs.sides for table in side.tables for c in table.columns)}
     if absent := [name for name in chosen if name not in available]:
         raise InputError(f"--profile {absent[0]}: the log has no such column. It has {', '.join(rows.columns[:30])}.")
-    chosen += [*inputs.dataset.profile, *(inputs.sources[name].column for name in ATTRIBUTES if name in inputs.sources)]
+    chosen += [*inputs.dataset.profile, *_fixed_names(inputs)]
     return [name for name in dict.fromkeys(chosen) if name in rows.columns]
+
+
+def _fixed_names(inputs: Inputs) -> dict[str, str]:
+    """Our name for each of the log's columns that describes users and has a fixed meaning."""
+    return {inputs.sources[name].column: name for name in (*ATTRIBUTES, ARM) if name in inputs.sources}
 
 
 def constant_columns(rows: pl.DataFrame, user: pl.Series, inputs: Inputs) -> tuple[list[str], list[str]]:
@@ -64,7 +69,7 @@ def typed_profiles(
 
     Of two columns with one name, the second fills the blanks.
     """
-    names = {inputs.sources[name].column: name for name in ATTRIBUTES if name in inputs.sources}
+    names = _fixed_names(inputs)
     merged: dict[str, pl.Series] = {}
     for column in columns:
         name = names.get(column.name, column.name)
