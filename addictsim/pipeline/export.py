@@ -5,10 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
+from addictsim.arguments import checked
 from addictsim.basics import InputError
 from addictsim.pipeline.results import Run
 from addictsim.report import escape_formulas
-from addictsim.report.tables import aggregate_tables
+from addictsim.report.tables import aggregate_tables, figure_mark
 from addictsim.store.files import local_path, replacing_own
 
 
@@ -23,26 +24,42 @@ class Written:
         return self.summary
 
 
+@checked
 def export(run: str | Path | Run, out: str | Path | None = None, study: str | None = None) -> Written:
-    """Write the report, with its tables as CSV, to a folder that can be shared.
+    """Write the report, with its tables as CSV and its figures as SVG and PDF, to a folder that can be shared.
 
     By default that is RUN-export: beside the run, or in the current folder for a run on S3.
     It holds the study of this name, or else the latest.
     """
+    # Matplotlib takes half a second to import, and other verbs need only `write_table`.
+    from addictsim.report.drawings import all_figures
+
     run = Run(run)
     beside, stage = Path(f"{run.location}-export"), run.study_stage(study)
     folder = local_path(out) if out else Path(beside.name) if run.folder.storage.remote else beside
     outdated = bool(run.shown(stage).keys() & run.outdated)
     tables = aggregate_tables(run.audit, run.evaluation, run.read_study(stage), outdated=outdated)
+    shared, incomplete = run.shared(stage), []
+    figures = all_figures(shared)
     with replacing_own(folder.absolute(), "export") as partial:
         partial.mkdir()
         (partial / run.report.name).write_text(run.page(study), encoding="utf-8")
         for name, text in tables.items():
             (partial / name).write_text(text, encoding="utf-8-sig", newline="")
+        for name, drawing in figures.items():
+            svg, pdf, lacks_font = drawing.files(figure_mark(shared, outdated))
+            (partial / f"{name}.svg").write_bytes(svg)
+            (partial / f"{name}.pdf").write_bytes(pdf)
+            if lacks_font:
+                incomplete.append(f"{name}.pdf")
     where = str(folder)
     if run.has_few_users:
         where = "the folder that you gave" if out else "a folder with the run's name and -export"
-    wrote = f"Wrote the report and {len(tables)} tables to {where}. They name no user."
+    wrote = f"Wrote the report, {len(tables)} tables and {len(figures)} figures to {where}. They name no user."
+    if incomplete:
+        wrote += (
+            f" No installed font has some characters in {', '.join(incomplete)}: use the SVG, or install Noto Sans CJK."
+        )
     return Written(folder if out else folder.absolute(), "\n".join([*run.notices(stage), wrote]))
 
 

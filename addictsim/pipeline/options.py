@@ -1,10 +1,10 @@
 """Keyword arguments and command-line options: their configs, presets and recipes, and how a run records them."""
 
 import inspect
+import os
 import textwrap
 from collections.abc import Callable, Collection, Sequence
-from difflib import get_close_matches
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 import yaml
@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
 from addictsim.addiction.utility import UtilityConfig
+from addictsim.arguments import checked, conformed, require_known
 from addictsim.basics import InputError, Settings
 from addictsim.evaluation import EvaluationConfig
 from addictsim.logs.partitions import SampleConfig
@@ -205,12 +206,15 @@ def fields_of(config: type[Settings]) -> dict[str, FieldInfo]:
 def keywords(verb: str) -> dict[str, FieldInfo]:
     """Every setting of a verb, by keyword."""
     found = {name: field for config in CONFIGS[verb] for name, field in fields_of(config).items()}
-    chosen_by_grid = ("simulator", "name", "strategy", "ablation") if verb == "reproduce" else ()
+    chosen_by_grid = ("name", "strategy", "ablation") if verb == "reproduce" else ()
     return {name: field for name, field in found.items() if name not in chosen_by_grid}
 
 
 def with_settings(verb: Verb) -> Verb:
-    """Show `help()` each keyword that a verb's `**settings` stands for. __init__.pyi tells editors the same."""
+    """Check a verb's arguments, and show `help()` each keyword that its `**settings` stands for.
+
+    __init__.pyi tells editors the same.
+    """
     signature = inspect.signature(verb)
     own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
     fields = {name: field for name, field in keywords(verb.__name__).items() if name not in signature.parameters}
@@ -221,6 +225,7 @@ def with_settings(verb: Verb) -> Verb:
         own.append(parameter.replace(annotation=_accepted(name, field.annotation)))
         lines.append(f"    {own[-1]}")
         lines += textwrap.wrap(field.description or "", 112, initial_indent=" " * 8, subsequent_indent=" " * 8)
+    verb = checked(verb, fields)
     vars(verb)["__signature__"] = signature.replace(parameters=own)
     verb.__doc__ = "\n".join(lines)
     return verb
@@ -244,10 +249,8 @@ class Options:
 
     def __init__(self, verb: str, given: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
         known = keywords(verb)
-        for name in given.keys() - known.keys():
-            hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
-            raise InputError(f"{verb} has no setting called {name}.{hint}")
-        self.given = {name: _plain(value, known[name]) for name, value in given.items() if value is not None}
+        require_known(verb, given, known)
+        self.given = {name: _plain(name, value, known[name]) for name, value in given.items() if value is not None}
         own = {"rerank_from": PAPER["rerank_from"]} if verb == "reproduce" else {}
         self._values = own | (inherited or {}) | self.given
         for config in CONFIGS[verb]:
@@ -269,10 +272,15 @@ class Options:
         return {name: value for name, value in self.given.items() if name in keywords(verb)}
 
 
-def _plain(value: Any, field: FieldInfo) -> Any:
-    """Take a path for its text, and one text for a list of one."""
-    value = str(value) if isinstance(value, PurePath) else value
-    return (value,) if isinstance(value, str) and get_origin(field.annotation) is tuple else value
+def _plain(name: str, value: Any, field: FieldInfo) -> Any:
+    """Take a path for its text, and one text for a list of one. Pydantic reads text, and judges every value."""
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, str) and "\0" not in value:
+        return (value,) if get_origin(field.annotation) is tuple else value
+    if isinstance(value, float) and value.is_integer() and int in (field.annotation, *get_args(field.annotation)):
+        return int(value)  # as in sample_views=1e6
+    value = conformed(name, value, _accepted(name, field.annotation))
+    return tuple(value) if isinstance(value, list) else value
 
 
 def changes(stored: dict[str, Any], settings: dict[str, Any], ignore: Collection[str] = ()) -> list[str]:

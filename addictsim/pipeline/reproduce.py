@@ -11,7 +11,7 @@ from addictsim.evaluation.scoring import compare_over_seeds
 from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.audit import audit_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
-from addictsim.pipeline.options import General, Grid, Options, with_settings
+from addictsim.pipeline.options import General, Grid, Options, Simulators, flag, with_settings
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.train import fast_stages, llm_settings, llm_stage
@@ -26,7 +26,8 @@ _ABLATIONS = {"no-stage-1": "without stage 1", "no-stage-2": "without stage 2", 
 def reproduce(log: LogSource, out: str | Path = "runs/reproduction", **settings: Any) -> Run:
     """Train the paper's grid on a log, and report it beside the published values.
 
-    Every cell is a stage of one run, so a second call goes on where the first was stopped.
+    Every cell is a stage of one run, so a second call goes on where the first was stopped. With
+    simulator="fast" no LLM is trained, and the fast simulator's errors stand beside the published ones.
     """
     options = Options("reproduce", settings)
     cells = [cell for cell, _ in plan_grid(options)]
@@ -61,8 +62,14 @@ def grid_stages(work: Work, log: LogSource, options: Options) -> None:
 
 
 def plan_grid(options: Options) -> Iterator[tuple[GridCell, Options]]:
-    """Each cell of the grid, with the settings to train it with."""
+    """Each LLM of the grid, with the settings to train it with."""
     grid, first_seed = options.get(Grid), options.get(General).seed
+    if options.get(Simulators).simulator == "fast":
+        if asked := [name for name in ("strategies", "backbones", "vary") if options.given.get(name)]:
+            raise InputError(
+                f"{flag(asked[0])} chooses LLMs to train, and --simulator fast trains none: leave one out."
+            )
+        return
 
     def cell(
         part: Any, label: str, suffix: str = "", seed: int = first_seed, **changes: Any

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from functools import wraps
+from functools import partial, wraps
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
@@ -13,10 +13,14 @@ from safetensors.numpy import load_file
 
 import addictsim
 from addictsim.addiction.findings import Audit
-from addictsim.basics import InputError, Record
+from addictsim.arguments import checked
+from addictsim.basics import InputError, Record, Result
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.keys import look_up, video_table
+from addictsim.report.notebook import present_run, presented
+from addictsim.report.presentation import Presentation
+from addictsim.report.sharing import Shared
 from addictsim.report.summary import summarise
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
@@ -48,6 +52,7 @@ Table: TypeAlias = Literal["views", "users", "profiles", "sessions", "light_view
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 _Result = TypeVar("_Result", bound=Record)
+_Optional = TypeVar("_Optional", bound=Record | None)
 
 
 def _reading_once(method: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
@@ -61,9 +66,10 @@ def _reading_once(method: Callable[_Arguments, _Value]) -> Callable[_Arguments, 
     return wrapped
 
 
-class Run:
+class Run(Result):
     """A run's results, read when asked for. One that the run lacks is None; `outdated` names those not to rely on."""
 
+    @checked
     def __init__(self, path: "str | Path | Run") -> None:
         self.folder = RunFolder(path.location if isinstance(path, Run) else path)
         self.location: str = self.folder.location
@@ -78,9 +84,20 @@ class Run:
                 f"{self.location} holds no finished audit: run `addictsim audit LOG --out {self.location}` first."
             )
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.summary()
 
+    @_reading_once
+    def _presentation(self) -> Presentation:
+        outdated = bool(self.shown().keys() & self.outdated)
+        return present_run(self.shared(), outdated, [*self.notices(), self._report_line()])
+
+    @_reading_once
+    def shared(self, study_stage: str = "whatif") -> Shared:
+        """The results as they may be shown."""
+        return Shared.of(self.audit, self.evaluation, self.read_study(study_stage), self.trainings, self.reproduction)
+
+    @checked
     @_reading_once
     def summary(self, study: str | None = None, every_name: bool = False) -> str:
         """The answers in a few sentences, with the study of this name or else the latest."""
@@ -91,9 +108,14 @@ class Run:
             names = zip(kept if every_name else self._public(kept), kept.values(), strict=True)
             listed = (f"{name} (outdated)" if own in outdated else name for name, own in names)
             lines.append(f"Kept studies: {', '.join(listed)}.")
-        where = "report.html in the run's folder" if self.has_few_users else f"{self.location}/report.html"
-        return "\n".join([*lines, f"Report: {where}"])
+        return "\n".join([*lines, self._report_line()])
 
+    def _report_line(self) -> str:
+        return "Report: " + (
+            "report.html in the run's folder" if self.has_few_users else f"{self.location}/report.html"
+        )
+
+    @checked
     @_reading_once
     def page(self, study: str | None = None, list_studies: bool = False) -> str:
         """The report's HTML, made afresh, with the study of this name or else the latest."""
@@ -165,12 +187,13 @@ class Run:
     @property
     def audit(self) -> Audit:
         """The findings about the log."""
-        return Audit.model_validate_json((self.path / "audit.json").read_bytes())
+        audit = Audit.model_validate_json((self.path / "audit.json").read_bytes())
+        return presented(audit, "audit", partial(Shared.of, audit), "audit" in self.folder.outdated())
 
     @property
     def evaluation(self) -> Evaluation | None:
         """The simulators' errors on held-out sessions."""
-        return self._result("evaluation", Evaluation)
+        return self._presented(self._result("evaluation", Evaluation), "evaluation")
 
     @property
     def study(self) -> Study | None:
@@ -205,7 +228,7 @@ class Run:
     def read_study(self, stage: str) -> Study | None:
         """The study that a stage holds."""
         study = self._result(stage, Study)
-        return study and study.checked(self.find_users)
+        return self._presented(study and study.checked(self.find_users), "study", stage)
 
     def find_users(self, ids: Sequence[str]) -> pl.Series:
         """Those of these ids that are users of the log."""
@@ -214,11 +237,17 @@ class Run:
     @property
     def reproduction(self) -> Reproduction | None:
         """The paper's grid, compared over seeds."""
-        return self._result("reproduction", Reproduction)
+        if reproduction := self._result("reproduction", Reproduction):
+            return self._presented(reproduction, "reproduction", evaluation=self.evaluation, study=self.study)
+        return None
 
     @property
     def trainings(self) -> dict[str, TrainingLog]:
         """Each LLM's training record, by the LLM's name."""
+        logs = self._trainings()
+        return {name: self._presented(log, "trainings", name, trainings={name: log}) for name, log in logs.items()}
+
+    def _trainings(self) -> dict[str, TrainingLog]:
         names = sorted(name for name in self.folder.stages() if name.startswith("llm-") and self.folder.finished(name))
         files = {name: self.path / "simulators" / name / "training.json" for name in names}
         return {name: TrainingLog.model_validate_json(file.read_bytes()) for name, file in files.items()}
@@ -238,10 +267,12 @@ class Run:
         """A row for each session and local day that it touches. This is sensitive. For a large log, use `dataset`."""
         return self._table("sessions.parquet")
 
+    @checked
     def has_table(self, table: Table) -> bool:
         """Whether the audit stored it. The light tables hold any users who were dropped for having too few views."""
         return f"{table}.parquet" in self.folder.stages()["audit"].files or bool(self._parts(f"{table}.parquet"))
 
+    @checked
     def dataset(self, table: Table) -> "Dataset":
         """A table as an Arrow dataset, to be filtered or read in batches."""
         return self.folder.storage.dataset(f"{table}.parquet")
@@ -266,15 +297,18 @@ class Run:
         """Whether the sample holds every view of the log."""
         return SAMPLE_FILES[0] not in self.folder.stages()["audit"].files
 
-    def history(self, user_ids: Sequence[str]) -> pl.DataFrame:
+    @checked
+    def history(self, user_ids: Sequence[str | int]) -> pl.DataFrame:
         """These users' views, in session order, from anywhere in the log. They have no `user` and `video` codes."""
         return self._look_up("views.parquet", "user_id", user_ids).drop("user", "video", strict=False)
 
-    def profiles(self, user_ids: Sequence[str]) -> pl.DataFrame:
+    @checked
+    def profiles(self, user_ids: Sequence[str | int]) -> pl.DataFrame:
         """The profile columns of those of these users that the log has."""
         return self._look_up("profiles.parquet", "user_id", user_ids)
 
-    def videos(self, video_ids: Sequence[str]) -> pl.DataFrame:
+    @checked
+    def videos(self, video_ids: Sequence[str | int]) -> pl.DataFrame:
         """`video_id`, `duration_seconds`, `category` and `title` of those of these videos that the log has."""
         table = "videos.parquet" if self._parts("videos.parquet") else "views.parquet"
         return video_table(self._look_up(table, "video_id", video_ids)).with_columns(DURATION_SECONDS)
@@ -293,7 +327,7 @@ class Run:
     @property
     def llms(self) -> list[str]:
         """The LLM simulators that can be evaluated, studied and served."""
-        return [name for name in self.trainings if self._home(name) == self.path]
+        return [name for name in self._trainings() if self._home(name) == self.path]
 
     @property
     @_reading_once
@@ -325,6 +359,7 @@ class Run:
 
         return FastSimulator.load(self._home(simulator) / FAST_WEIGHTS)
 
+    @checked
     def simulator(self, name: str, basis: Features, backend: Backend = "transformers") -> Simulator:
         """Load "fast" or an LLM, for `basis(name)` or a basis that extends it."""
         if name == "fast":
@@ -344,6 +379,7 @@ class Run:
         """The fast one and the main LLM."""
         return {name: self.simulator(name, basis, backend) for name in ("fast", self.main_llm) if name}
 
+    @checked
     def environment(self, sessions: int | None = None, simulator: str = "fast", **options: Any) -> Any:
         """A Gymnasium environment on a trained simulator: a single one, or a vector of this many sessions."""
         from addictsim.studies.environment import EnvironmentConfig, FeedEnv, FeedVectorEnv
@@ -360,8 +396,8 @@ class Run:
     def _table(self, table: str) -> pl.DataFrame:
         return pl.DataFrame(self.folder.storage.dataset(table).to_table())
 
-    def _look_up(self, table: str, column: str, ids: Sequence[str]) -> pl.DataFrame:
-        return look_up(self.folder.storage, table, self._parts(table), column, ids)
+    def _look_up(self, table: str, column: str, ids: Sequence[str | int]) -> pl.DataFrame:
+        return look_up(self.folder.storage, table, self._parts(table), column, [*map(str, ids)])
 
     def _public(self, names: Collection[str]) -> list[str]:
         """Studies' names, with a number in place of one that could identify someone."""
@@ -386,6 +422,15 @@ class Run:
         if name.startswith(STUDY) and not self.folder.damaged(name):
             return self.folder.stages().get(name)
         return self.folder.finished(name)
+
+    @_reading_once
+    def _presented(self, result: _Optional, field: str, stage: str | None = None, **others: Any) -> _Optional:
+        """A result that shows itself. `field` is its place in a `Shared`, beside any `others` that it needs."""
+        if result is None:
+            return result
+        stage, results = stage or field, {"trainings": self._trainings(), field: result} | others
+        outdated = stage in self.folder.outdated() or not self.folder.finished(stage)
+        return presented(result, field, partial(Shared.of, self.audit, **results), outdated)
 
     def _result(self, name: str, record: type[_Result]) -> _Result | None:
         if not (stage := self._readable(name)):

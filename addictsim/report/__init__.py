@@ -1,8 +1,10 @@
-"""Sentences, tables, figures and pages. Here is a table, defined once and written either into the page or as CSV."""
+"""Sentences, tables, figures and pages. Here is a table, defined once for the page, a CSV file and a DataFrame."""
 
 import csv
 import io
 import math
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
@@ -11,6 +13,8 @@ from addictsim.stats.intervals import Interval
 
 Cell = str | int | float | Interval | None
 MISSING = "–"
+_ESTIMATE = {"estimate": "mean", "estimate_low": "low", "estimate_high": "high"}
+"""A DataFrame names a table's one estimate as the JSON files do."""
 
 
 def show(value: Cell, spec: str = "") -> str:
@@ -56,27 +60,49 @@ class Table:
         """Whether a column holds any number."""
         return any(isinstance(row[column], int | float | Interval) for row in self.rows)
 
+    @property
+    def interval_columns(self) -> list[int]:
+        """Those that hold any interval."""
+        return [k for k in range(len(self.columns)) if any(isinstance(row[k], Interval) for row in self.rows)]
+
     def marked(self, marks: dict[str, str]) -> "Table":
         """With a column for each mark, which holds the same text in every row."""
         return Table(self.columns | dict.fromkeys(marks, ""), [[*row, *marks.values()] for row in self.rows])
 
     def to_csv(self) -> str:
         """Unrounded, with an interval as three columns."""
-        wide = [any(isinstance(row[k], Interval) for row in self.rows) for k in range(len(self.columns))]
-        header: list[Cell] = [
-            name + end
-            for name, is_wide in zip(self.columns, wide, strict=True)
-            for end in (("", " low", " high") if is_wide else ("",))
-        ]
-        rows = [
-            header,
-            *([part for pair in zip(row, wide, strict=True) for part in _parts(*pair)] for row in self.rows),
-        ]
+        rows = self._flat(self.interval_columns)
         texts = [cell for row in rows for cell in row if isinstance(cell, str)]
         escaped = iter(pl.select(escape_formulas(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series())
         text = io.StringIO()
         csv.writer(text).writerows([next(escaped) if isinstance(cell, str) else cell for cell in row] for row in rows)
         return text.getvalue()
+
+    def to_frame(self) -> pl.DataFrame:
+        """As `to_csv`, under names that can be typed. Text among numbers, such as "no peak", becomes null."""
+        columns: dict[str, pl.Series] = {}
+        # These keep their three columns where no row has a value, so that a program can rely on them.
+        estimates = [k for k, heading in enumerate(self.columns) if heading.lower() in ("estimate", "change")]
+        for heading, *cells in zip(*self._flat({*self.interval_columns, *estimates}), strict=True):
+            numbers = [cell for cell in cells if isinstance(cell, int | float)]
+            if numbers or not any(isinstance(cell, str) for cell in cells):
+                kind = pl.Int64 if numbers and all(isinstance(cell, int) for cell in numbers) else pl.Float64
+                values = pl.Series([None if isinstance(cell, str) else cell for cell in cells], dtype=kind)
+            else:
+                values = pl.Series(cells, dtype=pl.String)
+            name = re.sub(r"\W+", "_", re.sub(r"\(.*\)", "", str(heading)).lower()).strip("_") or "note"
+            name = _ESTIMATE.get(name, name)
+            columns[f"{name}_{len(columns)}" if name in columns else name] = values
+        return pl.DataFrame(columns)
+
+    def _flat(self, wide: Collection[int]) -> list[list[Cell]]:
+        """The headings and then the rows, with three cells for each of the `wide` columns."""
+        ends = [("", " low", " high") if k in wide else ("",) for k in range(len(self.columns))]
+        header: list[Cell] = [name + end for name, own in zip(self.columns, ends, strict=True) for end in own]
+        return [
+            header,
+            *([part for k, cell in enumerate(row) for part in _parts(cell, k in wide)] for row in self.rows),
+        ]
 
 
 def _parts(cell: Cell, wide: bool) -> list[Cell]:

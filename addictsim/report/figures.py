@@ -1,15 +1,9 @@
-"""Matplotlib figures as inline SVG in one style, and the audit's figures, after the paper's Figs. 1, 3, 4, 5 and 10."""
+"""The parts that all figures share, and the audit's figures, after the paper's Figs. 1, 3, 4, 5 and 10."""
 
-import io
-import re
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
-from typing import Any, ParamSpec
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import matplotlib
 import numpy as np
-from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
@@ -20,55 +14,18 @@ from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups.cohorts import Cohort
 from addictsim.addiction.utility.curve import Band, Curve, Folds, SigmaPoint
 from addictsim.addiction.utility.shrinkage import PerUser
+from addictsim.basics import Array
+from addictsim.report import Table, show
 from addictsim.report.audit_tables import carryover_gaps, effect_of
+from addictsim.report.rendering import BLUE, GREY, INK, ORANGE, as_svg
 from addictsim.stats.intervals import Interval
 
-INK, GREY, BLUE, ORANGE = "#1f2933", "#8993a1", "#1f6aa5", "#c8581b"
 _COLOURS = (BLUE, ORANGE, "#1b8a6b", "#8a4fa3", "#a58200", "#c23b6e", "#4aa3c7", INK)
 WIDTH_INCHES, LABEL_INCHES = 8.6, 2.3
 
 ROWS_A_FIGURE = 40
 """As many as fit on one printed page."""
-_STYLE: Any = {
-    # Text stays text: the browser has fonts for Chinese, and a label with two dollar signs is no formula.
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.titlelocation": "left",
-    "axes.titley": 1.02,
-    "axes.titleweight": "bold",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "axes.formatter.useoffset": False,
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
-    "lines.linewidth": 1.6,
-    "lines.markersize": 4,
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
-    **dict.fromkeys(("xtick.color", "ytick.color"), GREY),
-}
-_Arguments = ParamSpec("_Arguments")
-
-
-def as_svg(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, Markup]:
-    """Make a function that draws a figure return its SVG, the same bytes each time and whatever the user's style."""
-
-    @wraps(draw)
-    def svg(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Markup:
-        text = io.StringIO()
-        with matplotlib.rc_context(), warnings.catch_warnings():
-            matplotlib.rcdefaults()
-            matplotlib.rcParams.update({**_STYLE, "svg.hashsalt": draw.__name__})
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-            metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            draw(*args, **kwargs).savefig(text, format="svg", metadata=metadata, transparent=True)
-        view_box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', text.getvalue(), re.DOTALL)[0]
-        # Matplotlib numbers its groups from 1 in every figure, and a page may hold an id only once.
-        return Markup(f'<svg role="img" {view_box}>' + re.sub(r'<g id="[^"]*"', "<g", body))
-
-    return svg
+_TABLE_PANELS = 4
 
 
 def panels(count: int, height_inches: float = 2.9, left_inches: float = 0.7, gap: float = 0.3) -> tuple[Figure, Any]:
@@ -155,6 +112,34 @@ def time_axis(axes: Axes, label: str) -> None:
 
 def _ends(values: Sequence[Interval | None]) -> Any:
     return np.array([(v.mean, v.low, v.high) if v else (np.nan,) * 3 for v in values]).reshape(-1, 3).T
+
+
+@as_svg
+def table_forest(table: Table) -> Figure:
+    """The intervals in a table's first columns that have any, with each row named by the text before them."""
+    drawn, headings = table.interval_columns[:_TABLE_PANELS], list(table.columns)
+    named = [k for k in range(drawn[0]) if not table.is_numeric(k)]
+    labels = [": ".join(show(row[k]) for k in named) for row in table.rows]
+    columns = {
+        shorten(headings[k], 96 // len(drawn)): [
+            own if isinstance(own := row[k], Interval) else None for row in table.rows
+        ]
+        for k in drawn
+    }
+    figure = forest_row(labels, columns)
+    for axes, k in zip(figure.axes, drawn, strict=False):
+        if table.columns[headings[k]].endswith("%"):
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+@as_svg
+def histogram(values: Array, title: str, counted: str) -> Figure:
+    """How some values are spread."""
+    figure, (axes,) = panels(1)
+    axes.hist(values, bins="sturges", color=BLUE)
+    axes.set(title=title, ylabel=counted)
+    return figure
 
 
 @as_svg

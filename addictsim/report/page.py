@@ -9,8 +9,9 @@ from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.days.measures import MEASURES, measures_in
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Evaluation, Reproduction
-from addictsim.report import Cell, Table, days, figures, published, show, show_parts, simulator_figures
+from addictsim.report import Cell, Table, days, published, show, show_parts
 from addictsim.report.audit_tables import carryover_gaps, effect_of, peak_cell
+from addictsim.report.drawings import all_figures, comparison_figures
 from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
 from addictsim.report.summary import (
     SYNTHETIC,
@@ -44,9 +45,10 @@ _SETTINGS: dict[str, Callable[[Audit], object]] = {
 }
 
 
-def _differences(audits: dict[str, Audit], settings: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+def differences(audits: dict[str, Audit], settings: dict[str, dict[str, Any]]) -> dict[str, dict[str, str]]:
     """Each setting that is not the same in every run, with each run's value."""
     audits = {name: audit for name, audit in audits.items() if not is_few(audit)}
+    settings = {name: public_settings(own) for name, own in settings.items()}
     values = {label: {name: str(read(audit)) for name, audit in audits.items()} for label, read in _SETTINGS.items()}
     for label in dict.fromkeys(label for own in settings.values() for label in own):
         values[label] = {name: own.get(label, "none") for name, own in settings.items()}
@@ -61,8 +63,8 @@ def period(audit: Audit) -> str:
     return " to ".join(dict.fromkeys(map(str, (quality.first_day, quality.last_day))))
 
 
-def _side_by_side(audits: dict[str, Audit]) -> list[Table]:
-    """A row per run, so that any number of runs fits the page."""
+def comparison_tables(audits: dict[str, Audit]) -> dict[str, Table]:
+    """Of shareable audits. A row per run, so that any number of runs fits the page."""
     logs: list[list[Cell]] = []
     verdicts: list[list[Cell]] = []
     curves: list[list[Cell]] = []
@@ -84,16 +86,22 @@ def _side_by_side(audits: dict[str, Audit]) -> list[Table]:
             rows.append([name, *(getattr(audit.usage, figure) or "withheld" for figure in measures_in(table))])
         change, habit = audit.trend.change_per_week if audit.trend else None, audit.habit
         across_days.append([name, habit.verdict, habit.interval, audit.rebound.interval, change])
-    return [
-        Table({"Run": "", "Verdict": "", "Carry-over": "z.3f", "Long memory": "z.3f", "Power": ".0%"}, verdicts),
-        Table({"Run": "", "a": "z.2f", "b": "z.2f", "w": "z.3f", "Shuffled w": "z.3f", "Peak seconds": ",.0f"}, curves),
-        *(Table({"Run": ""} | days.measure_columns(table), rows) for table, rows in usage.items()),
-        Table(
+    return {
+        "carryover": Table(
+            {"Run": "", "Verdict": "", "Carry-over": "z.3f", "Long memory": "z.3f", "Power": ".0%"}, verdicts
+        ),
+        "pooled": Table(
+            {"Run": "", "a": "z.2f", "b": "z.2f", "w": "z.3f", "Shuffled w": "z.3f", "Peak seconds": ",.0f"}, curves
+        ),
+        **{table: Table({"Run": ""} | days.measure_columns(table), rows) for table, rows in usage.items()},
+        "habit": Table(
             {"Run": "", "Habit verdict": "", "Habit": "z.2f", "Rebound": "z.2f", "Weekly change in minutes": "+z.2f"},
             across_days,
         ),
-        Table(dict.fromkeys(("Run", "Period", "Users", "Sessions", "Views", "Only rows with", "Limits"), ""), logs),
-    ]
+        "logs": Table(
+            dict.fromkeys(("Run", "Period", "Users", "Sessions", "Views", "Only rows with", "Limits"), ""), logs
+        ),
+    }
 
 
 _TEMPLATES = Environment(
@@ -109,9 +117,7 @@ _TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "usage_gap_sentences": 
 _TEMPLATES.tests |= {"few": is_few, "plain": is_plain}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
-    "draw": figures,
-    "draw_simulators": simulator_figures,
-    "published": published,
+    "PAPER_TITLES": published.TITLES,
     "study_summary": study_summary,
     "MIN_USERS": MIN_USERS,
     "SMALLEST_EFFECT": SMALLEST_EFFECT,
@@ -162,7 +168,8 @@ def render_report(
         answer=audit_sentences(audit),
         later_answers=simulator_sentences(shared),
         sections={name: title for name, title in sections.items() if title},
-        tables=all_tables(shared),
+        tables=all_tables(shared) | published.paper_tables(shared),
+        figures=all_figures(shared),
         evaluation=evaluation,
         trainings=shared.trainings,
         study=study,
@@ -173,13 +180,11 @@ def render_report(
 def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, Any]] | None = None) -> str:
     """Runs by name, side by side (Fig. 4). `settings` holds each run's further settings that ought to be alike."""
     audits = {name: public_audit(audit) for name, audit in audits.items()}
-    described = {name: audit for name, audit in audits.items() if audit.curve}
     return _TEMPLATES.get_template("comparison.html").render(
         audits=audits,
-        described=described,
-        curves={name: audit.curve for name, audit in described.items()},
+        figures=comparison_figures(audits),
         synthetic=[name for name, audit in audits.items() if audit.source.synthetic],
         answer=comparison_sentences(audits),
-        differences=_differences(audits, {name: public_settings(own) for name, own in (settings or {}).items()}),
-        tables=_side_by_side(audits),
+        differences=differences(audits, settings or {}),
+        tables=comparison_tables(audits),
     )

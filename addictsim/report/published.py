@@ -5,7 +5,9 @@ from matplotlib.figure import Figure
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Errors, Evaluation, GridCell, Reproduction
 from addictsim.report import Cell, Table, show
-from addictsim.report.figures import as_svg, forest_row
+from addictsim.report.figures import forest_row
+from addictsim.report.rendering import as_svg
+from addictsim.report.sharing import Shared
 from addictsim.report.tables import shows_free_run
 from addictsim.studies.policies import POLICIES
 from addictsim.studies.results import Study
@@ -55,19 +57,42 @@ _TABLE_2 = {
 }
 
 
-def reproduction_tables(
+TITLES = {
+    "paper_strategies": "Table 3: strategies",
+    "paper_seeds": "M2A against GRPO, over seeds",
+    "paper_backbones": "Tables 4 and 6: backbones",
+    "paper_residence": "Table 5: residence",
+    "paper_ablations": "Ablations and settings",
+    "paper_claims": "The audit and the re-rankers",
+}
+_WITHOUT_LLM = {"median": "One median for all", "boosted": "Boosted trees", "fast": "Fast simulator"}
+
+
+def paper_tables(shared: Shared) -> dict[str, Table]:
+    """A reproduction's tables, by the names in `TITLES`."""
+    if not shared.reproduction or not shared.evaluation:
+        return {}
+    tables = _error_tables(shared.reproduction, shared.evaluation, shared.trainings)
+    tables["paper_claims"] = _claims(shared.audit, shared.study)
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _error_tables(
     reproduction: Reproduction, evaluation: Evaluation, trainings: dict[str, TrainingLog]
 ) -> dict[str, Table]:
-    """Under the titles that the page gives them."""
     scores = evaluation.simulators
 
     def cells(*parts: str) -> list[GridCell]:
         return [cell for cell in reproduction.cells if cell.part in parts]
 
-    def measured(source: str, cell: GridCell) -> list[Cell]:
-        log, own = trainings[cell.simulator], scores[cell.simulator]
+    def scored(source: str, label: str, simulator: str) -> list[Cell]:
+        log, own = trainings.get(simulator), scores[simulator]
         free = own.free_running.session_mae if own.free_running and shows_free_run(evaluation) else None
-        return [source, cell.label, *_errors(own), own.crps, free, len(log.steps), log.views, log.seconds]
+        budget = (len(log.steps), log.views, log.seconds) if log else (None,) * 3
+        return [source, label, *_errors(own), own.crps, free, *budget]
+
+    def measured(source: str, cell: GridCell) -> list[Cell]:
+        return scored(source, cell.label, cell.simulator)
 
     def published(
         source: str, labels: tuple[str, ...], rows: list[tuple[float, float, float, float]]
@@ -80,11 +105,11 @@ def reproduction_tables(
 
     main = [cell for cell in cells("strategy") if cell.label in ("Base", "GRPO", "M2A")]
     m2a = [cell for cell in main if cell.strategy == "m2a"]
+    trained = {cell.simulator: cell.label for cell in main if cell.strategy != "base"}
     by_residence: list[list[Cell]] = [
-        [f"This log: {group}", cell.label, *_errors(errors), errors.crps, *[None] * 4]
-        for cell in main
-        if cell.strategy != "base"
-        for group, errors in scores[cell.simulator].groups.get("residence", {}).items()
+        [f"This log: {group}", label, *_errors(errors), errors.crps, *[None] * 4]
+        for simulator, label in (trained or {"fast": _WITHOUT_LLM["fast"]}).items()
+        for group, errors in scores[simulator].groups.get("residence", {}).items()
     ]
     gaps: list[list[Cell]] = [
         [heading, reproduction.grpo[name], gap, gap.mean / reproduction.grpo[name], ours / theirs - 1]
@@ -92,26 +117,28 @@ def reproduction_tables(
         if (gap := reproduction.m2a_minus_grpo.get(name))
     ]
     return {
-        "Table 3: strategies": table(
-            [measured("This log", cell) for cell in cells("strategy", "seed")]
+        "paper_strategies": table(
+            [scored("This log", label, name) for name, label in _WITHOUT_LLM.items()]
+            + [measured("This log", cell) for cell in cells("strategy", "seed")]
             + [row for source, rows in _TABLE_3.items() for row in published(source, _LABELS, rows)]
         ),
-        "M2A against GRPO, over seeds": Table(
+        "paper_seeds": Table(
             {"Error": "", "GRPO": ".3f", "M2A less GRPO": "+z.4f", "Change": "+z.1%", "Published: THU": "+z.1%"}, gaps
         ),
-        "Tables 4 and 6: backbones": table(
+        "paper_backbones": table(
             [measured(f"This log: {cell.model}", cell) for cell in main + cells("backbone")]
             + [
                 row
                 for model, rows in _TABLES_4_AND_6.items()
                 for row in published(model, ("Base", "GRPO", "M2A"), rows)
+                if reproduction.cells
             ]
         ),
-        "Table 5: residence": table(
+        "paper_residence": table(
             sorted(by_residence, key=lambda row: str(row[0]))
             + [row for group, rows in _TABLE_5.items() for row in published(group, _LABELS[-2:], rows)]
         ),
-        "Ablations and settings": table([measured("This log", cell) for cell in m2a + cells("ablation", "setting")]),
+        "paper_ablations": table([measured("This log", cell) for cell in m2a + cells("ablation", "setting")]),
     }
 
 
@@ -124,7 +151,7 @@ def ablations(reproduction: Reproduction, evaluation: Evaluation) -> Figure:
     return forest_row([cell.label for cell in cells], columns)
 
 
-def claims_table(audit: Audit, study: Study | None) -> Table:
+def _claims(audit: Audit, study: Study | None) -> Table:
     """The values that the paper gives in its text for its figures and for Table 2."""
     pooled = audit.pooled
     rows: list[list[Cell]] = [

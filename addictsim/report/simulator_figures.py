@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from addictsim.evaluation import Evaluation
 from addictsim.report import figures
-from addictsim.report.figures import BLUE, GREY, INK, ORANGE, as_svg, colour_of, forest_row, panels, points
+from addictsim.report.figures import colour_of, forest_row, panels, points
+from addictsim.report.rendering import BLUE, GREY, INK, ORANGE, as_svg
 from addictsim.report.tables import change_of, featured, main_of, pairings
 from addictsim.stats.intervals import Interval
 from addictsim.studies.outcomes import OUTCOMES
@@ -166,7 +167,7 @@ def trade_off(study: Study) -> Figure:
 
 @as_svg
 def groups(study: Study) -> Figure:
-    """The policies that figures.shorten sessions most, or else that move them most."""
+    """The policies that shorten sessions most, or else that move them most."""
 
     def rank(policy: PolicyResult) -> tuple[bool, float]:
         change = change_of(policy.minutes_per_session)

@@ -12,11 +12,12 @@ from typing import Any, Self, TypedDict, Unpack
 import httpx
 import polars as pl
 
+from addictsim.arguments import checked
 from addictsim.basics import InputError
 from addictsim.service import TOKEN_VARIABLE, messages
+from addictsim.service.frames import Changes, Plays, presented
 from addictsim.service.messages import RunDescription, StudyStatus, WhatifAnswer
 from addictsim.service.middleware import is_loopback
-from addictsim.studies.outcomes import OutcomeEstimate
 
 _LABELS = ("user_id", "video_id", "session_id", "category", "surface")
 
@@ -44,6 +45,7 @@ class Client:
     then raise `ConnectionError`. The token is by default ADDICTSIM_TOKEN.
     """
 
+    @checked
     def __init__(
         self,
         url: str = "http://127.0.0.1:8000",
@@ -70,11 +72,13 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
+    @checked
     def describe(self) -> RunDescription:
         """What the served run holds."""
-        return RunDescription.model_validate_json(self._call("GET", "/v1/run"))
+        return presented(RunDescription.model_validate_json(self._call("GET", "/v1/run")))
 
-    def simulate(self, feeds: Any, **options: Unpack[RequestOptions]) -> pl.DataFrame:
+    @checked
+    def simulate(self, feeds: Any, **options: Unpack[RequestOptions]) -> Plays:
         """A row for each feed, played as given. Any number may be given: they are sent in parts."""
         sessions, (newcomers, settings) = sessions_of(feeds), _split(options)
         limit = messages.MAX_VIEWS // 4 if settings.get("simulator", "fast") == "fast" else messages.MAX_LLM_VIEWS
@@ -92,23 +96,25 @@ class Client:
             yield from parts(first, own[: len(own) // 2])
             yield from parts(first + len(own) // 2, own[len(own) // 2 :])
 
-        return sessions.drop("video_ids").hstack(pl.concat(parts(0, sessions)))
+        return Plays(sessions.drop("video_ids").hstack(pl.concat(parts(0, sessions))))
 
+    @checked
     def whatif(
         self,
         feeds: Any,
-        policies: Sequence[str],
+        policies: str | Sequence[str],
         group: str | Sequence[str] | None = None,
         **options: Unpack[RequestOptions],
-    ) -> pl.DataFrame:
+    ) -> Changes:
         """A row for each policy and outcome, with its change from the given order and their 95% intervals."""
         return _table(self._call("POST", "/v1/whatif", _encoded(_compare_request(feeds, policies, group, options))))
 
+    @checked
     def submit(
         self,
         feeds: Any = None,
         *,
-        policies: Sequence[str],
+        policies: str | Sequence[str],
         group: str | Sequence[str] | None = None,
         held_out: int = 2000,
         **options: Unpack[RequestOptions],
@@ -117,15 +123,18 @@ class Client:
         body = _encoded(_compare_request(feeds, policies, group, options) | {"held_out": held_out})
         return json.loads(self._call("POST", "/v1/studies", body))["id"]
 
+    @checked
     def status(self, study: str) -> StudyStatus:
         """How far a job has come."""
-        return StudyStatus.model_validate_json(self._call("GET", _path(study)))
+        return presented(StudyStatus.model_validate_json(self._call("GET", _path(study))))
 
+    @checked
     def cancel(self, study: str) -> StudyStatus:
         """Stop a job."""
-        return StudyStatus.model_validate_json(self._call("DELETE", _path(study)))
+        return presented(StudyStatus.model_validate_json(self._call("DELETE", _path(study))))
 
-    def result(self, study: str) -> pl.DataFrame:
+    @checked
+    def result(self, study: str) -> Changes:
         """Wait for a job, and return the table of `whatif`."""
         while self.status(study).state in ("queued", "running"):
             time.sleep(0.25)
@@ -163,7 +172,7 @@ def _split(options: RequestOptions) -> tuple["_Newcomers", dict[str, Any]]:
 
 
 def _compare_request(
-    feeds: Any, policies: Sequence[str], group: str | Sequence[str] | None, options: RequestOptions
+    feeds: Any, policies: str | Sequence[str], group: str | Sequence[str] | None, options: RequestOptions
 ) -> dict[str, Any]:
     newcomers, settings = _split(options)
     given = {} if feeds is None else newcomers.request(sessions_of(feeds))
@@ -184,14 +193,14 @@ def _path(study: str) -> str:
     return f"/v1/studies/{study}"
 
 
-def _table(content: bytes) -> pl.DataFrame:
+def _table(content: bytes) -> Changes:
     """A table has no place for the reasons to doubt it, so they become Python warnings."""
     answer = WhatifAnswer.model_validate_json(content)
     untestable = [f"This log cannot test {name}: {reason}." for name, reason in answer.untestable.items()]
     untestable += [f"This log cannot give {name}: {reason}." for name, reason in answer.withheld.items()]
     for text in answer.warnings + untestable:
-        warnings.warn(text, stacklevel=3)
-    return _comparison_table(answer)
+        warnings.warn(text, stacklevel=4)
+    return Changes.of(answer)
 
 
 def _read(frame: Any, name: str, needed: list[str], optional: list[str] | None = None) -> pl.DataFrame:
@@ -257,20 +266,3 @@ def _once(rows: pl.DataFrame, key: str) -> list[dict[str, Any]]:
     if rows[key].is_duplicated().any():
         raise InputError(f"One {key} has two different rows of features: keep one.")
     return rows.to_dicts()
-
-
-def _comparison_table(answer: WhatifAnswer) -> pl.DataFrame:
-    """A row for each policy, group and outcome, with its level and its change from the baseline."""
-    rows = [
-        (name, group, outcome, *_ends(estimate), *_ends(estimate.change))
-        for name, policy in answer.policies.items()
-        for group, outcomes in {"everyone": policy, **policy.groups}.items()
-        for outcome, estimate in outcomes
-        if isinstance(estimate, OutcomeEstimate)
-    ]
-    figures = dict.fromkeys(["mean", "low", "high", "change", "change_low", "change_high"], pl.Float64)
-    return pl.DataFrame(rows, dict.fromkeys(["policy", "group", "outcome"], pl.String) | figures, orient="row")
-
-
-def _ends(interval: Any) -> tuple[float | None, ...]:
-    return (interval.mean, interval.low, interval.high) if interval else (None,) * 3

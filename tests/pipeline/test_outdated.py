@@ -65,7 +65,8 @@ def test_a_released_run_opens_and_exports_as_outdated(released, fast_run, tmp_pa
     assert {"audit", "fast", "evaluation", "whatif"} <= set(run.outdated) and str(run).startswith("Outdated")
     assert run.evaluation and run.studies == {"nfm": run.study} and len(run.views) and len(run.users)
     assert "log.csv" in run.report.read_text()
-    files = {file.name: file.read_text() for file in addictsim.export(run).path.iterdir() if file.suffix != ".txt"}
+    exported = addictsim.export(run).path.iterdir()
+    files = {file.name: file.read_text() for file in exported if file.suffix not in (".txt", ".pdf")}
     assert all("outdated" in text.lower() and "log.csv" not in text for text in files.values())
     assert "old (outdated)" in str(addictsim.compare([run, fast_run], tmp_path / "both.html"))
     with pytest.raises(addictsim.InputError, match=r"earlier release.*left alone"):

@@ -102,7 +102,9 @@ def test_export_and_compare_hold_no_user(sample_log, tmp_path):
     addictsim.export(runs[0])
     files = [*addictsim.export(runs[0]).path.iterdir(), addictsim.compare(runs, tmp_path / "both.html").path]
     assert {"report.html", "both.html"} < {file.name for file in files}
-    assert not any("person-" in text for text in [str(runs[0]), *(file.read_text() for file in files)])
+    assert not any(
+        "person-" in text for text in [str(runs[0]), *(file.read_text("utf-8", "replace") for file in files)]
+    )
     with pytest.raises(addictsim.InputError, match="left alone"):
         addictsim.export(runs[0], tmp_path / "a")
 

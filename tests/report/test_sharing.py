@@ -79,7 +79,7 @@ def test_no_marker_leaves_a_run(tmp_path):
     files = [*addictsim.export(run, tmp_path / "export").path.iterdir(), run.report, other.report]
     comparison = addictsim.compare([run, other], tmp_path / "both.html")
     printed = [line for own in (run, run.study, other, comparison) for line in str(own).splitlines()]
-    texts = [file.name + file.read_text() for file in [*files, comparison.path]]
+    texts = [file.name + file.read_text("utf-8", "replace") for file in [*files, comparison.path]]
     text = "\n".join(texts + [line for line in printed if str(tmp_path) not in line])
     assert not re.findall(r"zq[g-z]{4}\w*", text)
     digits = set(re.findall(r"(?<![\d.])\d{7,}", text + re.sub(r"(?<=\d),(?=\d{3})", "", text)))

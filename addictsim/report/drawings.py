@@ -1,0 +1,69 @@
+"""Every figure of a run by name, for the report, an export and a notebook. A result's main figure comes first."""
+
+from addictsim.addiction.findings import Audit
+from addictsim.report import figures, published, simulator_figures
+from addictsim.report.audit_tables import effect_of
+from addictsim.report.rendering import Drawing
+from addictsim.report.sharing import Shared
+from addictsim.report.tables import main_of, pairings
+from addictsim.studies.results import Study
+
+
+def all_figures(shared: Shared) -> dict[str, Drawing]:
+    """Those that the results have the data for. None is drawn until it is used."""
+    found = {} if shared.audit.quality.too_thin else _audit_figures(shared.audit)
+    evaluation, reproduction = shared.evaluation, shared.reproduction
+    if evaluation and reproduction and any(cell.part in ("ablation", "setting") for cell in reproduction.cells):
+        found["paper_ablations"] = published.ablations(reproduction, evaluation)
+    if evaluation and evaluation.simulators:
+        if pairings(evaluation):
+            found["simulator_differences"] = simulator_figures.paired_errors(evaluation)
+        found["simulator_calibration"] = simulator_figures.calibration(evaluation)
+    for name, log in shared.trainings.items():
+        if log.steps:
+            found[f"training_{name}"] = simulator_figures.training_curves(log)
+    if shared.study:
+        found |= _study_figures(shared.study)
+    return found
+
+
+def comparison_figures(audits: dict[str, Audit]) -> dict[str, Drawing]:
+    """Of those of these shareable audits that have a curve."""
+    curves = {name: audit.curve for name, audit in audits.items() if audit.curve}
+    if not curves:
+        return {}
+    findings = figures.compared_findings({name: audits[name] for name in curves})
+    return {"findings": findings, "curves": figures.compared_curves(curves)}
+
+
+def _audit_figures(audit: Audit) -> dict[str, Drawing]:
+    found = {}
+    if effect_of(audit.carryover):
+        found["carryover"] = figures.carryover_effects(audit.carryover)
+    if audit.curve:
+        found["utility_curve"] = figures.utility_curve(audit.curve, audit.pooled.peak.seconds)
+    if audit.per_user:
+        found["user_spread"] = figures.user_spread(audit.per_user)
+    if robustness := audit.robustness:
+        if robustness.folds:
+            found["folds"] = figures.fold_spread(robustness.folds)
+        found["sigma"] = figures.sigma_sensitivity(robustness.by_sigma)
+    if audit.trend:
+        found["weeks"] = figures.weekly_use(audit)
+    for page, cohorts in enumerate(figures.by_page(audit.groups) if audit.source.has_videos else (), 1):
+        found["groups" if page == 1 else f"groups_{page}"] = figures.group_forest(audit, cohorts)
+    return found
+
+
+def _study_figures(study: Study) -> dict[str, Drawing]:
+    main, found = main_of(study), {}
+    if len(main.policies) > 1:
+        found["study_changes"] = simulator_figures.changes(study)
+    found["study_curve"] = simulator_figures.addiction(study)
+    if main.checks:
+        found["study_leaving"] = simulator_figures.leaving(main.checks)
+    if any(main.sweeps.values()):
+        found["study_sweeps"] = simulator_figures.trade_off(study)
+    if any(policy.groups for policy in main.policies.values() if policy.verdict != "baseline"):
+        found["study_groups"] = simulator_figures.groups(study)
+    return found

@@ -1,0 +1,171 @@
+"""The tables that only a notebook has: each result's short one, and its tidy one with a row for each estimate."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from statistics import fmean
+
+from addictsim.addiction.carryover.findings import Finding
+from addictsim.addiction.days import Usage
+from addictsim.addiction.days.measures import MEASURES, measures_in
+from addictsim.addiction.findings import Audit
+from addictsim.addiction.utility.curve import Pooled
+from addictsim.basics import InputError
+from addictsim.evaluation import ERRORS, Errors, Evaluation
+from addictsim.report import Cell, Table, show
+from addictsim.report.audit_tables import effect_of
+from addictsim.report.sharing import Shared
+from addictsim.report.tables import change_of, featured, main_of
+from addictsim.stats.intervals import Interval
+from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate
+from addictsim.studies.policies import Policy
+from addictsim.studies.results import Study
+from addictsim.training.config import StepLog, TrainingLog
+
+EVERYONE = "everyone"
+_Measure = tuple[str, Interval | None, str | None]
+"""A measure's name in the stored result, its estimate, and its verdict if it has one."""
+_LABELS = {
+    "carryover": ("Carry-over", "+z.3f"),
+    "habit": ("Habit: minutes next week for a minute today", "+z.2f"),
+    "rebound": ("Rebound: share of a cut that is made up", "z.0%"),
+    **{name: (own.heading, own.spec) for name, own in measures_in("usage").items()},
+    "w": ("The paper's w", "z.3f"),
+    "peak_seconds": ("Peak of the utility curve, seconds", ",.0f"),
+}
+"""The audit's measures that its short table shows."""
+
+
+def audit_estimates(audit: Audit) -> Table:
+    """A row for each group and measure."""
+    tested = {(finding.attribute, finding.group): finding for finding in audit.carryover.groups}
+    rows: list[list[Cell]] = [[EVERYONE, audit.users, *measure] for measure in _overall(audit)]
+    for cohort in audit.groups:
+        measures = _measures(tested.get((cohort.attribute, cohort.group)), cohort.usage, cohort.pooled)
+        rows += [[f"{cohort.attribute}: {cohort.group}", cohort.users, *measure] for measure in measures]
+    return _tidy("group users measure estimate verdict", rows)
+
+
+def audit_short(audit: Audit) -> Table:
+    """The verdicts and the main figures for all users."""
+    rows: list[list[Cell]] = [
+        [_LABELS[name][0], show(estimate, _LABELS[name][1]), verdict or ""]
+        for name, estimate, verdict in _overall(audit)
+        if name in _LABELS
+    ]
+    return Table({"Measure": "", "Estimate (95% interval)": "", "Verdict": ""}, rows)
+
+
+def _overall(audit: Audit) -> list[_Measure]:
+    if audit.quality.too_thin:
+        return [("carryover", None, "inconclusive"), *_measures(None, audit.usage, None)]
+    carryover, *rest = _measures(audit.carryover, audit.usage, audit.pooled)
+    responses = {"habit": audit.habit, "rebound": audit.rebound}
+    return [carryover, *((name, own.interval, own.verdict) for name, own in responses.items()), *rest]
+
+
+def _measures(carryover: Finding | None, usage: Usage, pooled: Pooled | None) -> list[_Measure]:
+    figures = {name: getattr(usage, name) for name in MEASURES}
+    if pooled:
+        figures |= pooled.intervals | {"peak_seconds": pooled.peak.seconds}
+    found: list[_Measure] = [("carryover", effect_of(carryover), carryover.verdict)] if carryover else []
+    return found + [(name, estimate, None) for name, estimate in figures.items() if estimate]
+
+
+def evaluation_estimates(evaluation: Evaluation) -> Table:
+    """A row for each simulator, group and error, given the logged history."""
+    rows: list[list[Cell]] = []
+    for simulator, scores in evaluation.simulators.items():
+        groups: dict[str, Errors] = {EVERYONE: scores}
+        groups |= {f"{by}: {group}": own for by, found in scores.groups.items() for group, own in found.items()}
+        for group, own in groups.items():
+            rows += [[simulator, group, name, own.intervals.get(name) or getattr(own, name)] for name in ERRORS]
+    return _tidy("simulator group measure estimate", rows)
+
+
+def evaluation_short(evaluation: Evaluation) -> Table:
+    """Each simulator's main errors."""
+    headings = {"video_mae": "Video MAE", "session_mae": "Session MAE", "crps": "CRPS"}
+    rows: list[list[Cell]] = [
+        [simulator, *(scores.intervals.get(name) or getattr(scores, name) for name in headings)]
+        for simulator, scores in evaluation.simulators.items()
+    ]
+    return Table({"Simulator": ""} | dict.fromkeys(headings.values(), ".3f"), rows)
+
+
+def study_estimates(study: Study) -> Table:
+    """A row for each simulator, policy, group and outcome, with the columns that the HTTP client gives."""
+    rows: list[list[Cell]] = [
+        [simulator, _policy_name(key, policy.label), *row]
+        for simulator, found in study.simulators.items()
+        for key, policy in found.policies.items()
+        for group, outcomes in {EVERYONE: policy, **policy.groups}.items()
+        for row in ([group, name, own, own.change] for name, own in outcomes if isinstance(own, OutcomeEstimate))
+    ]
+    return _tidy("simulator policy group outcome estimate change", rows)
+
+
+def _policy_name(key: str, label: str) -> str:
+    """A built-in policy's name as it is typed. Of the user's own, only the label has been cleared for sharing."""
+    with suppress(InputError):
+        if Policy.parse(key).label == label:
+            return key
+    return label
+
+
+def study_short(study: Study) -> Table:
+    """Each policy's minutes and its changes from the baseline, by the main simulator."""
+    minutes, preference = OUTCOMES["minutes_per_session"].spec, OUTCOMES["mean_preference"].spec
+    rows: list[list[Cell]] = [
+        [
+            policy.label,
+            policy.minutes_per_session and policy.minutes_per_session.mean,
+            change_of(policy.minutes_per_session),
+            change_of(policy.mean_preference),
+            policy.verdict,
+        ]
+        for policy in main_of(study).policies.values()
+    ]
+    changes = {"Change in minutes": f"+z{minutes}", "Change in preference": f"+z{preference}"}
+    return Table({"Policy": "", "Minutes a session": minutes} | changes | {"Verdict": ""}, rows)
+
+
+def training_steps(log: TrainingLog) -> Table:
+    """A row for each optimiser step."""
+    return Table(dict.fromkeys(StepLog.model_fields, ""), [[value for _, value in step] for step in log.steps])
+
+
+def training_short(log: TrainingLog) -> Table:
+    """A row for each phase."""
+    rows: list[list[Cell]] = []
+    for phase, grouped in groupby(log.steps, lambda step: step.phase):
+        steps = list(grouped)
+        rewards = [step.reward for step in steps if step.reward is not None]
+        best = min((step.validation_crps for step in steps if step.validation_crps is not None), default=None)
+        views = sum(step.views for step in steps)
+        rows.append([phase, len(steps), views, fmean(rewards) if rewards else None, steps[-1].kl, best])
+    return Table(dict.fromkeys(("Phase", "Steps", "Views", "Mean reward", "Last KL", "Best validation CRPS"), ""), rows)
+
+
+def run_estimates(shared: Shared) -> Table:
+    """The headline figures of all of a run's results."""
+    return _tidy("result subject measure estimate verdict", list(_headlines(shared)))
+
+
+def _headlines(shared: Shared) -> Iterator[list[Cell]]:
+    for name, estimate, verdict in _overall(shared.audit):
+        if verdict or name in ("minutes_per_day", "night_share"):
+            yield ["audit", EVERYONE, name, estimate, verdict]
+    if shared.evaluation:
+        for simulator, scores in featured(shared.evaluation).items():
+            if scores.free_running or simulator == "boosted":
+                yield ["evaluation", simulator, "video_mae", scores.intervals.get("video_mae"), None]
+    if shared.study:
+        for policy in main_of(shared.study).policies.values():
+            if policy.verdict != "baseline":
+                change = change_of(policy.minutes_per_session)
+                yield ["study", policy.label, "minutes_per_session_change", change, policy.verdict]
+
+
+def _tidy(columns: str, rows: list[list[Cell]]) -> Table:
+    return Table(dict.fromkeys(columns.split(), ""), rows)

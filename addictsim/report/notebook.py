@@ -1,0 +1,162 @@
+"""What each result shows in a notebook. A new result joins with one entry in `SECTIONS`.
+
+The records lie in layers that cannot import this one. So `Run` hands each to `presented`, which gives it a function to
+call. What it then shows is made from a `Shared`, like the report, and of the report's tables and figures.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TypeVar
+
+from addictsim.addiction.findings import Audit
+from addictsim.basics import Record, Result
+from addictsim.evaluation import Evaluation
+from addictsim.report import Table, estimates
+from addictsim.report.presentation import Presentation
+from addictsim.report.sharing import Shared, is_few
+from addictsim.report.summary import SYNTHETIC, selection
+from addictsim.report.tables import all_tables, figure_mark, main_of
+from addictsim.studies.results import Study, untestable_sentences, warnings_of
+
+_Record = TypeVar("_Record", bound=Record)
+_Named = TypeVar("_Named")
+
+
+@dataclass(frozen=True)
+class Section:
+    """How one result is shown. Each function is given the result as it may be shared."""
+
+    title: str
+    tables: str = ""
+    """Which of `all_tables` are the result's, as patterns with spaces between them."""
+    figures: str = ""
+    """The same for `all_figures`. A result with none has the intervals of its first table drawn."""
+    notes: Callable[..., list[str]] | None = None
+    """The sentences under the table."""
+    short: Callable[..., Table] | None = None
+    """The table that is displayed, if not the first."""
+    tidy: Callable[..., Table] | None = None
+    """A table to put first, under the name "estimates"."""
+
+
+def _audit_notes(audit: Audit) -> list[str]:
+    cautions = [caution.text for caution in audit.quality.cautions if caution.fatal]
+    limits = ", ".join(caution.kind for caution in audit.quality.cautions)
+    size = f"{audit.views:,} views in {audit.sessions:,} sessions of {audit.users:,} users."
+    return [f"{size} The log has limits: {limits}." if limits else size, *cautions, *audit.source.alerts]
+
+
+def _evaluation_notes(evaluation: Evaluation) -> list[str]:
+    size = f"{evaluation.views:,} held-out views of {evaluation.users:,} users"
+    return [f'Errors in log10(1 + seconds), on {size}. Compare simulators by .to_pandas("simulator_differences").']
+
+
+def _study_notes(study: Study) -> list[str]:
+    size = f"By the {next(iter(study.simulators))} simulator, on {main_of(study).sessions:,} sessions."
+    group = study.config.group_name and f"The policies apply only to users with {study.config.group_name}."
+    assumptions = dict.fromkeys(policy.assumption for policy in main_of(study).policies.values())
+    return [size, group, *warnings_of(study), *assumptions, *untestable_sentences(study), *study.notes]
+
+
+SECTIONS = {
+    "audit": Section("Audit", "*", "*", _audit_notes, estimates.audit_short, estimates.audit_estimates),
+    "audit.carryover": Section("Carry-over", "carryover* leaving content", "carryover", lambda own: [own.reason]),
+    "audit.usage": Section("Time spent", "usage long_days returns usage_differences"),
+    "audit.habit": Section("Habit and rebound", "habit", notes=lambda own: [own.reason]),
+    "audit.rebound": Section("Habit and rebound", "habit", notes=lambda own: [own.reason]),
+    "audit.trend": Section("Trends", "trends weeks", "weeks"),
+    "audit.heavy_trend": Section("Trends", "trends weeks", "weeks"),
+    "audit.groups": Section("Groups", "groups group_fits usage long_days returns usage_differences", "groups*"),
+    "audit.pooled": Section("The utility curve's fit", "pooled", "utility_curve"),
+    "audit.curve": Section("The utility curve", "preference_by_* utility_curve", "utility_curve"),
+    "audit.per_user": Section("The fit to each user", "prevalence user_percentiles", "user_spread"),
+    "audit.robustness": Section("Stability of the fit", "sigma folds", "sigma folds"),
+    "audit.quality": Section("Data quality", "quality rows", "", lambda own: [one.text for one in own.cautions]),
+    "evaluation": Section(
+        "Evaluation",
+        "simulator_*",
+        "simulator_*",
+        _evaluation_notes,
+        estimates.evaluation_short,
+        estimates.evaluation_estimates,
+    ),
+    "study": Section("Study", "study_*", "study_*", _study_notes, estimates.study_short, estimates.study_estimates),
+    "trainings": Section(
+        "Training",
+        figures="training_*",
+        notes=lambda log: [str(log)],
+        short=estimates.training_short,
+        tidy=estimates.training_steps,
+    ),
+    "reproduction": Section("Beside the paper", "paper_*", "paper_* simulator_*", lambda own: own.sentences()),
+}
+"""By the path of the result in a `Shared`."""
+
+
+class _Results(Result, list[Record]):
+    """A list of records that shows as one table."""
+
+
+def presented(record: _Record, path: str, shared: Callable[[], Shared], outdated: bool) -> _Record:
+    """A copy of the record that shows itself, as do its parts. `shared` is called only when one of them is shown."""
+    result = _Results(record) if isinstance(record, list) else record
+    own = result.shown_by(partial(_present, path, shared, outdated))
+    for name, part in list(vars(own).items()):
+        if f"{path}.{name}" in SECTIONS and part is not None:
+            vars(own)[name] = presented(part, f"{path}.{name}", shared, outdated)
+    return own  # type: ignore[return-value]
+
+
+def present_run(shared: Shared, outdated: bool, notes: list[str]) -> Presentation:
+    """The headline figures of all results, with all of their tables and figures."""
+    warnings = warnings_of(shared.study) if shared.study else []
+    cautions = [] if is_few(shared.audit) else _audit_notes(shared.audit)
+    section = Section("Run", "*", "*", lambda _: [*cautions, *warnings, *shared.withheld], tidy=estimates.run_estimates)
+    shown = _presentation(section, shared, shared, outdated)
+    shown.notes.extend(notes)
+    return shown
+
+
+def _present(path: str, load: Callable[[], Shared], outdated: bool) -> Presentation:
+    shared = result = load()
+    for name in path.split("."):
+        result = None if result is None else getattr(result, name)
+    if path == "trainings":  # each is shown alone
+        result = next(iter(shared.trainings.values()), None)
+    shown = _presentation(SECTIONS[path], result, shared, outdated)
+    if outdated:
+        shown.notes.insert(0, "Outdated, as the method or its input has changed since: print(run) says what to repeat.")
+    return shown
+
+
+def _presentation(section: Section, result: object, shared: Shared, outdated: bool) -> Presentation:
+    # Matplotlib takes half a second to import, and most results are never shown.
+    from addictsim.report.drawings import all_figures
+    from addictsim.report.figures import table_forest
+    from addictsim.report.published import paper_tables
+
+    audit = shared.audit
+    notes = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
+    if is_few(audit):
+        notes += [caution.text for caution in audit.quality.cautions]
+        return Presentation(section.title, [note for note in notes if note])
+    if result is None:
+        return Presentation(section.title, [note for note in notes + shared.withheld if note])
+    notes += section.notes(result) if section.notes else []
+    tables = {"estimates": section.tidy(result)} if section.tidy else {}
+    tables |= _matching(all_tables(shared) | paper_tables(shared), section.tables)
+    tables = {name: table for name, table in tables.items() if table.rows}
+    if not tables:
+        notes += [caution.text for caution in audit.quality.cautions if caution.fatal]
+    figures = _matching(all_figures(shared), section.figures)
+    if not figures:
+        figures = {name: table_forest(table) for name, table in list(tables.items())[:1] if table.interval_columns}
+    short = section.short(result) if section.short and tables else None
+    mark = figure_mark(shared, outdated)
+    return Presentation(section.title, [note for note in notes if note], tables, figures, short, mark)
+
+
+def _matching(named: Mapping[str, _Named], patterns: str) -> dict[str, _Named]:
+    return {name: own for pattern in patterns.split() for name, own in named.items() if fnmatchcase(name, pattern)}

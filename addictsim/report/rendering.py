@@ -1,0 +1,110 @@
+"""A figure that is drawn when it is wanted, in one style: into the page, as a Matplotlib figure, or as files."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+
+INK, GREY, BLUE, ORANGE = "#1f2933", "#8993a1", "#1f6aa5", "#c8581b"
+_STYLE: Any = {
+    # Text stays text: the browser has fonts for Chinese, and a label with two dollar signs is no formula.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    # TrueType, as publishers refuse Matplotlib's default of Type 3.
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.02,
+    "axes.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 4,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), GREY),
+}
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Arial Unicode MS", "Microsoft YaHei")
+"""Linux's, macOS's and Windows's, for the characters that Matplotlib's own font lacks."""
+_MISSING_GLYPH = "Glyph .* missing from"
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_Arguments = ParamSpec("_Arguments")
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A figure that is yet to be drawn. Its files have the same bytes each time, whatever the user's style."""
+
+    name: str
+    draw: Callable[[], Figure]
+
+    def __html__(self) -> Markup:
+        with self._styled():
+            text = _svg(self.draw(), transparent=True)
+        view_box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', text, re.DOTALL)[0]
+        # Matplotlib numbers its groups from 1 in every figure, and a page may hold an id only once.
+        return Markup(f'<svg role="img" {view_box}>' + re.sub(r'<g id="[^"]*"', "<g", body))
+
+    def figure(self, mark: str = "") -> Figure:
+        """The figure, with `mark` in its corner: away from the report, it must say if its data is synthetic."""
+        installed = {font.name for font in fontManager.ttflist}
+        with self._styled({"font.family": ["sans-serif", *(name for name in _CJK_FONTS if name in installed)]}):
+            figure = self.draw()
+            figure.text(0.995, 0.995, mark, color=ORANGE, size=7, ha="right", va="top")
+        # Jupyter draws only pyplot's figures by itself, and pyplot would keep every one alive.
+        vars(figure)["_repr_svg_"] = partial(_shown, figure)
+        return figure
+
+    def files(self, mark: str = "") -> tuple[bytes, bytes, bool]:
+        """As SVG and as PDF, and whether the PDF lacks a character that no installed font has."""
+        figure, pdf = self.figure(mark), io.BytesIO()
+        with self._styled():
+            svg = _svg(figure)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.filterwarnings("always", _MISSING_GLYPH)
+                figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return svg.encode(), pdf.getvalue(), any(re.match(_MISSING_GLYPH, str(own.message)) for own in caught)
+
+    @contextmanager
+    def _styled(self, changes: dict[str, Any] | None = None) -> Iterator[None]:
+        with matplotlib.rc_context():
+            matplotlib.rcdefaults()
+            matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": self.name} | (changes or {}))
+            yield
+
+
+def as_svg(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, Drawing]:
+    """Make a function that draws a figure return a `Drawing`, which a template writes as inline SVG."""
+
+    @wraps(draw)
+    def later(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Drawing:
+        return Drawing(draw.__name__, partial(draw, *args, **kwargs))
+
+    return later
+
+
+def _shown(figure: Figure) -> str:
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        return _svg(figure)
+
+
+def _svg(figure: Figure, **options: Any) -> str:
+    text = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
+        figure.savefig(text, format="svg", metadata=_NO_METADATA, **options)
+    # A label may hold control characters, and XML may not.
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", text.getvalue())

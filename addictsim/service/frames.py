@@ -1,0 +1,82 @@
+"""The client's answers as tables and figures. What draws them is imported when it is first used."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import polars as pl
+
+from addictsim.arguments import checked
+from addictsim.basics import InputError
+from addictsim.report import Cell, Table
+from addictsim.report.presentation import Presentation
+from addictsim.service.messages import RunDescription, StudyStatus, WhatifAnswer
+from addictsim.stats.intervals import Interval
+from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_Answer = TypeVar("_Answer", RunDescription, StudyStatus)
+
+
+class Plays(pl.DataFrame):
+    """A Polars table with a row for each feed."""
+
+    def plot(self) -> "Figure":  # type: ignore[override]
+        """How the feeds' minutes are spread."""
+        from addictsim.report.figures import histogram
+
+        return histogram(self["minutes"].to_numpy(), "Simulated minutes a session", "feeds").figure()
+
+
+class Changes(pl.DataFrame):
+    """A Polars table with a row for each policy, group and outcome: its level and its change from the baseline."""
+
+    @classmethod
+    def of(cls, answer: WhatifAnswer) -> "Changes":
+        """From the service's answer."""
+        rows = [
+            (name, group, outcome, *_ends(estimate), *_ends(estimate.change))
+            for name, policy in answer.policies.items()
+            for group, outcomes in {"everyone": policy, **policy.groups}.items()
+            for outcome, estimate in outcomes
+            if isinstance(estimate, OutcomeEstimate)
+        ]
+        figures = dict.fromkeys(["mean", "low", "high", "change", "change_low", "change_high"], pl.Float64)
+        return cls(rows, dict.fromkeys(["policy", "group", "outcome"], pl.String) | figures, orient="row")
+
+    @checked
+    def plot(self, outcome: str = "minutes_per_session", group: str = "everyone") -> "Figure":  # type: ignore[override]
+        """Each policy's change in one outcome."""
+        from addictsim.report.figures import table_forest
+
+        changed = self.drop_nulls("change")
+        if not len(own := changed.filter(outcome=outcome, group=group)):
+            column = "group" if outcome in changed["outcome"] else "outcome"
+            known = ", ".join(changed[column].unique(maintain_order=True)) or "none"
+            raise InputError(f"These rows have no change for that {column}. They have: {known}.")
+        rows: list[list[Cell]] = [
+            [policy, Interval(mean=mean, low=low, high=high)]
+            for policy, mean, low, high in own.select("policy", "change", "change_low", "change_high").iter_rows()
+        ]
+        heading = f"Change in {OUTCOMES[outcome].heading.lower()}"
+        return table_forest(Table({"Policy": "", heading: OUTCOMES[outcome].spec}, rows)).figure()
+
+
+def _ends(interval: Any) -> tuple[float | None, ...]:
+    return (interval.mean, interval.low, interval.high) if interval else (None,) * 3
+
+
+def presented(answer: _Answer) -> _Answer:
+    """A description or a status that shows itself as a table."""
+    return answer.shown_by(partial(_present, answer))
+
+
+def _present(answer: RunDescription | StudyStatus) -> Presentation:
+    if isinstance(answer, StudyStatus):
+        columns = {"Id": "", "State": "", "Progress": ".0%", "Error": ""}
+        return Presentation("Study", [], {"status": Table(columns, [[value for _, value in answer]])})
+    rows: list[list[Cell]] = [
+        [name, ", ".join(value) if isinstance(value, list | dict) else str(value)] for name, value in answer
+    ]
+    return Presentation("The served run", [], {"run": Table({"Field": "", "Value": ""}, rows)})
