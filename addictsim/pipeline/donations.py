@@ -10,7 +10,14 @@ from pathlib import Path
 import polars as pl
 
 from addictsim.addiction.days import meaningless
-from addictsim.addiction.donations import DONATION_MEASURES, VIEW_LENGTH, Donation, associate, measure_days, measure_views
+from addictsim.addiction.donations import (
+    DONATION_MEASURES,
+    VIEW_LENGTH,
+    Donation,
+    associate,
+    measure_days,
+    measure_views,
+)
 from addictsim.addiction.findings import Audit, Writer
 from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import UtilityConfig

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from addictsim.addiction.days import LONG_SESSION_MINUTES
 from addictsim.addiction.days.calendar import session_table
+from addictsim.addiction.days.measures import LONG_SESSION_MINUTES
 from addictsim.experiments.measure import local_days
 from addictsim.experiments.sums import Use
 from addictsim.logs import DURATION_SECONDS, LogFacts
@@ -12,7 +12,8 @@ from addictsim.studies.outcomes import OUTCOMES, Views
 
 SESSION_OUTCOMES = {name: own for name, own in OUTCOMES.items() if own.table == "time" and own.width == 2}
 """The ratios. The others are parameters of a model, and not something that users did."""
-VIEW_COLUMNS = ["position", "watch_seconds", "duration_seconds", "click_score", "consumption", "stock", "preference", "category"]
+VIEW_COLUMNS = ["position", "watch_seconds", "duration_seconds", "category"]
+VIEW_COLUMNS += ["click_score", "consumption", "stock", "preference"]
 """Those of `Views.table` that a run stores."""
 
 
