@@ -76,12 +76,17 @@ class FeedVectorEnv(VectorEnv[Array, Array, Array]):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
-        """Start all sessions."""
+        """Start all episodes, or only those in `options["reset_mask"]`. The others then get new videos on offer."""
         super().reset(seed=seed)
-        self._episodes.open(self.num_envs, self.np_random, options)
-        self._ended = np.zeros(self.num_envs, bool)
+        if self._ended is not None and options and "reset_mask" in options:
+            rows = np.flatnonzero(options["reset_mask"])
+            self._episodes.restart(rows, self.np_random)
+            self._ended[rows] = False
+        else:
+            self._episodes.open(self.num_envs, self.np_random, options)
+            self._ended = np.zeros(self.num_envs, bool)
         observation, info = self._episodes.offer(self.np_random)
-        return observation, info | {f"_{name}": ~self._ended for name in info}
+        return observation, info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """Show one of the videos on offer in each session."""
