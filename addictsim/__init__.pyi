@@ -35,7 +35,7 @@ def audit(
 
 def compare(
     runs: Sequence[str | Path | Run], out: str | Path = "comparison.html",
-) -> Written:
+) -> Compared:
     """Set audited platforms, content types or periods side by side (Fig. 4)."""
 
 def download(
@@ -54,7 +54,7 @@ def evaluate(
 def export(
     run: str | Path | Run, out: str | Path | None = None, study: str | None = None,
 ) -> Written:
-    """Write the report, with its tables as CSV, to a folder that can be shared."""
+    """Write the report, with its tables as CSV and its figures as SVG and PDF, to a folder that can be shared."""
 
 def generate(
     out: str | Path | None = None, *, users: int = 300, videos: int = 600, categories: int = 8,
@@ -86,8 +86,8 @@ def reproduce(
     encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
     validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
     cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
-    sample_views: int = 2000000, recipe: Literal["auto", "cpu", "gpu"] = "auto",
-    model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
+    recipe: Literal["auto", "cpu", "gpu"] = "auto", model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
     leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto", steps: int = 120,
     warm_start_steps: int = 0, views_per_step: int = 128, rollouts_per_step: int = 1, rollout_views: int = 4,

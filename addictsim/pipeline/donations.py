@@ -69,7 +69,9 @@ class Exports:
         is_path = isinstance(source, str | Path) and _OF_A_LOG.isdisjoint(config.columns)
         if not (participants := find_participants(str(source), config.users) if is_path else []):
             if survey.survey:
-                raise InputError("--survey is for a folder of personal exports. For a log, join users.parquet yourself.")
+                raise InputError(
+                    "--survey is for a folder of personal exports. For a log, join users.parquet yourself."
+                )
             return None
         cut_seconds = None if config.longest_gap_minutes is None else max(round(60 * config.longest_gap_minutes), 1)
         if cut_seconds and cut_seconds > LONGEST_GAP_SECONDS:
@@ -88,7 +90,9 @@ class Exports:
         } | {"watch_from_gaps": False, "trust_units": True, "min_views": 1}
         reading = Reading.of(log, config.model_copy(update=as_sessions))
         is_synthetic = any(participant.is_synthetic for participant in participants[:1])
-        return cls(donated, reading, survey, bool(config.users), len(participants) == 1, is_synthetic, bool(cut_seconds))
+        return cls(
+            donated, reading, survey, bool(config.users), len(participants) == 1, is_synthetic, bool(cut_seconds)
+        )
 
     def settings(self, reading: Reading) -> dict[str, object]:
         """What the audit's stage records beside a log's settings. The fingerprint covers nothing but the histories."""
@@ -119,7 +123,9 @@ class Exports:
             profiles = pl.concat(partitions.map(engine, lambda _, log: log.profiles), how="diagonal")
             donation = self._with_survey(donation, users, profiles.sort("user_id"))
         reliabilities = {
-            f"{name}_reliability": pl.lit(own.estimate.mean if (own := donation.reliability.get(name)) else None, pl.Float64)
+            f"{name}_reliability": pl.lit(
+                own.estimate.mean if (own := donation.reliability.get(name)) else None, pl.Float64
+            )
             for name in DONATION_MEASURES
         }
         write = partial(_write_with, write, users.select("user_id", *_OWN_COLUMNS, **reliabilities))
@@ -140,7 +146,9 @@ class Exports:
         names = list(dict.fromkeys(mapped.get(own := column_name(name), own) for name in self.survey.survey))
         for name in names:
             if name not in numeric:
-                raise InputError(f"--survey {name} holds no numbers for these participants. Code its answers as numbers.")
+                raise InputError(
+                    f"--survey {name} holds no numbers for these participants. Code its answers as numbers."
+                )
         if not names and len(numeric) > MOST_SURVEY_COLUMNS:
             return donation.model_copy(update={"survey_columns_left_out": len(numeric)})
         measures = [users[name] for name in DONATION_MEASURES if name in users.columns]
@@ -168,7 +176,9 @@ def _survey_key(config: ReadConfig, survey: DonationConfig) -> str:
         raise InputError(f"{table.name} has no {keys[0]} column. Name its column of ids: --column user_id=SOURCE.")
     for name in named:
         if name not in table.columns:
-            raise InputError(f"--survey {name}: {table.name} has no such column. It has {', '.join(table.columns[:30])}.")
+            raise InputError(
+                f"--survey {name}: {table.name} has no such column. It has {', '.join(table.columns[:30])}."
+            )
     return key
 
 
@@ -184,7 +194,9 @@ def _name_unusable(donated: Donated, participants: list[Participant]) -> None:
         print(f"Left out, as {problem.cause}: {', '.join(names)}. {problem.fix}", file=sys.stderr)
     if donated.participants.is_empty():
         problem, count = problems.most_common(1)[0]
-        raise InputError(f"None of the {len(participants):,} exports can be used. In {count:,}, {problem.cause}. {problem.fix}")
+        raise InputError(
+            f"None of the {len(participants):,} exports can be used. In {count:,}, {problem.cause}. {problem.fix}"
+        )
 
 
 def _without_light(donated: Donated, least: int) -> Donated:

@@ -35,6 +35,8 @@ _INPUTS = {
     "fingerprint": "the log differs",
     "feeds": "the feeds differ",
     "own_policies": "a policy is a Python function",
+    "own_simulators": "a simulator is a Python object",
+    "predictions": "the predictions differ",
     "own_reward": "the reward is a Python function",
 }
 _FORMER_DEFAULTS = [("longest_gap_minutes", 60.0)]

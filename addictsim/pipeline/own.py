@@ -25,8 +25,6 @@ _OURS = ("median", "user-median", "boosted", "recent", "fast")
 
 def named_models(run: Run, simulators: Mapping[str, UserModel] | None) -> dict[str, UserModel]:
     """The `simulators` argument of a verb, checked."""
-    if not isinstance(simulators, Mapping | None):
-        raise InputError("simulators holds your own models by name: give it as in simulators={'mine': model}.")
     check_names(run, simulators or ())
     return dict(simulators or {})
 

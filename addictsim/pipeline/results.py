@@ -25,6 +25,7 @@ from addictsim.report.summary import summarise
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend, LlmConfig
+from addictsim.simulators.own import OwnSimulator, UserModel
 from addictsim.stats.small_groups import MIN_USERS, is_plain
 from addictsim.store import Stage
 from addictsim.store.folder import RunFolder
@@ -380,14 +381,21 @@ class Run(Result):
         return {name: self.simulator(name, basis, backend) for name in ("fast", self.main_llm) if name}
 
     @checked
-    def environment(self, sessions: int | None = None, simulator: str = "fast", **options: Any) -> Any:
-        """A Gymnasium environment on a trained simulator: a single one, or a vector of this many sessions."""
+    def environment(self, sessions: int | None = None, simulator: str | UserModel = "fast", **options: Any) -> Any:
+        """A Gymnasium environment: a single one, or a vector of this many episodes.
+
+        `simulator` is a trained one's name, or a model of your own. `options` are those of `EnvironmentConfig`.
+        """
         from addictsim.studies.environment import EnvironmentConfig, FeedEnv, FeedVectorEnv
 
-        self.stage(simulator)
+        config, name = EnvironmentConfig.of(options), simulator if isinstance(simulator, str) else "fast"
+        self.stage(name)
         addictsim.update(self)
-        basis, config = self.basis(simulator), EnvironmentConfig(**options)
-        parts = basis, self.simulator(simulator, basis)
+        basis = self.basis(name)
+        if isinstance(simulator, str):
+            parts = basis, self.simulator(simulator, basis)
+        else:
+            parts = basis, OwnSimulator.fitted("own", simulator, basis.catalog, self.sample, leaving=True)
         return FeedEnv(*parts, config) if sessions is None else FeedVectorEnv(*parts, sessions, config)
 
     def _parts(self, table: str) -> list[str]:
@@ -453,7 +461,7 @@ def verb_of(stage: str) -> str:
 
 def default_study_name(settings: dict[str, Any]) -> str:
     """After its built-in policies. The user's own names and conditions could identify someone."""
-    own = ["own"] if settings.keys() & {"feeds", "own_policies"} else []
+    own = ["own"] if settings.keys() & {"feeds", "own_policies", "own_simulators"} else []
     return re.sub(r"[^a-z0-9.]+", "-", "-".join([*own, *settings["study"]["policies"][:4]]).lower()) or "all"
 
 

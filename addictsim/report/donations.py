@@ -46,7 +46,9 @@ def reliability_sentence(donation: Donation) -> str:
     if not (minutes := donation.reliability.get("minutes_per_day")):
         return ""
     text = f"Minutes a day has a split-half reliability of {show(minutes.estimate, '.2f')}."
-    noisy = [DONATION_MEASURES[name].words for name, own in donation.reliability.items() if own.estimate.mean < RELIABLE]
+    noisy = [
+        DONATION_MEASURES[name].words for name, own in donation.reliability.items() if own.estimate.mean < RELIABLE
+    ]
     return f"{text} Under {RELIABLE}, and so noisy for comparing participants: {', '.join(noisy)}." if noisy else text
 
 

@@ -223,8 +223,6 @@ def own_feeds(
     functions = {name: policy for name, policy in custom.items() if not isinstance(policy, Live)}
     exported = candidates() if functions else pl.DataFrame()
     for name, policy in functions.items():
-        if not callable(policy):
-            raise InputError(f"The policy {name!r} is no function. Give a trained agent as addictsim.Agent(agent).")
         rows = policy(exported.clone())
         if type(rows).__module__.startswith("pandas") and rows.ndim == 2:
             rows = pl.from_pandas(rows)

@@ -40,3 +40,43 @@ def test_an_agent_that_repeats_categories_holds_users_as_the_world_would(planted
         return ends / views
 
     assert np.log(leave_rate(-1) / leave_rate(1)) == pytest.approx(planted.world.repeat_stay, abs=0.2)
+
+
+def test_rewards_count_the_minutes_of_a_long_session(planted):
+    def play(reward):
+        envs = planted.run.environment(64, reward=reward, long_minutes=1.0, penalty=3.0)
+        envs.reset(seed=0)
+        total, running = np.zeros((2, 64)), np.ones(64, bool)
+        while running.any():
+            _, gained, left, truncated, info = envs.step(np.zeros(64, int))
+            total += running * np.stack([gained, info["minutes"]])
+            running &= ~(left | truncated)
+        return total
+
+    gained, minutes = play("tradeoff")
+    assert gained == pytest.approx(minutes - 3 * np.maximum(minutes - 1, 0)) and gained.min() < 0 < gained.max()
+    assert play(lambda step: step["minutes"] - 3 * step["compulsive_minutes"])[0] == pytest.approx(gained)
+
+
+def test_a_mask_restarts_only_some_episodes(planted):
+    envs = planted.run.environment(64, horizon=2)
+    envs.reset(seed=0)
+    left = envs.step(np.zeros(64, int))[2]
+    envs.reset(options={"reset_mask": (mask := left | (np.arange(64) < 9))})
+    assert (envs.step(np.zeros(64, int))[4]["session_views"] == np.where(mask, 1, 2)).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reward": "time"}, "'tradeoff' or a function"),
+        ({"choice": 3}, "Did you mean choices"),
+        ({"reward": lambda step: step["seconds"]}, "given minutes, .* raised KeyError"),
+        ({"reward": lambda step: np.nan}, "NaN"),
+    ],
+)
+def test_a_wrong_setting_or_reward_gets_its_cause(planted, options, message):
+    with pytest.raises(InputError, match=message):
+        env = planted.run.environment(**options)
+        env.reset(seed=0)
+        env.step(0)

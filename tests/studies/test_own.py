@@ -181,7 +181,6 @@ def test_a_live_policy_shows_each_candidate_once(planted):
         ({"custom": {"mine": addictsim.Agent(lambda o: np.full(len(o), 10))}}, "whole number below 10"),
         ({"custom": {"mine": addictsim.LiveRanker(lambda v, h: v)}}, "one score for each"),
         ({"custom": {"mine": addictsim.Agent(len)}, "baseline": "mine"}, "cannot be one"),
-        ({"custom": {"mine": object()}}, "addictsim.Agent"),
     ],
 )
 def test_a_wrong_live_policy_gets_its_cause(planted, settings, message):

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from pydantic import Field, ValidationError
 
 from addictsim.addiction.utility import to_seconds
+from addictsim.arguments import require_known
 from addictsim.basics import Array, InputError, Settings
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
@@ -38,12 +39,11 @@ class EnvironmentConfig(Settings):
     @classmethod
     def of(cls, options: dict[str, Any]) -> Self:
         """From a user's keywords."""
+        require_known("environment", options, cls.model_fields)
         try:
             return cls(**options)
         except ValidationError as error:
             first = error.errors()[0]
-            if first["type"] == "extra_forbidden":
-                first["msg"] = f"there is no such setting. Choose from {', '.join(cls.model_fields)}"
             function = " or a function" if first["loc"][0] == "reward" else ""
             raise InputError(f"The environment's {first['loc'][0]}: {first['msg']}{function}.") from None
 

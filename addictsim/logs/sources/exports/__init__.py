@@ -46,7 +46,10 @@ class Problem(Enum):
         "it holds the histories of several accounts",
         "Give a folder that has one archive or folder for each participant directly inside it.",
     )
-    NO_ID = ("the name cannot serve as an id", "Rename the archive or folder: words such as NA and anonymous mean nobody.")
+    NO_ID = (
+        "the name cannot serve as an id",
+        "Rename the archive or folder: words such as NA and anonymous mean nobody.",
+    )
 
     def __init__(self, cause: str, fix: str) -> None:
         self.cause, self.fix = cause, fix

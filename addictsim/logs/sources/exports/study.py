@@ -80,5 +80,9 @@ def _describe(gap_minutes: float, owned: tuple[str, list[Watching]]) -> tuple[pl
         row[f"scale_{minutes}"] = np.average(scales, weights=totals)
     opens = (pl.col.start - pl.col.last_start.cum_max().shift(1) > 60 * gap_minutes).fill_null(True)
     timestamp = pl.from_epoch("start").dt.replace_time_zone("UTC")
-    table = pl.concat(tables).sort("start").with_columns(user_id=pl.lit(name), timestamp=timestamp, session_id=opens.cum_sum())
+    table = (
+        pl.concat(tables)
+        .sort("start")
+        .with_columns(user_id=pl.lit(name), timestamp=timestamp, session_id=opens.cum_sum())
+    )
     return table.drop("start", "last_start"), row

@@ -118,7 +118,9 @@ def stretches(start: Array, watch: Array, censored: Array) -> pl.DataFrame:
     last = np.append(first[1:], len(start)) - 1
     views, seconds = last - first + 1, np.add.reduceat(watch, first)
     seen = {"seen_views": views - censored[last], "seen_seconds": seconds - watch[last] * censored[last]}
-    return pl.DataFrame({"start": start[first], "last_start": start[last], "views": views, "watch_seconds": seconds} | seen)
+    return pl.DataFrame(
+        {"start": start[first], "last_start": start[last], "views": views, "watch_seconds": seconds} | seen
+    )
 
 
 def _gap_counts(history: History) -> Array:
