@@ -20,7 +20,9 @@ LEFT_OUT = ["Zoë Broken", "=Quentin Pages"]
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """150 generated exports, of which a few are unpacked, and two that cannot be used."""
-    made = addictsim.generate(tmp_path_factory.mktemp("study") / "in", exports=True, users=150, days=21, session_views=30)
+    made = addictsim.generate(
+        tmp_path_factory.mktemp("study") / "in", exports=True, users=150, days=21, session_views=30
+    )
     for archive in sorted(made.path.glob("*.zip"))[: len(FORMS)]:
         shutil.unpack_archive(archive, archive.with_suffix(""))
         archive.unlink()
@@ -93,19 +95,25 @@ def test_the_survey_and_reliability_are_in_the_summary_and_the_table(run):
     said, donation = repr(run), run.audit.donation
     assert "The survey's problem_use is clearly correlated with: " in said
     assert "No measure is clearly correlated with the survey's sleep_hours." in said
-    minutes = next(own for own in donation.associations if (own.column, own.measure) == ("problem_use", "minutes_per_day"))
+    minutes = next(
+        own for own in donation.associations if (own.column, own.measure) == ("problem_use", "minutes_per_day")
+    )
     both = run.users.join(run.profiles(run.users["user_id"]), "user_id")
     assert minutes.estimate.mean == pytest.approx(stats.spearmanr(both["problem_use"], both["minutes_per_day"])[0])
     reliability = donation.reliability["minutes_per_day"].estimate
     assert 0.5 < reliability.low < reliability.high < 1
     assert run.users["minutes_per_day_reliability"].unique().to_list() == [reliability.mean]
-    assert all(words in run.report.read_text() for words in ("Spearman–Brown", "Associations with the survey", "10 min"))
+    assert all(
+        words in run.report.read_text() for words in ("Spearman–Brown", "Associations with the survey", "10 min")
+    )
 
 
 def test_the_totals_shown_for_another_cut_are_those_that_it_gives(study, run):
     other = audited(study, "other", longest_gap_minutes=2)
     shown = next(own for own in run.audit.donation.cuts if own.cut_minutes == 2)
-    assert shown.change < -0.03 and other.users["minutes_per_day"].mean() == pytest.approx(shown.minutes_per_day, rel=0.01)
+    assert shown.change < -0.03 and other.users["minutes_per_day"].mean() == pytest.approx(
+        shown.minutes_per_day, rel=0.01
+    )
     assert other.users["night_share"].count() == 0 and "night_share" not in other.audit.donation.reliability
 
 
