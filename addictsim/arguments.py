@@ -105,7 +105,7 @@ def _conform(value: Any, annotation: Any) -> Any:
     if kind is Literal:
         if isinstance(value, str | int) and value in parts:
             return value
-        raise _WrongType("something else" if isinstance(value, str) else _described(value))
+        raise _WrongType("something else" if isinstance(value, str) else described(value))
     if kind in (Sequence, list, tuple) and _is_series(value):
         items = value.to_pylist() if hasattr(value, "to_pylist") else value
         return (tuple if kind is tuple else list)(_item(own, parts[0] if parts else Any, value) for own in items)
@@ -116,24 +116,35 @@ def _conform(value: Any, annotation: Any) -> Any:
         return Path(os.fsdecode(value))
     if kind is str and isinstance(value, str) and "\0" in value:
         raise _WrongType("text with a null character in it")
-    is_bool = type(value).__name__ in ("bool", "bool_")  # NumPy's is no subclass of Python's
-    if kind in (bool, int, float):
-        if (
-            is_bool
-            if kind is bool
-            else not is_bool and isinstance(value, numbers.Integral if kind is int else numbers.Real)
-        ):
-            return kind(value)
-    elif kind not in (Sequence, list, tuple) and (not _is_checkable(kind) or isinstance(value, kind)):
+    if kind is Callable and callable(value) and parts and isinstance(parts[0], list):
+        _require_arity(value, len(parts[0]))
+    if kind in (bool, int, float) and _is_number(value, kind):
+        return kind(value)
+    if kind not in (bool, int, float, Sequence, list, tuple) and (not _is_checkable(kind) or isinstance(value, kind)):
         return value
-    raise _WrongType(_described(value))
+    raise _WrongType(described(value))
+
+
+def _is_number(value: Any, kind: type) -> bool:
+    if type(value).__name__ == "bool":  # NumPy's too, which is no subclass of Python's
+        return kind is bool
+    return kind is not bool and isinstance(value, numbers.Integral if kind is int else numbers.Real)
+
+
+def _require_arity(function: Any, count: int) -> None:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        raise _WrongType(f"a function that cannot be called with {count} argument{'s' if count != 1 else ''}") from None
+    except ValueError:
+        return  # it is built in, and shows no signature
 
 
 def _item(value: Any, annotation: Any, container: Any) -> Any:
     try:
         return _conform(value, annotation)
     except _WrongType as wrong:
-        raise _WrongType(f"{_described(container)} that holds {wrong}") from None
+        raise _WrongType(f"{described(container)} that holds {wrong}") from None
 
 
 def _is_checkable(kind: Any) -> bool:
@@ -162,11 +173,15 @@ def _expected(annotation: Any) -> str:
     return _KINDS.get(kind) or _with_article(getattr(kind, "__name__", str(kind)))
 
 
-def _described(value: Any) -> str:
+def described(value: Any) -> str:
+    """What kind of thing a value is, for an error."""
     if value is None or isinstance(value, bool):
         return str(value)
-    kind = Path if isinstance(value, PurePath) else type(value)
+    kind: Any = Path if isinstance(value, PurePath) else type(value)
     library = {"pandas": "pandas ", "polars": "Polars ", "numpy": "NumPy "}.get(kind.__module__.partition(".")[0], "")
+    if kind is float:
+        return "a decimal number"
+    kind = Callable if inspect.isroutine(value) else kind
     return _KINDS.get(kind) or _with_article(library + kind.__name__)
 
 

@@ -77,7 +77,11 @@ def _load(
 ) -> pl.DataFrame:
     """The columns that are `needed`, given the first table's, and any optional ones. Blank rows are left out."""
     from_files = isinstance(source, str | Path)
-    tables = [open_table(file, needed(()), "utf-8") for file in locate(source)] if from_files else [frame_table(source)]
+    tables = (
+        [open_table(file, needed(()), "utf-8") for file in locate(source)]
+        if from_files
+        else [frame_table(source, what)]
+    )
     columns = needed(tables[0].columns)
     if lacking := [name for name in columns for table in tables if name not in table.columns]:
         raise InputError(f"The {what} lack {lacking[0]}: they need the columns {', '.join(columns)}.")

@@ -89,7 +89,10 @@ class Manifest(Record):
 
 def not_a_run(location: str) -> InputError:
     """The refusal of a place that holds something else."""
-    return InputError(f"{location} exists and is not an AddictSim run, so it was left alone: use another folder.")
+    return InputError(
+        f"{location} exists and is not an AddictSim run, so it was left alone: give a folder that `addictsim audit` "
+        "wrote or, for a new run, an unused one."
+    )
 
 
 def damaged_manifest(location: str, state: str = "damaged") -> InputError:

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from addictsim.basics import InputError, in_threads
 from addictsim.store import MANIFEST, Manifest, damaged_manifest, not_a_run
+from addictsim.store.files import writable
 from addictsim.store.filesystem import StoragePath
 
 LOCK = ".lock"
@@ -66,7 +67,8 @@ class Disk:
     def held(self) -> Iterator[None]:
         """Hold the writer's lock. A folder that was made for it is removed if it stays empty."""
         new_folder, lock = not self.path.exists(), FileLock(self.path / LOCK)
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with writable(self.path):
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as exits:
             if new_folder:
                 exits.callback(_remove_if_empty, self.path)

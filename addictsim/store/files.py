@@ -21,13 +21,30 @@ def local_path(path: str | Path) -> Path:
     """Refuse an address, which would quietly become a local folder named s3:. It is not quoted: it can hold a key."""
     if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", str(path)):
         raise InputError("Only a run can be written to S3: give a local path here, and copy the result afterwards.")
+    if not Path(path).expanduser().absolute().name or path == "":
+        raise InputError("The path to write to has no name: give that of a file or a folder.")
     return Path(path).expanduser()
+
+
+@contextmanager
+def writable(path: Path) -> Iterator[None]:
+    """Around the first write to a path that the user gave."""
+    try:
+        yield
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(
+            f"{path} cannot be made, as a file stands in place of one of its folders: use another."
+        ) from None
+    except OSError as error:
+        if _SAYS_FULL.search(str(error)):
+            raise
+        raise InputError(f"{path} cannot be written ({error.strerror}): use another path.") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path of the same name to write to. It takes the place of `path` if the block ends without an error."""
-    with needing_room(path.parent, path):
+    with needing_room(path.parent, path), writable(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent)
     with folder, needing_room(path.parent, path):

@@ -29,6 +29,8 @@ class RunFolder:
     """A folder that is a run, or that is empty and becomes one with its first stage."""
 
     def __init__(self, path: str | Path) -> None:
+        if path == "":
+            raise InputError("The run's path is empty: give its folder.")
         # pathlib turns s3://bucket into s3:/bucket, which would quietly become a local folder.
         uri = re.sub(r"(?i)^s3:/+", s3.SCHEME, str(path))
         self._home = (

@@ -201,7 +201,8 @@ def readable(name: object, fix: str = "Check that it is whole and readable.") ->
 
 def locate(source: str | Path) -> list[File]:
     """The files that a path, a glob or a folder stands for, with part-2 before part-10."""
-    text = str(source)
+    if not (text := str(source)):
+        raise InputError("The path to read is empty: give a file, a folder or a quoted glob.")
     if re.match(r"(?i)https?://", text):
         raise InputError("A log cannot be read from a web address. Download it, then give its path.")
     shown = text.partition("?")[0].rpartition("@")[2] if "://" in text else text  # an address can hold credentials

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from addictsim.arguments import described
 from addictsim.basics import InputError
 from addictsim.logs.read import column_name
 from addictsim.logs.read.files import HEAD_BYTES, DeltaPart, File, Span, readable
@@ -225,8 +226,8 @@ def open_table(file: File, known: Collection[str], encoding: str, stray_returns:
     return InputTable(name, types | dict.fromkeys(folders, pl.String()), tidy, file)
 
 
-def frame_table(frame: Any) -> InputTable:
-    """A Polars, pandas or Arrow table."""
+def frame_table(frame: Any, name: str = "The table") -> InputTable:
+    """A Polars, pandas or Arrow table. `name` is what the user knows it as."""
     if isinstance(frame, InputTable):
         return frame
     with readable("The DataFrame", "Give each column one type."):
@@ -238,7 +239,11 @@ def frame_table(frame: Any) -> InputTable:
             frame = frame.astype(dict.fromkeys(frame.select_dtypes(["category", "interval"]).columns, "string"))
             frame = pa.Table.from_pandas(frame, preserve_index=False)
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame | pa.Table):
-            raise InputError(f"A log is a path or a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
+            fix = " For several files, give their folder or a glob." if isinstance(frame, list | tuple) else ""
+            fix += " Give its .log." if type(frame).__name__ == "Generated" else ""
+            raise InputError(
+                f"{name} must be a path or a Polars, pandas or Arrow table, and is {described(frame)}.{fix}"
+            )
         rows = _tidy(_from_arrow(frame) if isinstance(frame, pa.Table) else frame.lazy().collect(), "The DataFrame")
     slices = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
     return InputTable(

@@ -79,7 +79,7 @@ def find_inputs(source: Any, config: ReadConfig) -> Inputs:
         if not (tables := _open_all(_tabular(found), known, config.encoding)):
             raise InputError(f"{Path(source).name} holds no table. A log is CSV, JSON Lines or Parquet, with a header.")
     else:
-        tables = [frame_table(source)]
+        tables = [frame_table(source, "log")]
     datasets = {d.name: d for table in tables if (d := recognise(table.columns)) is not OWN_LOG}
     if len(datasets) > 1:
         raise InputError(f"The files hold several data sets ({', '.join(map(str, datasets))}). Give one at a time.")
