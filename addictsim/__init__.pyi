@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from addictsim.basics import InputError as InputError
 from addictsim.logs.read.reading import LogSource
+from addictsim.pipeline.compare import Compared
 from addictsim.pipeline.export import Written
 from addictsim.pipeline.generate import Generated
 from addictsim.pipeline.results import Run as Run
@@ -26,10 +27,10 @@ def audit(
     where: str | Sequence[str] = (), watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
     repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
-    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
-    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
-    sample_views: int = 2000000,
+    encoding: str = "utf-8", trust_units: bool = False, survey: str | Sequence[str] = (), gap_minutes: float = 60.0,
+    test_share: float = 0.2, validation_share: float = 0.125, sigma: float = 0.9,
+    stock: Literal["recursive", "positional"] = "recursive", cap_completion: bool = True, shrink: bool = True,
+    feed_surfaces: str | Sequence[str] = (), sample_views: int = 2000000,
 ) -> Run:
     """Test a log for carry-over, fit the addiction model, and write the report."""
 
@@ -67,7 +68,7 @@ def generate(
     rank_by_mood: float = 0.0, search_share: float = 0.0, randomised_share: float = 0.0, views_per_timestamp: int = 1,
     shuffled: bool = False, days: int | None = None, sessions_per_day: float = 2.5, routine_spread: float = 0.5,
     minor_night: float = 1.0, life_drift: float = 0.3, life_persistence: float = 0.85, rebound: float = 0.0,
-    habit: float = 0.0, churn: float = 0.0, seed: int = 0,
+    habit: float = 0.0, churn: float = 0.0, seed: int = 0, exports: bool = False, pause_share: float = 0.02,
 ) -> Generated:
     """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
 
@@ -83,10 +84,10 @@ def reproduce(
     watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
     repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
-    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
-    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
-    sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
+    encoding: str = "utf-8", trust_units: bool = False, survey: str | Sequence[str] = (), gap_minutes: float = 60.0,
+    test_share: float = 0.2, validation_share: float = 0.125, sigma: float = 0.9,
+    stock: Literal["recursive", "positional"] = "recursive", cap_completion: bool = True, shrink: bool = True,
+    feed_surfaces: str | Sequence[str] = (), sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
     recipe: Literal["auto", "cpu", "gpu"] = "auto", model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
     leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto", steps: int = 120,
@@ -116,10 +117,10 @@ def run(
     watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
     repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
-    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
-    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
-    sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
+    encoding: str = "utf-8", trust_units: bool = False, survey: str | Sequence[str] = (), gap_minutes: float = 60.0,
+    test_share: float = 0.2, validation_share: float = 0.125, sigma: float = 0.9,
+    stock: Literal["recursive", "positional"] = "recursive", cap_completion: bool = True, shrink: bool = True,
+    feed_surfaces: str | Sequence[str] = (), sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
     recipe: Literal["auto", "cpu", "gpu"] = "auto", name: str | None = None,
     model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
@@ -171,11 +172,11 @@ def submit(
     watch_from_gaps: bool = False, longest_gap_minutes: float | None = None,
     repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
-    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
-    validation_share: float = 0.125, sigma: float = 0.9, stock: Literal["recursive", "positional"] = "recursive",
-    cap_completion: bool = True, shrink: bool = True, feed_surfaces: str | Sequence[str] = (),
-    sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm", name: str | None = None,
-    model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    encoding: str = "utf-8", trust_units: bool = False, survey: str | Sequence[str] = (), gap_minutes: float = 60.0,
+    test_share: float = 0.2, validation_share: float = 0.125, sigma: float = 0.9,
+    stock: Literal["recursive", "positional"] = "recursive", cap_completion: bool = True, shrink: bool = True,
+    feed_surfaces: str | Sequence[str] = (), sample_views: int = 2000000, simulator: Literal["fast", "llm"] = "llm",
+    name: str | None = None, model: str | Path = "HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt: Literal["transcript", "per-view"] = "transcript", title_tokens: int = 12, prior: bool = True,
     leaving: bool = True, precision: Literal["auto", "float32", "bfloat16"] = "auto",
     strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a",

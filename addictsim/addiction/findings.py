@@ -11,6 +11,7 @@ from addictsim.addiction.days.sums import DayRules, DaySums
 from addictsim.addiction.days.trends import Trend
 from addictsim.addiction.days.verdicts import Habit, Rebound
 from addictsim.addiction.days.whole_days import WholeDays
+from addictsim.addiction.donations import Donation
 from addictsim.addiction.groups import Grouping, Minors
 from addictsim.addiction.groups.cohorts import Cohort, describe_cohorts
 from addictsim.addiction.quality import Coverage, Quality
@@ -74,6 +75,8 @@ class Audit(Record):
     """Of the users of the first week."""
     heavy_trend: Trend | None = None
     """Of the heaviest tenth of them."""
+    donation: Donation | None = None
+    """Null unless the source was personal exports."""
 
 
 def common_findings(

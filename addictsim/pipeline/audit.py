@@ -10,7 +10,7 @@ import polars as pl
 from addictsim.addiction.findings import Writer
 from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import UtilityConfig
-from addictsim.basics import Mapper, Progress, Settings, in_threads
+from addictsim.basics import InputError, Mapper, Progress, Settings, in_threads
 from addictsim.logs import Log
 from addictsim.logs.engine import LocalEngine
 from addictsim.logs.keys import write_part
@@ -18,6 +18,7 @@ from addictsim.logs.partitions import LIGHT, Partitions, SampleConfig, partition
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.read.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
+from addictsim.pipeline.donations import Exports
 from addictsim.pipeline.options import Execution, General, Options, stored_config, with_settings
 from addictsim.pipeline.results import SAMPLE_FILES, Run
 from addictsim.pipeline.stages import Work, working
@@ -49,7 +50,8 @@ def audit_stage(work: Work, source: LogSource, options: Options) -> None:
         from addictsim.distributed.data import dataset_table
 
         source = dataset_table(source)  # type: ignore[arg-type]
-    reading = Reading.of(source, config)
+    exports = Exports.read(source, options, work.display)
+    reading = exports.reading if exports else Reading.of(source, config)
     if work.on_ray(reading.rows) and (is_dataset or sum(f.size_bytes for f in reading.inputs.files) > _HASH_HERE_BYTES):
         from addictsim.distributed.data import map_on_ray
 
@@ -60,10 +62,12 @@ def audit_stage(work: Work, source: LogSource, options: Options) -> None:
     by_name = {side: Path(path).name for side in ("users", "videos") if (path := getattr(config, side))}
     settings: dict[str, Any] = {key: options.get(own) for key, own in _CONFIGS.items()}
     settings |= {"reading": config.model_copy(update=by_name), "fingerprint": reading.fingerprint}
+    if exports:
+        settings |= exports.settings(reading)
     # The same bytes are the same log, under other file names or another release's fingerprint.
     earlier = work.run.audit.source.inputs if work.folder.finished("audit") else []
     same_log = bool(earlier) and sorted(f.sha256 for f in earlier) == sorted(f.sha256 for f in reading.records)
-    _stage(work, "Audit the log", reading, settings, options.get(Execution).partitions, same_log)
+    _stage(work, "Audit the log", reading, settings, options.get(Execution).partitions, same_log, exports)
 
 
 def audit_stored_views(work: Work, options: Options) -> None:
@@ -71,6 +75,8 @@ def audit_stored_views(work: Work, options: Options) -> None:
     if "audit" not in work.folder.outdated():
         return
     run = work.run
+    if run.audit.donation:
+        raise InputError("The run keeps too little of personal exports to redo its audit: audit the exports again.")
     stored = run.stage("audit").settings
     settings: dict[str, Any] = stored | {key: stored_config(own, stored.get(key, {})) for key, own in _CONFIGS.items()}
     profiles, light = pl.DataFrame(run.dataset("profiles").to_table()), None
@@ -83,7 +89,13 @@ def audit_stored_views(work: Work, options: Options) -> None:
 
 
 def _stage(
-    work: Work, title: str, reading: Reading, settings: dict[str, Any], count: int | None, same_log: bool
+    work: Work,
+    title: str,
+    reading: Reading,
+    settings: dict[str, Any],
+    count: int | None,
+    same_log: bool,
+    exports: Exports | None = None,
 ) -> None:
     general, sessions, utility = settings["general"], settings["sessions"], settings["utility"]
     limit = settings["sampling"].sample_views
@@ -99,7 +111,8 @@ def _stage(
                 light = light and Partitions.of(light.sample(limit))
             if light:
                 list(light.map(engine, partial(_write_light, tables)))
-            findings, sample = audit_partitions(partitions, drawn, utility, general.seed, engine, tables, progress)
+            audit_all = partial(exports.audit, out) if exports else audit_partitions
+            findings, sample = audit_all(partitions, drawn, utility, general.seed, engine, tables, progress)
         if partitions.facts.views > limit:
             _write_sample(sample, out)
         elif len(thinned := thin(sample.views)) < len(sample.views):

@@ -54,6 +54,8 @@ def compare(runs: Sequence[str | Path | Run], out: str | Path = "comparison.html
         raise InputError(f"Give from 2 to {MAX_COMPARED} different runs to compare.")
     if path.suffix.lower() != ".html":
         raise InputError(f"{path} must end in .html.")
+    for run in opened:
+        run.require_shareable()
     named = dict(zip(_labels(opened), opened, strict=True))
     audits = {name: run.audit for name, run in named.items()}
     settings = {name: {"sessions": run.stage("audit").settings["sessions"]} for name, run in named.items()}

@@ -111,7 +111,7 @@ class Exports:
         write: Writer,
         progress: Progress,
     ) -> tuple[Audit, Log]:
-        """`audit_partitions`, with the study's findings, its columns of users.parquet, and the list of who is left out."""
+        """`audit_partitions`, with the study's findings, its columns of users.parquet, and who is left out."""
         marks = {"donated": True, "synthetic": self.is_synthetic, "dataset": "Donated watch histories"}
         facts = partitions.facts.model_copy(update=marks)
         partitions, drawn = replace(partitions, facts=facts), replace(drawn, facts=facts)

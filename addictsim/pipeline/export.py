@@ -35,6 +35,7 @@ def export(run: str | Path | Run, out: str | Path | None = None, study: str | No
     from addictsim.report.drawings import all_figures
 
     run = Run(run)
+    run.require_shareable()
     beside, stage = Path(f"{run.location}-export"), run.study_stage(study)
     folder = local_path(out) if out else Path(beside.name) if run.folder.storage.remote else beside
     outdated = bool(run.shown(stage).keys() & run.outdated)

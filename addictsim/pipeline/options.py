@@ -18,6 +18,8 @@ from addictsim.evaluation import EvaluationConfig
 from addictsim.logs.partitions import SampleConfig
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
+from addictsim.logs.sources.exports import DonationConfig
+from addictsim.logs.synthetic.exports import ExportsConfig
 from addictsim.logs.synthetic.world import World
 from addictsim.service import ServeConfig
 from addictsim.simulators.config import FastConfig
@@ -166,7 +168,7 @@ class Grid(Settings):
     """How many times GRPO and M2A are trained. The other cells are trained once."""
 
 
-_AUDIT: list[type[Settings]] = [ReadConfig, SessionConfig, UtilityConfig, SampleConfig]
+_AUDIT: list[type[Settings]] = [ReadConfig, DonationConfig, SessionConfig, UtilityConfig, SampleConfig]
 _TRAIN: list[type[Settings]] = [Simulators, TrainConfig, Resources, FastConfig]
 CONFIGS: dict[str, list[type[Settings]]] = {
     "audit": [General, Execution, Replacing, *_AUDIT],
@@ -178,7 +180,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "submit": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "update": [Execution],
     "serve": [Inference, ServeConfig],
-    "generate": [World],
+    "generate": [World, ExportsConfig],
 }
 
 PAPER = {

@@ -18,6 +18,7 @@ from addictsim.basics import InputError, Record, Result
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.keys import look_up, video_table
+from addictsim.report import escape_formulas
 from addictsim.report.notebook import present_run, presented
 from addictsim.report.presentation import Presentation
 from addictsim.report.sharing import Shared
@@ -35,10 +36,12 @@ from addictsim.training.config import TrainingLog
 if TYPE_CHECKING:
     from pyarrow.dataset import Dataset
 
+    from addictsim.report.personal import OwnUse
     from addictsim.simulators.fast import FastSimulator
 
 FAST_WEIGHTS = "simulators/fast.safetensors"
 SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
+UNUSABLE = "unusable.csv"
 STUDY = "study-"
 """Before a kept study's name, it gives that of its stage. The stage "whatif" is a copy of the latest."""
 RESULTS = {
@@ -90,8 +93,10 @@ class Run(Result):
 
     @_reading_once
     def _presentation(self) -> Presentation:
+        if use := self._own_use():
+            return use.presentation()
         outdated = bool(self.shown().keys() & self.outdated)
-        return present_run(self.shared(), outdated, [*self.notices(), self._report_line()])
+        return present_run(self.shared(), outdated, [*self.notices(), *self._donation_lines(), self._report_line()])
 
     @_reading_once
     def shared(self, study_stage: str = "whatif") -> Shared:
@@ -102,6 +107,8 @@ class Run(Result):
     @_reading_once
     def summary(self, study: str | None = None, every_name: bool = False) -> str:
         """The answers in a few sentences, with the study of this name or else the latest."""
+        if use := self._own_use():
+            return "\n".join([*use.sentences(), f"Your private page: {self.location}/report.html"])
         stage, outdated = self.study_stage(study), self.outdated
         results = self.evaluation, self.read_study(stage), self.trainings, self.reproduction
         lines = self.notices(stage) + summarise(self.audit, *results)
@@ -109,7 +116,15 @@ class Run(Result):
             names = zip(kept if every_name else self._public(kept), kept.values(), strict=True)
             listed = (f"{name} (outdated)" if own in outdated else name for name, own in names)
             lines.append(f"Kept studies: {', '.join(listed)}.")
-        return "\n".join([*lines, self._report_line()])
+        return "\n".join([*lines, *self._donation_lines(), self._report_line()])
+
+    def _donation_lines(self) -> list[str]:
+        if not (donation := self.audit.donation):
+            return []
+        lines = ["Each participant's measures are in users.parquet."]
+        if left_out := sum(donation.unusable.values()):
+            lines.append(f"Those who were left out ({left_out:,}) are named in the run's {UNUSABLE} (run.unusable).")
+        return lines
 
     def _report_line(self) -> str:
         return "Report: " + (
@@ -120,8 +135,10 @@ class Run(Result):
     @_reading_once
     def page(self, study: str | None = None, list_studies: bool = False) -> str:
         """The report's HTML, made afresh, with the study of this name or else the latest."""
-        from addictsim.report.page import render_report
+        from addictsim.report.page import render_personal, render_report
 
+        if use := self._own_use():
+            return render_personal(use, self.stage("audit").settings["sessions"]["gap_minutes"])
         stage = self.study_stage(study)
         shown, names = self.shown(stage), list(self.study_stages())
         provenance = {
@@ -174,6 +191,30 @@ class Run(Result):
         earlier = self.folder.outdated()
         seen = [name for name in self.folder.stages() if name in RESULTS or name.startswith(("llm-", STUDY))]
         return [name for name in seen if self._readable(name) and (name in earlier or not self.folder.finished(name))]
+
+    def require_shareable(self) -> None:
+        """Refuse a run that describes one person to themselves."""
+        if (donation := self.audit.donation) and donation.is_personal:
+            raise InputError(
+                "A run of one person's own export is private, and has nothing to export or compare: open its "
+                "report.html. For a study, audit a folder with an export for each participant."
+            )
+
+    def _own_use(self) -> "OwnUse | None":
+        audit = self.audit
+        if not (audit.donation and audit.donation.is_personal):
+            return None
+        from addictsim.report.personal import OwnUse
+
+        return OwnUse.of(audit.source, audit.donation, self.users, self.views)
+
+    @property
+    def unusable(self) -> pl.DataFrame | None:
+        """The `user_id`, `cause` and `fix` of each personal export that was left out. This is sensitive."""
+        if not self.audit.donation:
+            return None
+        rows = pl.read_csv(self.path / UNUSABLE, infer_schema=False, glob=False)
+        return rows.with_columns(escape_formulas(pl.col.user_id, undo=True))
 
     @property
     def has_few_users(self) -> bool:

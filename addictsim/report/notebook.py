@@ -68,6 +68,7 @@ SECTIONS = {
     "audit.rebound": Section("Habit and rebound", "habit", notes=lambda own: [own.reason]),
     "audit.trend": Section("Trends", "trends weeks", "weeks"),
     "audit.heavy_trend": Section("Trends", "trends weeks", "weeks"),
+    "audit.donation": Section("Donated histories", "donation_*"),
     "audit.groups": Section("Groups", "groups group_fits usage long_days returns usage_differences", "groups*"),
     "audit.pooled": Section("The utility curve's fit", "pooled", "utility_curve"),
     "audit.curve": Section("The utility curve", "preference_by_* utility_curve", "utility_curve"),

@@ -12,6 +12,7 @@ from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report import Cell, Table, days, published, show, show_parts
 from addictsim.report.audit_tables import carryover_gaps, effect_of, peak_cell
 from addictsim.report.drawings import all_figures, comparison_figures
+from addictsim.report.personal import OwnUse
 from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
 from addictsim.report.summary import (
     SYNTHETIC,
@@ -149,6 +150,7 @@ def render_report(
     sections = {
         "carryover": of_views and "Carry-over",
         "usage": described and "Time spent",
+        "donation": audit.donation and "Donated histories",
         "days": described and "Across days",
         "curve": of_views and "The utility curve",
         "groups": of_views and "Groups",
@@ -175,6 +177,12 @@ def render_report(
         study=study,
         reproduction=shared.reproduction,
     )
+
+
+def render_personal(use: OwnUse, gap_minutes: float) -> str:
+    """The page of one person's own export. It is not to be shared."""
+    synthetic = use.facts.synthetic and SYNTHETIC
+    return _TEMPLATES.get_template("personal.html").render(use=use, gap_minutes=gap_minutes, synthetic=synthetic)
 
 
 def render_comparison(audits: dict[str, Audit], settings: dict[str, dict[str, Any]] | None = None) -> str:

@@ -15,9 +15,10 @@ from addictsim.basics import Array
 from addictsim.logs import LogFacts
 from addictsim.report import Cell, Table, show
 from addictsim.report.donations import cut_sentence, cuts_table
-from addictsim.report.figures import BLUE, INK, ORANGE, as_svg, panels
+from addictsim.report.figures import panels
+from addictsim.report.presentation import Presentation
+from addictsim.report.rendering import BLUE, INK, ORANGE, as_svg
 
-PRIVATE = "It is made from one person's own export, so its page is private, and there is nothing to export or compare."
 _HOURS, _HOUR_US = 24, 3_600_000_000
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _MOST_BARS = 200
@@ -72,6 +73,11 @@ class OwnUse:
             if self.measures[name] is not None
         ]
         return {"measures": Table({"Measure": "", "You": ""}, rows), "cuts": cuts_table(self.donation)}
+
+    def presentation(self) -> Presentation:
+        """For a notebook."""
+        figures = {"by_day": self.by_day(), "by_time": self.by_time()}
+        return Presentation("Your own watching", self.sentences(), self.tables(), figures)
 
     @as_svg
     def by_day(self) -> Figure:

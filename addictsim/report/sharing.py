@@ -13,6 +13,7 @@ from addictsim.addiction.findings import Audit
 from addictsim.basics import Settings
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.logs import InputFile, Join, LogFacts
+from addictsim.report.donations import public_donation
 from addictsim.stats.small_groups import MIN_USERS, public_labels
 from addictsim.studies.results import Study, shareable, summarise
 from addictsim.training.config import TrainConfig, TrainingLog
@@ -100,6 +101,7 @@ def public_audit(audit: Audit) -> Audit:
 
     carryover = audit.carryover.model_copy(update={"groups": relabelled(audit.carryover.groups)})
     changes = {"source": _public_facts(audit), "groups": relabelled(audit.groups), "carryover": carryover}
+    changes["donation"] = public_donation(audit.donation) if audit.donation and not is_few(audit) else None
     if is_few(audit):  # the other cautions quote figures
         cautions = [caution for caution in audit.quality.cautions if caution.kind == "few users"]
         changes["quality"] = audit.quality.model_copy(update={"cautions": cautions})

@@ -7,6 +7,7 @@ from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.report import show
 from addictsim.report.audit_tables import carryover_gaps, effect_of, is_minors, usage_gaps
 from addictsim.report.days import response_sentences, returns_sentence, trend_sentences
+from addictsim.report.donations import cut_sentence, origin_sentence, reliability_sentence, survey_sentences
 from addictsim.report.sharing import Shared, public_audit
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary
@@ -21,6 +22,7 @@ _HEADLINES = {
     "inconclusive": "This log cannot say whether watching leads to more watching: the verdict is inconclusive.",
 }
 _ONLY_DAYS = "This log names no videos, so it gives results across days. Carry-over from view to view is inconclusive."
+_NO_CAUSES = "Donated histories cannot show what causes watching: carry-over, habit and rebound are inconclusive."
 _NAMED_GROUPS = 3
 
 
@@ -65,6 +67,9 @@ def audit_sentences(audit: Audit) -> list[str]:
     time_spent = [" ".join(filter(None, [_usage(audit), returns_sentence(audit)])), *usage_gap_sentences(audit)]
     across_days = [*time_spent, *trend_sentences(audit), *response_sentences(audit)]
     across_days_only = [_ONLY_DAYS, *audit.source.alerts, *across_days, audit.minors.statement]
+    if study := audit.donation:
+        inferred = [cut_sentence(study), reliability_sentence(study), *survey_sentences(study)]
+        across_days_only = [origin_sentence(study), *audit.source.alerts, *time_spent, *inferred, _NO_CAUSES]
     every_finding = [
         _HEADLINES[audit.carryover.verdict],
         " ".join(filter(None, [_carryover(audit), _persistence(audit), _surfaces(audit)])),

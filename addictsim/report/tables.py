@@ -6,6 +6,7 @@ from addictsim.addiction.findings import Audit
 from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import audit_tables
+from addictsim.report.donations import donation_tables
 from addictsim.report.sharing import Shared, is_few
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small
@@ -203,6 +204,7 @@ def all_tables(shared: Shared) -> dict[str, Table]:
     if is_few(shared.audit):
         return {}
     tables = audit_tables(shared.audit) | (evaluation_tables(shared.evaluation) if shared.evaluation else {})
+    tables |= donation_tables(shared.audit.donation) if shared.audit.donation else {}
     return tables | (study_tables(shared.study) if shared.study else {})
 
 

@@ -76,11 +76,11 @@ def test_not_even_a_hash_of_the_rest_is_kept(study, tmp_path):
 
 def test_who_is_left_out_is_named_to_the_researcher_alone(study, run, capsys, monkeypatch, tmp_path):
     assert sorted(run.unusable["user_id"]) == sorted(LEFT_OUT) and "'=Quentin" in contents(run.path)["unusable.csv"]
-    assert "could not be used: 2" in repr(run) and "unusable.csv" in repr(run)
+    assert "could not be used: 2" in str(run) and "unusable.csv" in str(run)
     words = ["audit", study.path, "--out", run.path, "--users", study.path / "survey.csv", "--timezone", "UTC"]
     monkeypatch.setattr(sys, "argv", ["addictsim", *map(str, words)])
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    with pytest.raises(SystemExit, match="^0$"):
+    with pytest.raises(SystemExit, match=r"^0$"):
         main()
     said = capsys.readouterr().err
     assert all(name in said for name in LEFT_OUT) and "set history to JSON" in said and "already done" in said
@@ -92,7 +92,7 @@ def test_who_is_left_out_is_named_to_the_researcher_alone(study, run, capsys, mo
 
 
 def test_the_survey_and_reliability_are_in_the_summary_and_the_table(run):
-    said, donation = repr(run), run.audit.donation
+    said, donation = str(run), run.audit.donation
     assert "The survey's problem_use is clearly correlated with: " in said
     assert "No measure is clearly correlated with the survey's sleep_hours." in said
     minutes = next(
@@ -131,7 +131,7 @@ def test_a_small_study_gets_its_table_and_shows_no_figure(study, tmp_path):
     settings = {"users": tmp_path / "answers.csv", "quiet": True}
     small = addictsim.audit(tmp_path, tmp_path / "run", survey="Score", **settings)
     assert small.users["user_id"].to_list() == ["P009", "P010", "P011"] and small.users["minutes_per_day"].min() > 0
-    assert "users.parquet" in repr(small) and "Reliability" not in small.report.read_text()
+    assert "users.parquet" in str(small) and "Reliability" not in small.report.read_text()
     for column, fix in {"mood": "Code its answers as numbers", "other": "It has participant, score, mood"}.items():
         with pytest.raises(addictsim.InputError, match=fix):
             addictsim.audit(tmp_path, tmp_path / "run", survey=column, **settings)
@@ -142,7 +142,7 @@ def test_one_person_gets_a_private_page_with_no_verdict(study, run, source, tmp_
     own = addictsim.audit(study.path / source, tmp_path / "me", timezone="UTC", quiet=True)
     page, minutes = own.report.read_text(), own.users["minutes_per_day"].item()
     assert minutes == pytest.approx(study.participants.filter(user_id=source[:4])["minutes_per_day"].item(), rel=0.2)
-    for text in (page, repr(own)):
+    for text in (page, str(own)):
         assert f"about {minutes:.0f} minutes" in text
         assert not any(word in text.lower() for word in ("verdict", "inconclusive", "addiction", PRIVATE.lower()))
     assert page.count("<svg") == 2 and not own.path.stat().st_mode & 0o077
@@ -154,13 +154,13 @@ def test_one_person_gets_a_private_page_with_no_verdict(study, run, source, tmp_
 
 
 def test_one_unusable_export_says_how_to_get_the_right_one(study, tmp_path):
-    with pytest.raises(addictsim.InputError, match="in HTML. Ask for a new export in JSON: at takeout.google.com"):
+    with pytest.raises(addictsim.InputError, match="Ask for a new export in JSON: at takeout"):
         addictsim.audit(study.path / f"{LEFT_OUT[1]}.zip", tmp_path / "me", quiet=True)
 
 
 def test_a_history_of_one_view_has_a_page(tmp_path):
     (tmp_path / "Watch History.txt").write_text("Date: 2024-03-01 20:15:00\nLink: https://tiktokv.com/share/video/1/\n")
-    assert "on 1 of 1 days" in repr(addictsim.audit(tmp_path / "Watch History.txt", tmp_path / "me", quiet=True))
+    assert "on 1 of 1 days" in str(addictsim.audit(tmp_path / "Watch History.txt", tmp_path / "me", quiet=True))
 
 
 def test_intervals_cover_a_planted_reliability_and_hold_together():

@@ -24,6 +24,7 @@ from typing import Any, Literal
 
 from addictsim.basics import InputError as InputError
 from addictsim.logs.read.reading import LogSource
+from addictsim.pipeline.compare import Compared
 from addictsim.pipeline.export import Written
 from addictsim.pipeline.generate import Generated
 from addictsim.pipeline.results import Run as Run

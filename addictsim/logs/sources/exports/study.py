@@ -29,7 +29,7 @@ class Donated:
     stretches: pl.DataFrame
     """`user_id`, `timestamp`, `watch_seconds`, `session_id`, `views`, `seen_views` and `seen_seconds`."""
     participants: pl.DataFrame
-    """`user_id`, `platform`, `cut_seconds`, and each `scale_N`, which multiplies the totals under a cut of N minutes."""
+    """`user_id`, `platform`, `cut_seconds`, and `scale_N`: the factor on the totals under a cut of N minutes."""
     unusable: dict[str, Problem]
     dropped: dict[str, int]
     """The entries of the usable histories that are no views, by reason."""
