@@ -12,7 +12,7 @@ from typing import Any, Self, TypedDict, Unpack
 import httpx
 import polars as pl
 
-from addictsim.arguments import checked
+from addictsim.arguments import checked, described
 from addictsim.basics import InputError
 from addictsim.service import TOKEN_VARIABLE, messages
 from addictsim.service.frames import Changes, Plays, presented
@@ -55,6 +55,10 @@ class Client:
     ) -> None:
         if not url.startswith(("http://", "https://")):
             raise InputError("The service's address must start with http:// or https://.")
+        try:
+            host = httpx.URL(url).host
+        except httpx.InvalidURL:
+            raise InputError("The service's address cannot be read: give it as in http://HOST:8000.") from None
         token = (token or os.environ.get(TOKEN_VARIABLE, "")).strip()
         if not token.isprintable():
             raise InputError("The token holds a line break or a control character: copy it again.")
@@ -63,7 +67,7 @@ class Client:
             base_url=url,
             headers={b"Authorization": f"Bearer {token}".encode()} if token else {},
             timeout=httpx.Timeout(timeout_seconds, connect=10),
-            trust_env=not is_loopback(httpx.URL(url).host),  # a proxy cannot reach this machine's loopback
+            trust_env=not is_loopback(host),  # a proxy cannot reach this machine's loopback
         )
 
     def __enter__(self) -> Self:
@@ -208,7 +212,7 @@ def _read(frame: Any, name: str, needed: list[str], optional: list[str] | None =
     from addictsim.logs.read.values import spell_ids  # so that ids are spelled as the log's were
 
     if not hasattr(frame, "columns"):
-        raise InputError(f"{name} is a Polars, pandas or Arrow table, not a {type(frame).__name__}.")
+        raise InputError(f"{name} must be a Polars, pandas or Arrow table, and is {described(frame)}.")
     rows = frame.lazy().collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
     if lacking := [column for column in needed if column not in rows.columns]:
         raise InputError(f"{name} lacks {lacking[0]}: it needs the columns {', '.join(needed)}.")
