@@ -31,7 +31,7 @@ SAMPLE_USERS = 500
 """A sample has at least this many users, however much each has watched."""
 MOST_VIEWS_A_USER = 20_000
 """In a sample."""
-_CONVENTION_ROWS, _CONVENTION_USERS, _CONVENTION_ROWS_A_USER = 300_000, 100, 30_000
+CONVENTION_ROWS, CONVENTION_USERS, _CONVENTION_ROWS_A_USER = 300_000, 100, 30_000
 
 
 class SampleConfig(Settings):
@@ -250,7 +250,7 @@ def _convention_rows(tables: Iterator[pl.DataFrame], inputs: Inputs) -> pl.DataF
             taken.append((rows.filter(kept), keys["key"].filter(kept).to_numpy()))
             yield np.unique(taken[-1][1], return_counts=True)
 
-    last = _leading_users(users(), _CONVENTION_ROWS, _CONVENTION_USERS)
+    last = _leading_users(users(), CONVENTION_ROWS, CONVENTION_USERS)
     keys = np.concatenate([keys for _, keys in taken])
     return stack([rows for rows, _ in taken])[np.argsort(keys, kind="stable")[: np.count_nonzero(keys <= last)]]
 

@@ -20,6 +20,8 @@ from addictsim.logs.read.values import BLANK, Ids, as_flags, as_ids, as_labels, 
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
+OVERLAPS_BY_CHANCE = 30
+"""With no more views than this that play during another, an id is never taken to be shared."""
 _NUMERIC = ("timestamp", "watch_seconds", "duration_seconds", "end", "click_score", "rank_score")
 _OPTIONAL = ("click", "click_score", "rank_score", *LABELS, "randomised")
 _WRITTEN = (*_NUMERIC[:3], *_OPTIONAL)
@@ -56,7 +58,8 @@ def id_column(rows: pl.DataFrame, inputs: Inputs, name: str) -> pl.Series:
 class Cleaning:
     """The steps of reading whole users' rows. No row is removed until the end: the tracker marks them.
 
-    Unless conventions are `given`, they are inferred from these rows, and the units are checked.
+    Unless conventions are `given`, they are inferred from these rows, and the units are checked. A new rule that
+    compares a user's rows also needs its test in `logs.tidy`.
     """
 
     def __init__(
@@ -275,7 +278,7 @@ class Cleaning:
         views, overlapping = rows.overlaps()
         if self.infers and views.any():
             conventions.overlap_share = float(np.mean(overlapping[views > 0] / views[views > 0]))
-        is_shared = overlapping > 30 + views * (0.05 + 3 * conventions.overlap_share)
+        is_shared = overlapping > OVERLAPS_BY_CHANCE + views * (0.05 + 3 * conventions.overlap_share)
         tracker.drop(reasons.SHARED_ID, rows.row[is_shared[rows.user] & (not config.trust_units)])
         measures.shorten_unattended(tracker, columns, config.trust_units)
 
