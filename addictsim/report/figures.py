@@ -1,5 +1,6 @@
 """The parts that all figures share, and the audit's figures, after the paper's Figs. 1, 3, 4, 5 and 10."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -120,15 +121,11 @@ def table_forest(table: Table) -> Figure:
     drawn, headings = table.interval_columns[:_TABLE_PANELS], list(table.columns)
     named = [k for k in range(drawn[0]) if not table.is_numeric(k)]
     labels = [": ".join(show(row[k]) for k in named) for row in table.rows]
-    columns = {
-        shorten(headings[k], 96 // len(drawn)): [
-            own if isinstance(own := row[k], Interval) else None for row in table.rows
-        ]
-        for k in drawn
-    }
-    figure = forest_row(labels, columns)
-    for axes, k in zip(figure.axes, drawn, strict=False):
-        if table.columns[headings[k]].endswith("%"):
+    columns = {headings[k]: [row[k] if isinstance(row[k], Interval) else None for row in table.rows] for k in drawn}
+    figure = forest_row(labels, columns)  # type: ignore[arg-type]
+    for axes, heading in zip(figure.axes, columns, strict=True):
+        axes.set_title(textwrap.fill(heading, 72 // len(drawn), max_lines=2, placeholder="…"), y=1, pad=2, size=8.5)
+        if table.columns[heading].endswith("%"):
             axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 

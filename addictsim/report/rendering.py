@@ -63,7 +63,7 @@ class Drawing:
         installed = {font.name for font in fontManager.ttflist}
         with self._styled({"font.family": ["sans-serif", *(name for name in _CJK_FONTS if name in installed)]}):
             figure = self.draw()
-            figure.text(0.995, 0.995, mark, color=ORANGE, size=7, ha="right", va="top")
+            figure.text(0.005, 0.005, mark, color=ORANGE, size=7, va="bottom")
         # Jupyter draws only pyplot's figures by itself, and pyplot would keep every one alive.
         vars(figure)["_repr_svg_"] = partial(_shown, figure)
         return figure

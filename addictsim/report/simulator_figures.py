@@ -113,6 +113,7 @@ def changes(study: Study) -> Figure:
     columns = {own.heading: [change_of(getattr(p, name)) for p in policies] for name, own in drawn.items()}
     figure = forest_row([p.label for p in policies], columns, [_VERDICT_COLOURS.get(p.verdict, GREY) for p in policies])
     for axes, outcome in zip(figure.axes, drawn.values(), strict=True):
+        axes.set_xlabel("change from the baseline")
         if "%" in outcome.spec:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -181,7 +182,10 @@ def groups(study: Study) -> Figure:
         ]
         for k, p in enumerate(policies)
     }
-    return forest_row([name.removeprefix("viewing frequency: ") for name in names], columns)
+    figure = forest_row([name.removeprefix("viewing frequency: ") for name in names], columns)
+    for axes in figure.axes:
+        axes.set_xlabel("change in minutes")
+    return figure
 
 
 def _others(main: Comparison) -> list[PolicyResult]:
