@@ -17,7 +17,7 @@ from addictsim.report import Cell, Table, show
 from addictsim.report.donations import cut_sentence, cuts_table
 from addictsim.report.figures import panels
 from addictsim.report.presentation import Presentation
-from addictsim.report.rendering import BLUE, INK, ORANGE, as_svg
+from addictsim.report.rendering import BLUE, INK, as_svg
 
 _HOURS, _HOUR_US = 24, 3_600_000_000
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -103,7 +103,7 @@ class OwnUse:
         figure, (by_hour, by_weekday) = panels(2, gap=0.18)
         hours = np.arange(_HOURS)
         at_night = ((hours >= NIGHT_HOURS[0]) | (hours < NIGHT_HOURS[1])) & self.has_zone
-        by_hour.bar(hours + 0.5, self.minutes_dh.mean(0), color=np.where(at_night, ORANGE, BLUE))
+        by_hour.bar(hours + 0.5, self.minutes_dh.mean(0), color=np.where(at_night, INK, BLUE))
         by_hour.set(title=f"Minutes in each hour{'' if self.has_zone else ' (UTC)'}", xlim=(0, _HOURS))
         by_hour.set_xticks(range(0, _HOURS + 1, 6), [f"{hour:02}:00" for hour in range(0, _HOURS + 1, 6)])
         weekday = pl.Series(self.days).dt.weekday().to_numpy() - 1

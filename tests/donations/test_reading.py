@@ -234,6 +234,13 @@ def test_an_unpacked_export_is_one_person(tmp_path, name):
     assert view_times(person) == TIMES
 
 
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_participants_may_be_named_after_their_platform(tmp_path, as_zip):
+    for name in ("tiktok", "youtube"):
+        put(tmp_path, {path.replace("P1", name): own for path, own in handed_in(USABLE[name], as_zip).items()})
+    assert [participant.id for participant in find_participants(tmp_path)] == ["tiktok", "youtube"]
+
+
 def test_an_archive_or_a_bare_file_is_one_person(tmp_path):
     files = {"me.zip": packed(USABLE["youtube"]), "me.json": instagram_new(), "me.txt": text()}
     for name in files:

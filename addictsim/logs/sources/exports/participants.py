@@ -18,11 +18,13 @@ _LOOSE = (".zip", ".json", ".txt", ".html", *OTHER_ARCHIVES)
 """What a participant can give as a single file."""
 _TABLES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
 _RESEARCHERS_OWN = re.compile(r"(?i)read_?me|notes?\b|licen[cs]e|codebook|consent|truth|manifest|metadata|survey")
-_EXPORT_PARTS = re.compile(
-    r"(?i)takeout|tiktok|youtube \w+ youtube music|youtube|my activity|history|(your )?activity|(je )?activiteit"
-    r"|ads_information|ads_and_topics|your_instagram_activity|likes and favorites|likes en favorieten"
+_SECTIONS = re.compile(
+    r"(?i)youtube \w+ youtube music|(\w+ )?(activi|aktivit|attivit|atividad)[^\W\d_]*|history|verlauf|geschiedenis"
+    r"|ads_information|ads_and_topics|your_instagram_activity|likes (and favorites|en favorieten)"
 )
 """Folders inside one person's export, which are not participants."""
+_TOP_FOLDERS = ("takeout", "tiktok", "youtube")
+"""Likewise, unless other exports lie beside them."""
 _LOOKED_AT = 100
 """A log in thousands of parts is told from a study by its first parts."""
 
@@ -96,8 +98,9 @@ def _is_one_export(exports: Sequence[Participant], participants: Sequence[Partic
     """Whether what lies in a folder is the sections of one person's export, and not an export each."""
 
     def is_section(own: Participant) -> bool:
-        loose = [file.path.name.lower() for file in own.files if file.path.parent == own.root]
-        return bool(_EXPORT_PARTS.fullmatch(own.id)) or any(f.names.fullmatch(name) for f in FORMS for name in loose)
+        if loose := [file.path.name.lower() for file in own.files if file.path.parent == own.root]:
+            return any(form.names.fullmatch(name) for form in FORMS for name in loose)
+        return bool(_SECTIONS.fullmatch(own.id)) or (len(exports) == 1 and own.id.lower() in _TOP_FOLDERS)
 
     def is_whole(own: Participant) -> bool:
         return any(file.path.suffix.lower() == ".zip" or file.path.parent != own.root for file in own.files)
