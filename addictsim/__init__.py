@@ -11,7 +11,9 @@ from typing import Any
 # Torch's and LightGBM's threads otherwise spin while they wait, and one more busy process slows them many times over.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-_VERBS = "audit compare download evaluate export generate reproduce run serve show submit train update whatif"
+_VERBS = (
+    "audit compare download evaluate experiment export generate reproduce run serve show submit train update whatif"
+)
 _HOMES = {"Client": "service.client", "InputError": "basics", "Run": "pipeline.results"}
 _HOMES |= {"Agent": "studies.live", "LiveRanker": "studies.live"}
 _HOMES |= {verb: f"pipeline.{verb}" for verb in _VERBS.split()}

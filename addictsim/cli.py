@@ -30,7 +30,7 @@ Recipe = Annotated[str, typer.Option(metavar="NAME|FILE", help="cpu, gpu, a800x4
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only check placement, memory and paths.")]
 Words = Annotated[
     list[str] | None,
-    typer.Argument(metavar="COMMAND", help="run, audit, train, evaluate, whatif or reproduce, as you would type it."),
+    typer.Argument(metavar="COMMAND", help="Any verb that makes or adds to a run, as you would type it."),
 ]
 
 _COMMANDS: dict[str, Callable[..., Any]] = {}
@@ -177,6 +177,17 @@ def whatif(
     # In `--policy nfm mmr`, the names after the first arrive as arguments.
     settings["policies"] = [*(settings["policies"] or []), *(more or [])] or None
     return _call("whatif", folder, feeds, export_feeds, **settings)
+
+
+@command
+def experiment(
+    folder: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a log to measure without an audit.")],
+    arms: Annotated[str | None, typer.Option(metavar="FILE", help="A table of user_id and arm.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="For a log: write the results as JSON.")] = None,
+    **settings: Any,
+) -> Call:
+    """Measure an A/B test and hold the simulator to it, or plan one."""
+    return _call("experiment", folder, arms, **settings, out=out)
 
 
 @command

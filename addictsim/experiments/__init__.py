@@ -14,11 +14,11 @@ MAX_ARMS = 32
 class ExperimentConfig(Settings):
     """How an experiment was run, and how it is analysed."""
 
-    control: str | None = None
+    control: str | int | None = None
     """The arm that the others are compared with. By default the one called control, baseline or holdout."""
-    start: str | None = None
+    start: str | date | None = None
     """The first day, as in 2025-03-17, for users who have no start of their own."""
-    end: str | None = None
+    end: str | date | None = None
     """The last day, which is included. Give the planned one while the experiment is running."""
     arm_column: str = ARM
     """The column of the log that holds the arms, where there is no --arms."""
@@ -35,11 +35,6 @@ class ExperimentConfig(Settings):
     @classmethod
     def _as_text(cls, value: object) -> object:
         return str(value) if isinstance(value, date | int) else value
-
-    @field_validator("split", "policies", mode="before")
-    @classmethod
-    def _as_pairs(cls, value: object) -> object:
-        return tuple(f"{arm}={own}" for arm, own in value.items()) if isinstance(value, dict) else value
 
 
 class PlanConfig(Settings):

@@ -52,7 +52,7 @@ def read_arms(source: Any, config: ReadConfig) -> pl.DataFrame:
     if isinstance(source, str | Path):
         tables = [open_table(file, known, config.encoding) for file in locate(source)]
     else:
-        tables = [frame_table(source)]
+        tables = [frame_table(source, "arms")]
     shared = set.intersection(*(set(table.columns) for table in tables))
     found = {ours: next(filter(shared.__contains__, names), None) for ours, names in spellings.items()}
     if lacking := [name for name in ("user_id", "arm") if not found[name]]:
@@ -171,8 +171,8 @@ def _find(names: Sequence[str], wanted: str, option: str) -> str:
     raise InputError(f"{option} names no arm. The arms are: {', '.join(filter(is_plain, names))}.")
 
 
-def _ordered(names: list[str], control: str | None) -> list[str]:
-    first = named_control(names) if control is None else _find(names, control, "--control")
+def _ordered(names: list[str], control: str | int | None) -> list[str]:
+    first = named_control(names) if control is None else _find(names, str(control), "--control")
     if first is None:
         raise InputError(f"Say which arm is the control with --control: {', '.join(filter(is_plain, names))}.")
     return [first, *(name for name in names if name != first)]
@@ -190,7 +190,7 @@ def _with_days(table: pl.DataFrame, config: ExperimentConfig, reading: ReadConfi
         notes.append(f"Control users have no {' or '.join(borrowed)} of their own: each takes a random treated user's.")
     for name, text in (("start", config.start), ("end", config.end)):
         if text is not None:
-            day = read_days(pl.Series(f"--{name}", [text]), reading, f"--{name}")[0]
+            day = read_days(pl.Series(f"--{name}", [str(text)]), reading, f"--{name}")[0]
             table = table.with_columns(pl.col(name).fill_null(pl.lit(day, pl.Int32)))
     if table["start"].has_nulls():
         raise InputError("Say when the experiment began: give --start DATE, or a start for each user in --arms.")

@@ -15,7 +15,17 @@ from addictsim.experiments.arms import NO_END, as_date
 from addictsim.experiments.guards import run_guards
 from addictsim.experiments.limits import Limit
 from addictsim.experiments.moments import ALPHA, Contrast, Estimate, Metric, Moments, anytime_alpha
-from addictsim.experiments.results import Arm, Compliance, Effect, Experiment, Group, MeasuredHabit, Week
+from addictsim.experiments.results import (
+    Arm,
+    Compliance,
+    Effect,
+    Experiment,
+    Group,
+    MeasuredHabit,
+    Period,
+    Week,
+    closer,
+)
 from addictsim.experiments.sums import (
     ALL,
     BEYOND,
@@ -28,7 +38,7 @@ from addictsim.experiments.sums import (
     ArmSums,
     Design,
 )
-from addictsim.experiments.windows import PERIODS, Period
+from addictsim.experiments.windows import PERIODS
 from addictsim.stats import add
 from addictsim.stats.intervals import Interval, holm, p_value
 from addictsim.stats.small_groups import MIN_USERS, shown_groups
@@ -289,10 +299,6 @@ def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig, no
         guards=guards,
         broken=broken,
         arms=arms,
-        habit=min((arm.habit for arm in arms.values()), key=_width),
+        habit=closer(*(arm.habit for arm in arms.values())),
         notes=notes,
     )
-
-
-def _width(habit: MeasuredHabit) -> float:
-    return np.inf if habit.high is None or habit.low is None else habit.high - habit.low

@@ -1,12 +1,15 @@
 """experiment.json and plan.json."""
 
+import math
 from datetime import date
-from typing import Literal
+from typing import Literal, NamedTuple, TypeVar
 
 from addictsim.addiction.days.verdicts import Habit
 from addictsim.basics import Record
-from addictsim.experiments.windows import Period
 from addictsim.stats.intervals import Interval
+
+_Habit = TypeVar("_Habit", bound=Habit)
+Period = Literal["during", "after"]
 
 
 class Effect(Record):
@@ -166,3 +169,18 @@ class Plan(Record):
     habit_assumed: bool
     log_users: int
     sizes: list[Size]
+
+
+class Experiments(NamedTuple):
+    """What a run holds of experiments."""
+
+    measured: Experiment | None = None
+    plan: Plan | None = None
+
+
+NO_EXPERIMENTS = Experiments()
+
+
+def closer(*habits: _Habit) -> _Habit:
+    """The habit with the narrowest interval, or else the first."""
+    return min(habits, key=lambda own: own.interval.high - own.interval.low if own.interval else math.inf)

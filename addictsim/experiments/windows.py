@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
 from addictsim.addiction.days.outcomes import WEEK
 from addictsim.basics import Array
 from addictsim.experiments.moments import Metric
+from addictsim.experiments.results import Period
 
-Period = Literal["during", "after"]
 _BEFORE_DAYS = (0, 2, 7, 14, 28, 1 << 20)
 """Recent use predicts better than old use, so each stretch between two of these days before the start has a slope."""
 _BEFORE = range(len(_BEFORE_DAYS) - 1)

@@ -39,7 +39,7 @@ def export(run: str | Path | Run, out: str | Path | None = None, study: str | No
     beside, stage = Path(f"{run.location}-export"), run.study_stage(study)
     folder = local_path(out) if out else Path(beside.name) if run.folder.storage.remote else beside
     outdated = bool(run.shown(stage).keys() & run.outdated)
-    tables = aggregate_tables(run.audit, run.evaluation, run.read_study(stage), outdated=outdated)
+    tables = aggregate_tables(run.audit, run.evaluation, run.read_study(stage), outdated, run.experiments)
     shared, incomplete = run.shared(stage), []
     figures = all_figures(shared)
     with replacing_own(folder.absolute(), "export") as partial:

@@ -32,6 +32,7 @@ ARGUMENTS = {
     "train": ("run",),
     "evaluate": ("run", "predictions", "export_views"),
     "whatif": ("run", "feeds", "export_feeds"),
+    "experiment": ("run", "arms"),
     "reproduce": ("log", "out"),
 }
 """The verbs that can be jobs, and the paths that each takes, in order."""
@@ -114,7 +115,7 @@ class Job(Settings):
     def inputs(self) -> list[str]:
         """The paths that every worker has to read."""
         named = self.paths | self.settings
-        return [named[name] for name in ("log", "feeds", "predictions", *_SIDE_TABLES) if name in named]
+        return [named[name] for name in ("log", "arms", "feeds", "predictions", *_SIDE_TABLES) if name in named]
 
     @property
     def gpu(self) -> bool:
@@ -285,6 +286,8 @@ def _llms(job: Job) -> tuple[list[str], Resources | None]:
     from addictsim.pipeline.results import Run
 
     run, options = Run(job.folder) if "run" in job.paths else None, job.options()
+    if job.verb == "experiment":
+        return [], None
     if run and job.verb != "train":
         run.stage("fast")
         names = run.llms if job.verb == "evaluate" else filter(None, [run.main_llm])

@@ -15,6 +15,7 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.arguments import checked, conformed, require_known
 from addictsim.basics import InputError, Settings
 from addictsim.evaluation import EvaluationConfig
+from addictsim.experiments import ExperimentConfig, PlanConfig
 from addictsim.logs.partitions import SampleConfig
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.sessions import SessionConfig
@@ -35,6 +36,8 @@ _UNQUOTED = ("users", "videos", "group")
 """Settings whose text could identify someone, as that of any list could."""
 _INPUTS = {
     "fingerprint": "the log differs",
+    "arms": "the arms differ",
+    "treated": "other users or days are treated",
     "feeds": "the feeds differ",
     "own_policies": "a policy is a Python function",
     "own_simulators": "a simulator is a Python object",
@@ -175,6 +178,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "train": [General, Execution, Replacing, *_TRAIN],
     "evaluate": [Execution, Inference, EvaluationConfig],
     "whatif": [General, Execution, Replacing, Naming, Inference, StudyConfig],
+    "experiment": [Execution, Replacing, ExperimentConfig, PlanConfig, ReadConfig, SessionConfig],
     "run": [General, Execution, Replacing, Inference, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "reproduce": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "submit": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
@@ -182,6 +186,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "serve": [Inference, ServeConfig],
     "generate": [World, ExportsConfig],
 }
+CONFIGS["submit"][:0] = [ExperimentConfig, PlanConfig]
 
 PAPER = {
     "stock": "positional",

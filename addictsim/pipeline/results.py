@@ -16,6 +16,7 @@ from addictsim.addiction.findings import Audit
 from addictsim.arguments import checked
 from addictsim.basics import InputError, Record, Result
 from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.experiments.results import Experiment, Experiments, Plan, closer
 from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.keys import look_up, video_table
 from addictsim.report import escape_formulas
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 FAST_WEIGHTS = "simulators/fast.safetensors"
 SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
 UNUSABLE = "unusable.csv"
+BASELINE_FILES = ("baseline/views.parquet", "baseline/profiles.parquet")
+TREATED = "baseline/treated.parquet"
 STUDY = "study-"
 """Before a kept study's name, it gives that of its stage. The stage "whatif" is a copy of the latest."""
 RESULTS = {
@@ -49,10 +52,13 @@ RESULTS = {
     "fast": ("the fast simulator", "train"),
     "evaluation": ("the evaluation", "evaluate"),
     "whatif": ("the latest study", "whatif"),
+    "experiment": ("the experiment", "experiment"),
+    "plan": ("the plan of an experiment", "experiment --plan"),
     "reproduction": ("the reproduction", "reproduce"),
 }
 """What the user calls each stage of a fixed name that they see, and the verb that makes it."""
 Table: TypeAlias = Literal["views", "users", "profiles", "sessions", "light_views", "light_profiles"]
+_NAMES_ARMS = re.compile(r"(^|_)(arm|variant|experiment|treatment|treated|ab)($|_)")
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 _Result = TypeVar("_Result", bound=Record)
@@ -101,7 +107,8 @@ class Run(Result):
     @_reading_once
     def shared(self, study_stage: str = "whatif") -> Shared:
         """The results as they may be shown."""
-        return Shared.of(self.audit, self.evaluation, self.read_study(study_stage), self.trainings, self.reproduction)
+        results = self.evaluation, self.read_study(study_stage), self.trainings, self.reproduction
+        return Shared.of(self.audit, *results, self.experiments)
 
     @checked
     @_reading_once
@@ -111,7 +118,7 @@ class Run(Result):
             return "\n".join([*use.sentences(), f"Your private page: {self.location}/report.html"])
         stage, outdated = self.study_stage(study), self.outdated
         results = self.evaluation, self.read_study(stage), self.trainings, self.reproduction
-        lines = self.notices(stage) + summarise(self.audit, *results)
+        lines = self.notices(stage) + summarise(self.audit, *results, self.experiments)
         if (kept := self.study_stages()) and (every_name or len(kept) > 1 or not self.folder.finished("whatif")):
             names = zip(kept if every_name else self._public(kept), kept.values(), strict=True)
             listed = (f"{name} (outdated)" if own in outdated else name for name, own in names)
@@ -150,12 +157,12 @@ class Run(Result):
             "studies": self._public(names) if list_studies and len(names) > 1 else [],
         }
         results = self.evaluation, self.trainings, self.read_study(stage), self.reproduction
-        return render_report(self.audit, provenance, *results)
+        return render_report(self.audit, provenance, *results, self.experiments)
 
     @_reading_once
     def shown(self, study_stage: str = "whatif") -> dict[str, Stage]:
         """The stages whose results are in the report."""
-        names = ["audit", "fast", *self.trainings, "evaluation", study_stage, "reproduction"]
+        names = ["audit", "fast", *self.trainings, "evaluation", study_stage, "experiment", "plan", "reproduction"]
         return {name: stage for name in names if (stage := self._readable(name))}
 
     @_reading_once
@@ -175,6 +182,8 @@ class Run(Result):
                 "The audit was redone from the run's stored views. Users' own time zones, and rows that the first "
                 "reading dropped, need the log: audit it again."
             )
+        if stages.keys() & {"fast", "days"} and "experiment" not in stages:
+            lines += self._arms_in_log()
         for name in stages:
             if (name in RESULTS or name.startswith("llm-")) and (damaged := self.folder.damaged(name)):
                 file = damaged[0] if name in RESULTS else f"An LLM's {Path(damaged[0]).name}"
@@ -228,14 +237,38 @@ class Run(Result):
 
     @property
     def audit(self) -> Audit:
-        """The findings about the log."""
+        """The findings about the log. Its habit is an experiment's, where that measured it more closely."""
         audit = Audit.model_validate_json((self.path / "audit.json").read_bytes())
+        if experiment := self._result("experiment", Experiment):
+            audit = audit.model_copy(update={"habit": closer(audit.habit, experiment.habit)})
         return presented(audit, "audit", partial(Shared.of, audit), "audit" in self.folder.outdated())
 
     @property
     def evaluation(self) -> Evaluation | None:
         """The simulators' errors on held-out sessions."""
         return self._presented(self._result("evaluation", Evaluation), "evaluation")
+
+    @property
+    def experiment(self) -> Experiment | None:
+        """The effects of an A/B test, and how well the simulator predicted them."""
+        found = self.experiments
+        return self._presented(found.measured, "experiments.measured", "experiment", experiments=found)
+
+    @property
+    def plan(self) -> Plan | None:
+        """How large an experiment would have to be."""
+        found = self.experiments
+        return self._presented(found.plan, "experiments.plan", "plan", experiments=found)
+
+    @property
+    def experiments(self) -> Experiments:
+        """`experiment` and `plan` together."""
+        return Experiments(self._result("experiment", Experiment), self._result("plan", Plan))
+
+    @property
+    def treated_from(self) -> pl.DataFrame | None:
+        """The `day` from which each treated `user_id`'s rows must not train a simulator. This is sensitive."""
+        return pl.read_parquet(self.path / TREATED, glob=False) if self.folder.finished("baseline") else None
 
     @property
     def study(self) -> Study | None:
@@ -321,7 +354,7 @@ class Run(Result):
 
     @property
     def sample(self) -> pl.DataFrame:
-        """The views that simulators are built on: all of a small log's, or those of a random set of users."""
+        """The views that simulators are built on: a small log's or those of random users, less any treated ones."""
         return pl.read_parquet(self.path / self.sample_files[0], glob=False)
 
     @property
@@ -332,6 +365,12 @@ class Run(Result):
     @property
     def sample_files(self) -> list[str]:
         """The files of `sample` and `sample_profiles`."""
+        baseline = self.folder.stages().get("baseline")
+        return list(BASELINE_FILES) if baseline and BASELINE_FILES[0] in baseline.files else self.audit_files
+
+    @property
+    def audit_files(self) -> list[str]:
+        """The files of the audit's own sample, with any treated rows."""
         return ["views.parquet", "profiles.parquet"] if self.whole else list(SAMPLE_FILES)
 
     @property
@@ -439,6 +478,17 @@ class Run(Result):
             parts = basis, OwnSimulator.fitted("own", simulator, basis.catalog, self.sample, leaving=True)
         return FeedEnv(*parts, config) if sessions is None else FeedVectorEnv(*parts, sessions, config)
 
+    def _arms_in_log(self) -> list[str]:
+        """For a run with simulators and no experiment: what became of the rows of any arms that its log names."""
+        if "baseline" in self.folder.stages():
+            return ["The log holds an experiment. The simulators learned only from its untreated rows."]
+        if any(map(_NAMES_ARMS.search, self.dataset("profiles").schema.names)):
+            return [
+                "The log seems to hold an experiment, and the simulators learned from all its arms alike, treated "
+                "rows included. Name the control with `addictsim experiment`, and train again."
+            ]
+        return []
+
     def _parts(self, table: str) -> list[str]:
         return sorted(name for name in self.folder.stages()["audit"].parts if name.startswith(f"{table}/"))
 
@@ -477,7 +527,7 @@ class Run(Result):
         """A result that shows itself. `field` is its place in a `Shared`, beside any `others` that it needs."""
         if result is None:
             return result
-        stage, results = stage or field, {"trainings": self._trainings(), field: result} | others
+        stage, results = stage or field, {"trainings": self._trainings(), field.partition(".")[0]: result} | others
         outdated = stage in self.folder.outdated() or not self.folder.finished(stage)
         return presented(result, field, partial(Shared.of, self.audit, **results), outdated)
 

@@ -230,7 +230,7 @@ def _is_valued(name: str, stage: Stage) -> bool:
     """Whether a user would miss the stage. An LLM counts if it has been trained."""
     if name.startswith("llm-"):
         return "training" in stage.settings
-    return name in ("fast", "evaluation", "whatif")
+    return name in ("fast", "evaluation", "experiment", "whatif")
 
 
 def _memory_bytes() -> int:

@@ -44,6 +44,7 @@ def submit(
     log: str | Path | None = None,
     out: str | Path | None = None,
     run: str | Path | Run | None = None,
+    arms: str | Path | None = None,
     feeds: str | Path | None = None,
     export_feeds: str | Path | None = None,
     predictions: str | Path | None = None,
@@ -55,7 +56,7 @@ def submit(
     The paths and settings are the verb's own. `address` is that of Ray's dashboard. Ctrl-C leaves the job running.
     """
     named = {"log": log, "out": out, "run": run, "feeds": feeds, "export_feeds": export_feeds}
-    named |= {"predictions": predictions, "export_views": export_views}
+    named |= {"arms": arms, "predictions": predictions, "export_views": export_views}
     settings |= {name: path for name, path in named.items() if path is not None}
     if "model" in settings:
         settings["model"] = _anchored_if_folder(settings["model"])

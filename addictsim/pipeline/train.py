@@ -9,6 +9,7 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
 from addictsim.pipeline.audit import audit_stored_views
+from addictsim.pipeline.baseline import baseline_from_log
 from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators, plain, stored_config, with_settings
 from addictsim.pipeline.results import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, working
@@ -49,6 +50,7 @@ def refit(work: Work) -> None:
 
 def fast_stages(work: Work, config: FastConfig, seed: int) -> None:
     """Fit the features that simulators share, and then the fast simulator."""
+    baseline_from_log(work)
     run = work.run
     utility = stored_config(UtilityConfig, run.stage("audit").settings["utility"])
 

@@ -1,9 +1,12 @@
 """An experiment and a plan as sentences and tables, and what of them may be shared."""
 
+from itertools import groupby
+
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES, DayOutcome
-from addictsim.experiments.results import Arm, Effect, Experiment, MeasuredHabit, Plan, Prediction
+from addictsim.experiments.results import Arm, Effect, Experiment, Experiments, MeasuredHabit, Plan, Prediction
 from addictsim.report import Cell, Table, show
 from addictsim.stats.intervals import Interval
+from addictsim.stats.small_groups import public_labels
 from addictsim.studies.outcomes import OUTCOMES, Outcome
 
 _MINUTES = "minutes_per_day"
@@ -18,6 +21,32 @@ def _outcome(name: str) -> DayOutcome | Outcome | None:
 def _heading(name: str) -> str:
     own = _outcome(name)
     return _PER_SESSION.get(name) or (own.heading if own else name)
+
+
+def public_experiment(experiment: Experiment) -> Experiment:
+    """With no arm or group whose name could be one person's. Every figure is already of enough users."""
+    names = public_labels([experiment.control, *experiment.arms])
+    arms = {}
+    for name, arm in experiment.arms.items():
+        groups = []
+        for attribute, members in groupby(arm.groups, lambda own: own.attribute):
+            labels = public_labels([own.group for own in arm.groups if own.attribute == attribute])
+            groups += [own.model_copy(update={"group": labels[own.group]}) for own in members]
+        arms[names[name]] = arm.model_copy(update={"groups": groups})
+    record = [own.model_copy(update={"arm": names[own.arm]}) for own in experiment.track_record]
+    return experiment.model_copy(update={"control": names[experiment.control], "arms": arms, "track_record": record})
+
+
+def experiments_sentences(experiments: Experiments) -> list[str]:
+    """Those of a run's experiment and of its plan."""
+    measured, plan = experiments
+    return (experiment_sentences(measured) if measured else []) + (plan_sentences(plan) if plan else [])
+
+
+def experiments_tables(experiments: Experiments) -> dict[str, Table]:
+    """Those of a run's experiment and of its plan, by name."""
+    measured, plan = experiments
+    return (experiment_tables(measured) if measured else {}) | ({"plan": _plan_table(plan)} if plan else {})
 
 
 def experiment_sentences(experiment: Experiment) -> list[str]:
@@ -183,8 +212,7 @@ def experiment_tables(experiment: Experiment) -> dict[str, Table]:
     return {name: table for name, table in tables.items() if table.rows}
 
 
-def plan_tables(plan: Plan) -> dict[str, Table]:
-    """The plan's one table."""
+def _plan_table(plan: Plan) -> Table:
     columns = {"Days": "", "Change in minutes a day": "+z.2f", "Users": ""}
     columns |= {"Change in the week after": "+z.2f", "Users for the habit": ""}
-    return {"experiment_plan": Table(columns, [[value for _, value in size] for size in plan.sizes])}
+    return Table(columns, [[value for _, value in size] for size in plan.sizes])

@@ -13,7 +13,10 @@ from typing import TypeVar
 from addictsim.addiction.findings import Audit
 from addictsim.basics import Record, Result
 from addictsim.evaluation import Evaluation
+from addictsim.experiments.results import Experiment
+from addictsim.logs import LogFacts
 from addictsim.report import Table, estimates
+from addictsim.report.experiments import experiment_sentences, experiment_tables, plan_sentences, public_experiment
 from addictsim.report.presentation import Presentation
 from addictsim.report.sharing import Shared, is_few
 from addictsim.report.summary import SYNTHETIC, selection
@@ -84,6 +87,8 @@ SECTIONS = {
         estimates.evaluation_estimates,
     ),
     "study": Section("Study", "study_*", "study_*", _study_notes, estimates.study_short, estimates.study_estimates),
+    "experiments.measured": Section("Experiment", "experiment_*", notes=experiment_sentences),
+    "experiments.plan": Section("The size of an experiment", "plan", notes=lambda own: plan_sentences(own)[:1]),
     "trainings": Section(
         "Training",
         figures="training_*",
@@ -118,6 +123,16 @@ def present_run(shared: Shared, outdated: bool, notes: list[str]) -> Presentatio
     shown = _presentation(section, shared, shared, outdated)
     shown.notes.extend(notes)
     return shown
+
+
+def present_experiment(experiment: Experiment, facts: LogFacts) -> Presentation:
+    """An experiment that was measured on a log, with no run."""
+    experiment = public_experiment(experiment)
+    notes = [SYNTHETIC] if facts.synthetic else []
+    if facts.filters:
+        notes.append(f"These figures cover only the rows with {' and '.join(facts.filters)}.")
+    notes += [*facts.alerts, *experiment_sentences(experiment)]
+    return Presentation("Experiment", notes, experiment_tables(experiment))
 
 
 def _present(path: str, load: Callable[[], Shared], outdated: bool) -> Presentation:

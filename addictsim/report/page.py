@@ -9,9 +9,11 @@ from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.days.measures import MEASURES, measures_in
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.report import Cell, Table, days, published, show, show_parts
 from addictsim.report.audit_tables import carryover_gaps, effect_of, peak_cell
 from addictsim.report.drawings import all_figures, comparison_figures
+from addictsim.report.experiments import experiment_sentences, plan_sentences, track_record_sentences
 from addictsim.report.personal import OwnUse
 from addictsim.report.sharing import Shared, is_few, public_audit, public_settings
 from addictsim.report.summary import (
@@ -115,6 +117,8 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {"show": show, "show_parts": show_parts, "effect": effect_of, "period": period}
 _TEMPLATES.filters |= {"content_findings": content_findings, "rest_of_session": rest_of_session}
 _TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "usage_gap_sentences": usage_gap_sentences}
+_TEMPLATES.filters |= {"experiment_sentences": experiment_sentences, "plan_sentences": plan_sentences}
+_TEMPLATES.filters["track_record"] = track_record_sentences
 _TEMPLATES.tests |= {"few": is_few, "plain": is_plain}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
@@ -136,13 +140,14 @@ def render_report(
     trainings: dict[str, TrainingLog] | None = None,
     study: Study | None = None,
     reproduction: Reproduction | None = None,
+    experiments: Experiments = NO_EXPERIMENTS,
 ) -> str:
     """A run's stored results as a page that may be shared.
 
     `provenance` holds the `version`, the `seed`, when the run was `created`, its `settings` by stage, any `notices` to
     put at the top, and the names of its kept `studies`.
     """
-    shared = Shared.of(audit, evaluation, study, trainings, reproduction)
+    shared = Shared.of(audit, evaluation, study, trainings, reproduction, experiments)
     audit, evaluation, study = shared.audit, shared.evaluation, shared.study
     described = not audit.quality.too_thin
     of_views = described and audit.source.has_videos
@@ -156,6 +161,7 @@ def render_report(
         "groups": of_views and "Groups",
         "simulators": (evaluation or shared.trainings) and "Simulators",
         "study": study and "What if",
+        "experiment": any(shared.experiments) and "Experiment",
         "paper": shared.reproduction and "Beside the paper",
         "quality": "Data quality",
         "method": described and "Method and limits",
@@ -176,6 +182,8 @@ def render_report(
         trainings=shared.trainings,
         study=study,
         reproduction=shared.reproduction,
+        experiment=shared.experiments.measured,
+        plan=shared.experiments.plan,
     )
 
 

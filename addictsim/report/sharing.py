@@ -12,8 +12,10 @@ from typing import Any, Literal, get_args, get_origin
 from addictsim.addiction.findings import Audit
 from addictsim.basics import Settings
 from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.logs import InputFile, Join, LogFacts
 from addictsim.report.donations import public_donation
+from addictsim.report.experiments import public_experiment
 from addictsim.stats.small_groups import MIN_USERS, public_labels
 from addictsim.studies.results import Study, shareable, summarise
 from addictsim.training.config import TrainConfig, TrainingLog
@@ -36,6 +38,7 @@ class Shared:
     withheld: list[str]
     simulator_names: dict[str, str]
     """What each simulator is shown as."""
+    experiments: Experiments = NO_EXPERIMENTS
 
     @classmethod
     def of(
@@ -45,6 +48,7 @@ class Shared:
         study: Study | None = None,
         trainings: dict[str, TrainingLog] | None = None,
         reproduction: Reproduction | None = None,
+        experiments: Experiments = NO_EXPERIMENTS,
     ) -> "Shared":
         """From the stored records, those of earlier releases included."""
         if is_few(audit):
@@ -75,7 +79,8 @@ class Shared:
             names[name]: log.model_copy(update={"model": models[log.model]}) for name, log in trainings.items()
         }
         evaluation = _public_evaluation(evaluation, names) if evaluation else None
-        return cls(public_audit(audit), evaluation, study, trainings, reproduction, withheld, names)
+        experiments = experiments._replace(measured=experiments.measured and public_experiment(experiments.measured))
+        return cls(public_audit(audit), evaluation, study, trainings, reproduction, withheld, names, experiments)
 
     def settings(self, by_stage: dict[str, Any]) -> dict[str, str]:
         """`public_settings` of each stage. An LLM's stage has the name of that simulator."""

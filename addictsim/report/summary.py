@@ -4,10 +4,12 @@ from addictsim.addiction.days.measures import MEASURES
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import FREQUENCY, MINORS
 from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.report import show
 from addictsim.report.audit_tables import carryover_gaps, effect_of, is_minors, usage_gaps
 from addictsim.report.days import response_sentences, returns_sentence, trend_sentences
 from addictsim.report.donations import cut_sentence, origin_sentence, reliability_sentence, survey_sentences
+from addictsim.report.experiments import experiments_sentences
 from addictsim.report.sharing import Shared, public_audit
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary
@@ -32,11 +34,13 @@ def summarise(
     study: Study | None = None,
     trainings: dict[str, TrainingLog] | None = None,
     reproduction: Reproduction | None = None,
+    experiments: Experiments = NO_EXPERIMENTS,
 ) -> list[str]:
     """A run's stored results in sentences that may be shared."""
-    shared = Shared.of(audit, evaluation, study, trainings, reproduction)
+    shared = Shared.of(audit, evaluation, study, trainings, reproduction, experiments)
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(shared.audit)]
     sentences = [label for label in labels if label] + audit_sentences(shared.audit) + simulator_sentences(shared)
+    sentences += experiments_sentences(shared.experiments)
     if shared.reproduction:
         sentences += shared.reproduction.sentences()
     if not evaluation:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
+from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import audit_tables
 from addictsim.report.donations import donation_tables
+from addictsim.report.experiments import experiments_tables
 from addictsim.report.sharing import Shared, is_few
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small
@@ -68,7 +70,7 @@ def evaluation_sentences(evaluation: Evaluation) -> list[str]:
         verdicts = "; ".join(f"{outcome} {' and '.join(rivals)}" for outcome, rivals in by_outcome.items())
         error = show(scores.intervals.get("video_mae", scores.video_mae), ".3f")
         sentences.append(f"The {name} simulator's held-out video MAE is {error}{verdicts and ': '}{verdicts}.")
-    return sentences
+    return sentences + ([evaluation.randomised.sentence()] if evaluation.randomised else [])
 
 
 def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
@@ -205,14 +207,19 @@ def all_tables(shared: Shared) -> dict[str, Table]:
         return {}
     tables = audit_tables(shared.audit) | (evaluation_tables(shared.evaluation) if shared.evaluation else {})
     tables |= donation_tables(shared.audit.donation) if shared.audit.donation else {}
+    tables |= experiments_tables(shared.experiments)
     return tables | (study_tables(shared.study) if shared.study else {})
 
 
 def aggregate_tables(
-    audit: Audit, evaluation: Evaluation | None = None, study: Study | None = None, outdated: bool = False
+    audit: Audit,
+    evaluation: Evaluation | None = None,
+    study: Study | None = None,
+    outdated: bool = False,
+    experiments: Experiments = NO_EXPERIMENTS,
 ) -> dict[str, str]:
     """CSV text by file name. Save it as "utf-8-sig", or Excel will garble Chinese labels."""
-    shared = Shared.of(audit, evaluation, study)
+    shared = Shared.of(audit, evaluation, study, experiments=experiments)
     marks = _marks(shared, outdated)
     return {f"{name}.csv": table.marked(marks).to_csv() for name, table in all_tables(shared).items()}
 

@@ -114,6 +114,9 @@ def outdated(stages: dict[str, Stage]) -> set[str]:
     An LLM does not outdate what merely tests it, and the report says itself which of its results are outdated.
     """
     own = {name for name, stage in stages.items() if stage.method < method_of(name)}
+    if baseline := stages.get("baseline"):  # then a simulator that was fitted without it learned from treated rows
+        fitted = stages.keys() & {"basis", "days"}
+        own |= {name for name in fitted if not stages[name].needs.keys() & baseline.files.keys()}
     return own | (dependents(stages, {name for name in own if not stages[name].costly}) - {"report"})
 
 

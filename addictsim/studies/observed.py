@@ -8,6 +8,7 @@ from addictsim.addiction.days.measures import LONG_SESSION_MINUTES
 from addictsim.experiments.measure import local_days
 from addictsim.experiments.sums import Use
 from addictsim.logs import DURATION_SECONDS, LogFacts
+from addictsim.logs.tidy import category_codes
 from addictsim.studies.outcomes import OUTCOMES, Views
 
 SESSION_OUTCOMES = {name: own for name, own in OUTCOMES.items() if own.table == "time" and own.width == 2}
@@ -23,9 +24,8 @@ def use_of(views: pl.DataFrame, user_ids: pl.Series, facts: LogFacts) -> Use:
     first = np.flatnonzero(views["position"].to_numpy() == 0)
     clock = views.select(pl.col("^(user|timestamp|utc_offset_minutes)$"))[first]
     columns = {"user": clock["user"], "day": local_days(clock, facts)}
-    if "category" in views.columns:
-        codes = pl.col.category.cast(pl.Categorical(pl.Categories.random())).to_physical().cast(pl.Int32)
-        views = views.with_columns(codes.fill_null(-1))
+    if views.schema.get("category") == pl.String:
+        views = views.with_columns(category=category_codes(views["category"]))
     if "duration_seconds" in views.columns:
         views = views.with_columns(DURATION_SECONDS)
     watched = Views(views, np.diff(first, append=len(views)), LONG_SESSION_MINUTES)
