@@ -2,10 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, RUF036
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
 from addictsim.basics import InputError as InputError
+from addictsim.experiments.results import Experiment
 from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.compare import Compared
 from addictsim.pipeline.export import Written
@@ -51,6 +53,23 @@ def evaluate(
     test_views: int | None = None, free_views: int = 1500,
 ) -> Run:
     """Score every trained simulator, and the baselines, on each user's last sessions."""
+
+def experiment(
+    run: Any, arms: Any = None, out: str | Path | None = None, *, engine: Literal["auto", "local", "ray"] = "auto",
+    address: str | None = None, partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
+    control: str | int | None = None, start: str | date | None = None, end: str | date | None = None,
+    arm_column: str = "experiment_arm", split: str | Sequence[str] = (), policies: str | Sequence[str] = (),
+    adjust: Literal["weeks", "total", "none"] = "weeks", cap_minutes: float | None = None, plan: bool = False,
+    effect: float | None = None, habit: float | None = None, power: float = 0.8, columns: dict[str, str] = {},
+    profile: str | Sequence[str] = (), users: str | None | Path = None, videos: str | None | Path = None,
+    timezone: str | None = None, where: str | Sequence[str] = (), watch_from_gaps: bool = False,
+    longest_gap_minutes: float | None = None,
+    repeated_rows: Literal["cumulative", "increments", "separate"] | None = None, min_views: int = 5,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None, decimal: Literal["point", "comma"] | None = None,
+    encoding: str = "utf-8", trust_units: bool = False, gap_minutes: float = 60.0, test_share: float = 0.2,
+    validation_share: float = 0.125,
+) -> Run | Experiment:
+    """Measure an A/B test, and hold the simulator to it. With plan=True, work out how large one would have to be."""
 
 def export(
     run: str | Path | Run, out: str | Path | None = None, study: str | None = None,
@@ -160,11 +179,15 @@ def show(
 def submit(
     verb: str, *paths: Any, address: str | None = None, recipe: str | Path = "cpu", dry_run: bool = False,
     wait: bool = True, log: str | Path | None = None, out: str | Path | None = None,
-    run: str | Path | Run | None = None, feeds: str | Path | None = None, export_feeds: str | Path | None = None,
-    predictions: str | Path | None = None, export_views: str | Path | None = None,
-    method: Literal["default", "paper"] = "default", seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto",
-    partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
-    backend: Literal["transformers", "vllm"] = "transformers",
+    run: str | Path | Run | None = None, arms: str | Path | None = None, feeds: str | Path | None = None,
+    export_feeds: str | Path | None = None, predictions: str | Path | None = None,
+    export_views: str | Path | None = None, control: str | int | None = None, start: str | date | None = None,
+    end: str | date | None = None, arm_column: str = "experiment_arm", split: str | Sequence[str] = (),
+    policies: str | Sequence[str] = (), adjust: Literal["weeks", "total", "none"] = "weeks",
+    cap_minutes: float | None = None, plan: bool = False, effect: float | None = None, habit: float | None = None,
+    power: float = 0.8, method: Literal["default", "paper"] = "default", seed: int = 0,
+    engine: Literal["auto", "local", "ray"] = "auto", partitions: int | None = None, quiet: bool = False,
+    overwrite: bool = False, backend: Literal["transformers", "vllm"] = "transformers",
     strategies: Literal["base", "sft", "ppo", "grpo", "m2a"] | Sequence[Literal["base", "sft", "ppo", "grpo", "m2a"]] = ("base", "sft", "ppo", "grpo", "m2a"),
     ablations: bool = True, backbones: str | Sequence[str] = (), vary: str | Sequence[str] = (), seeds: int = 3,
     columns: dict[str, str] = {}, profile: str | Sequence[str] = (), users: str | None | Path = None,
@@ -190,11 +213,11 @@ def submit(
     checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
     fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
     fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
-    free_views: int = 1500, policies: str | Sequence[str] = (), baseline: str = "logged",
-    rerank_from: str | None = None, providers: Literal["category", "creator"] = "category",
-    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
-    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
-    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
+    free_views: int = 1500, baseline: str = "logged", rerank_from: str | None = None,
+    providers: Literal["category", "creator"] = "category", group: str | Sequence[str] = (),
+    candidates: Literal["pool", "own"] = "pool", horizon: int | None = None, sessions: int = 2000,
+    samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (), page: int = 5,
+    long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
 ) -> Submission:
     """Run a verb as a Ray job with this copy of AddictSim, and print its output until it ends."""
 

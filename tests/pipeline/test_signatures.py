@@ -19,10 +19,12 @@ HEADER = """\
 # fmt: off
 # ruff: noqa: E501, RUF036
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
 from addictsim.basics import InputError as InputError
+from addictsim.experiments.results import Experiment
 from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.compare import Compared
 from addictsim.pipeline.export import Written
@@ -41,7 +43,7 @@ from addictsim.training.rewards import Reward
 def written(annotation):
     """A type as it would be typed below HEADER."""
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    return re.sub(r"\b(pathlib|collections\.abc|typing|addictsim[\w.]*)\.", "", text).replace("'", '"')
+    return re.sub(r"\b(pathlib|datetime|collections\.abc|typing|addictsim[\w.]*)\.", "", text).replace("'", '"')
 
 
 def stub():
