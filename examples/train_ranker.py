@@ -1,6 +1,6 @@
 """Train rankers with PPO, compare them in a study, and check that study against the generator's truth.
 
-    pip install 'addictsim[rl]'
+    pip install '.[rl]'
     python examples/train_ranker.py --out runs/ranker
 
 One ranker is rewarded for minutes watched. The other is too, but loses for each minute of a long session.
@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 import addictsim
+from addictsim.logs.synthetic import generate_log
 from addictsim.logs.synthetic.world import World, population_of, rules_of, step
 
 LONG_MINUTES = 8.0
@@ -123,12 +124,9 @@ def true_views(rng: Any, rules: Any, traits: Any, states: np.ndarray, columns: n
     return answers
 
 
-def main(out: Path, users: int = 1500, steps: int = 400_000, seed: int = 0, **study: Any) -> pl.DataFrame:
+def compare_rankers(run: addictsim.Run, world: World, steps: int, **study: Any) -> pl.DataFrame:
     """Each ranker's changes from the logged order, as estimated and as they truly are."""
-    world = World(users=users, seed=seed)
-    run = addictsim.audit(addictsim.generate(users=users, seed=seed).log, out, quiet=True)
-    addictsim.train(run, simulator="fast", quiet=True)
-    rankers = {reward: train_ranker(run, reward, steps, seed) for reward in ("minutes", "tradeoff")}
+    rankers = {reward: train_ranker(run, reward, steps, world.seed) for reward in ("minutes", "tradeoff")}
     truth = {"true": TrueUsers(world)}
     addictsim.whatif(run, custom=rankers, simulators=truth, long_minutes=LONG_MINUTES, quiet=True, **study)
 
@@ -141,11 +139,19 @@ def main(out: Path, users: int = 1500, steps: int = 400_000, seed: int = 0, **st
     return pl.DataFrame(rows).rename({"mean": "change"})
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Generate a log, fit a simulator to it, and print the comparison."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/ranker"), help="The run folder.")
     parser.add_argument("--users", type=int, default=1500)
-    parser.add_argument("--steps", type=int, default=400_000, help="Simulated views that each ranker learns from.")
+    parser.add_argument("--steps", type=int, default=200_000, help="Simulated views that each ranker learns from.")
     parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    world = World(users=options.users, seed=options.seed)
+    run = addictsim.train(addictsim.audit(generate_log(world), options.out), simulator="fast")
     with pl.Config(float_precision=3):
-        print(main(**vars(parser.parse_args())))
+        print(compare_rankers(run, world, options.steps))
+
+
+if __name__ == "__main__":
+    main()

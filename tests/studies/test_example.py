@@ -1,5 +1,7 @@
 """examples/train_ranker.py, in a short form."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -11,11 +13,12 @@ from addictsim.studies.feeds import export_feeds
 from examples import train_ranker
 
 
-def test_ppo_learns_to_hold_users_and_the_study_says_by_how_much(tmp_path):
-    found = train_ranker.main(tmp_path / "run", users=200, steps=24_000, samples=1)
+def test_ppo_learns_to_hold_users_and_the_study_says_by_how_much(planted, tmp_path):
+    run = addictsim.Run(shutil.copytree(planted.run.path, tmp_path / "run"))
+    found = train_ranker.compare_rankers(run, planted.world, steps=8000, samples=1, sessions=300)
     minutes = found.filter(outcome="minutes_per_session", reward="minutes").row(0, named=True)
     assert minutes["low"] < minutes["true"] < minutes["high"] and min(minutes["true"], minutes["change"]) > 0.5
-    assert "tradeoff" in addictsim.Run(tmp_path / "run").summary()
+    assert "tradeoff" in run.summary()
 
 
 def test_the_examples_truth_is_the_generators(planted):

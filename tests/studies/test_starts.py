@@ -86,17 +86,29 @@ def test_the_platforms_score_ranks_on_any_scale_and_unscored_videos_come_last(pl
         assert scored[: scored.sum()].all() and (np.diff(seconds) <= 0).all()
 
 
-@pytest.mark.parametrize("name", ["cpfair:3", "pmmf", "mmr", "dpp:0.5", "calibrated:0.9"])
+@pytest.mark.parametrize("name", ["cpfair:3", "mmr", "dpp:0.5", "calibrated:0.9"])
 def test_creators_as_providers_give_what_categories_would_in_their_place(platform, name):
     creators = Creators.of(platform.basis, platform.views.with_columns(creator="category"))
     by_category = Ranker(platform.basis, platform.sessions, 5, 0, Policy.parse("logged"))
     ours, theirs = (
         own.feeds(Policy.parse(name)).video for own in (replace(by_category, creators=creators), by_category)
     )
-    # P-MMF gives no budget to an unknown creator that has no candidate, and so moves its other prices.
-    assert (ours == theirs).mean() > (0.1 if name == "pmmf" else 0.999) and (
-        ours != platform.sessions.candidates.video
-    ).any()
+    assert (ours == theirs).all() and (ours != platform.sessions.candidates.video).any()
+
+
+def test_pmmf_gives_more_of_the_first_page_to_a_creator_whom_the_ranking_buries(platform):
+    creators, lists = Creators.of(platform.basis, platform.views), platform.sessions.candidates
+    feeds_sk = lists.video.reshape(len(platform.sessions), -1)
+    order = np.argsort(creators.by_video[feeds_sk] == 1, axis=1, kind="stable")
+    buried = replace(lists, video=np.take_along_axis(feeds_sk, order, 1).ravel())
+    ranker = Ranker(
+        platform.basis, replace(platform.sessions, candidates=buried), 5, 0, Policy.parse("logged"), creators
+    )
+    first_pages = [
+        ranker.feeds(Policy.parse(name)).video.reshape(feeds_sk.shape)[:, :5] for name in ("logged", "pmmf:9")
+    ]
+    before, after = ((creators.by_video[pages] == 1).sum() for pages in first_pages)
+    assert before == 0 < after
 
 
 def test_a_page_repeats_no_creator(platform):
