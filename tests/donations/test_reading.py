@@ -226,6 +226,8 @@ def test_unusable_archives(tmp_path):
     expected = {name.partition(".")[0]: problem for name, (_, problem) in files.items()}
     assert donated.unusable == expected | {"empty": Problem.NO_HISTORY}
     assert donated.participants["user_id"].to_list() == ["large video"]
+    for name in ("bomb", "cut", "password"):  # alone, they must not be taken for a log to unpack
+        assert read_exports(find_participants(tmp_path / f"{name}.zip"), 60, None).unusable == {name: expected[name]}
 
 
 @pytest.mark.parametrize("name", [name for name in USABLE if "downloaded" not in name and "packed" not in name])

@@ -145,7 +145,9 @@ def test_one_person_gets_a_private_page_with_no_verdict(study, run, source, tmp_
     assert minutes == pytest.approx(study.participants.filter(user_id=source[:4])["minutes_per_day"].item(), rel=0.2)
     for text in (page, str(own)):
         assert f"about {minutes:.0f} minutes" in text
-        assert not any(word in text.lower() for word in ("verdict", "inconclusive", "reinforcing", "addiction", PRIVATE.lower()))
+        assert not any(
+            word in text.lower() for word in ("verdict", "inconclusive", "reinforcing", "addiction", PRIVATE.lower())
+        )
     assert page.count("<svg") == 2 and not own.path.stat().st_mode & 0o077
     with pytest.raises(addictsim.InputError, match="private"):
         addictsim.export(own, tmp_path / "shared")

@@ -65,7 +65,7 @@ def is_export(files: Sequence[File], root: PurePosixPath, if_damaged: bool = Fal
                 return True
             # An ordinary log can have a side table called user_data.json.
             found = _history_files(members)
-            named = [member for form, member in found if form is not tiktok.JSON or tiktok.is_nested(member)]
+            named = [member for form, member in found if form is not tiktok.JSON or not tiktok.is_table(member)]
             zipped = [member for member in members if member.name.endswith(".zip")]
             return bool(named or zipped) or _html_problem(members) in (Problem.YOUTUBE_HTML, Problem.INSTAGRAM_HTML)
     except UnusableExport:

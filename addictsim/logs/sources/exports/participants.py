@@ -62,7 +62,8 @@ def find_participants(source: str | Path, survey: str | None = None) -> list[Par
         if child != file.path or _is_loose_export(file):
             owned.setdefault(_id_of(child, child == file.path), []).append(file)
     participants = [Participant(name, own, root) for name, own in owned.items() if name]
-    exports = [own for own in islice(participants, _LOOKED_AT) if is_export(own.files, root)]
+    only_zips = all(file.path.suffix.lower() == ".zip" for file in files)
+    exports = [own for own in islice(participants, _LOOKED_AT) if is_export(own.files, root, if_damaged=only_zips)]
     if not exports:
         return []
     if _is_one_export(exports, participants):

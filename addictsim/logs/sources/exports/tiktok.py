@@ -15,11 +15,11 @@ _SECTIONS = re.compile(
 # The person's own posts are a VideoList too, so the section's name is needed.
 _HISTORY = re.compile(rb'(?i)"(?:video[ _]?browsing|watch)[ _]?history"\s*:\s*\{[^\[\]{}]*?"video_?list"\s*:\s*(?=\[)')
 _LIST_END = re.compile(rb'\](?=\s*(\}|,\s*"))')
-_BLOCK = re.compile(rb"\s*[^:\n]+: *\d{4}-\d\d-\d\d[^\n]+\n[^\n]+https?://\S+/video/\S+[ \r]*(\n\s*\n|\s*$)")
+_ROWS = re.compile(rb'\s*(\[|\{.*\}\s*\n\s*\{|\{.*"user_id")')
+_BLOCK = re.compile(rb"(\A|\n\r?\n)[^:\n]+: *\d{4}-\d\d-\d\d.+\n.+://\S+/video/\S+[ \r]*(\n\r?\n|\s*\Z)")
 _HISTORY_WORDS = re.compile("histor|geschiedenis|verlauf|cronolog|geçmiş|riwayat|lịch sử|истори|履歴|历史|기록|سجل")
-_OTHER_LIST_WORDS = re.compile(
-    "like|gusta|aime|gefällt|piace|curtid|favo|prefer|share|delen|compart|partag|teil|condivi|live|post|public|login"
-)
+_OTHER_HISTORY_WORDS = re.compile("share|delen|compart|partag|teil|condivi|live|post|public|login")
+_LIKES_WORDS = re.compile(r"\b(like|favo|gusta|aime|gefällt|piace|curtid|preferit)")
 """Other sections are blocks of a date and a link too."""
 
 
@@ -42,9 +42,9 @@ def read_text(content: bytes) -> pl.DataFrame:
     return entries(rows.filter(pl.col.date.str.contains(r"^\d")), seconds_of(pl.col.date), pl.col.link)
 
 
-def is_nested(member: Member) -> bool:
-    """Whether a JSON file starts as an object of sections, as an ordinary table in JSON does not."""
-    return bool(re.match(rb'\s*\{\s*"[^"]+"\s*:\s*\{\s*("[^"]+"\s*:\s*\{|\})', member.head)) or _is_json(member, False)
+def is_table(member: Member) -> bool:
+    """Whether a file with the name of TikTok's is rows of JSON instead, as an ordinary log's table of users can be."""
+    return bool(_ROWS.match(member.head)) and not _SECTIONS.search(member.head)
 
 
 def _is_json(member: Member, _alone: bool) -> bool:
@@ -52,9 +52,11 @@ def _is_json(member: Member, _alone: bool) -> bool:
 
 
 def _is_text(member: Member, alone: bool) -> bool:
-    if not member.name.endswith(".txt") or _OTHER_LIST_WORDS.search(member.name):
+    name = member.name
+    if not name.endswith(".txt") or _LIKES_WORDS.search(name):
         return False
-    return bool((alone or _HISTORY_WORDS.search(member.name)) and _BLOCK.match(member.head))
+    could_be = not _OTHER_HISTORY_WORDS.search(name) if _HISTORY_WORDS.search(name) else alone
+    return could_be and bool(_BLOCK.search(member.head))
 
 
 JSON = Form("TikTok", re.compile(r"user_data(_tiktok)?\.json"), _is_json, read_json)
