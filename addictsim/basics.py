@@ -43,7 +43,7 @@ class Result:
     @property
     def figure_names(self) -> list[str]:
         """What `plot` takes. The first is its default."""
-        return list(self._whole().figures)
+        return list(self._whole().drawings)
 
     @checked
     def to_polars(self, table: str | None = None) -> "pl.DataFrame":

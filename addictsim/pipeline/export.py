@@ -48,7 +48,7 @@ def export(run: str | Path | Run, out: str | Path | None = None, study: str | No
         for name, text in tables.items():
             (partial / name).write_text(text, encoding="utf-8-sig", newline="")
         for name, drawing in figures.items():
-            svg, pdf, lacks_font = drawing.files(figure_mark(shared, outdated))
+            svg, pdf, lacks_font = drawing.files(figure_mark(shared.audit.source, outdated))
             (partial / f"{name}.svg").write_bytes(svg)
             (partial / f"{name}.pdf").write_bytes(pdf)
             if lacks_font:

@@ -90,8 +90,10 @@ class Run(Result):
                 "the same log and settings, which keeps the run's other results."
             )
         if not self.folder.finished("audit"):
+            absent = "" if self.folder.storage.remote or self.path.exists() else " does not exist, so it"
             raise InputError(
-                f"{self.location} holds no finished audit: run `addictsim audit LOG --out {self.location}` first."
+                f"{self.location}{absent} holds no finished audit: check the path, or run "
+                f"`addictsim audit LOG --out {self.location}` first."
             )
 
     def __str__(self) -> str:
@@ -350,6 +352,8 @@ class Run(Result):
     @checked
     def dataset(self, table: Table) -> "Dataset":
         """A table as an Arrow dataset, to be filtered or read in batches."""
+        if not self.has_table(table):
+            raise InputError(f"The audit stored no table of {table} for this log.")
         return self.folder.storage.dataset(f"{table}.parquet")
 
     @property
@@ -418,11 +422,14 @@ class Run(Result):
         trained = [name for name, log in self.trainings.items() if log.steps and name in usable]
         return max(trained, key=lambda n: (n not in earlier, n == "llm-m2a", stages[n].created), default=None)
 
+    @checked
     def stage(self, name: str) -> Stage:
         """The record of a stage that has to be finished."""
         if stage := self.folder.finished(name):
             return stage
         damaged = [file for own in ("basis", "fast", name) for file in self.folder.damaged(own)]
+        if not damaged and name not in self.folder.stages() and name not in RESULTS and self.folder.finished("fast"):
+            raise InputError(f"The run has no simulator called {name}. It has: {', '.join(['fast', *self.llms])}.")
         cause = f"/{damaged[0]} is missing or damaged" if damaged else " has no up-to-date simulator"
         raise InputError(f"{self.location}{cause}: run `addictsim train {self.location}` first.")
 

@@ -1,11 +1,12 @@
 """Every figure of a run by name, for the report, an export and a notebook. A result's main figure comes first."""
 
 from addictsim.addiction.findings import Audit
-from addictsim.report import figures, published, simulator_figures
+from addictsim.report import Table, figures, published, simulator_figures
 from addictsim.report.audit_tables import effect_of
+from addictsim.report.estimates import experiment_short
 from addictsim.report.rendering import Drawing
 from addictsim.report.sharing import Shared
-from addictsim.report.tables import main_of, pairings
+from addictsim.report.tables import all_tables, main_of, pairings
 from addictsim.studies.results import Study
 
 
@@ -24,6 +25,9 @@ def all_figures(shared: Shared) -> dict[str, Drawing]:
             found[f"training_{name}"] = simulator_figures.training_curves(log)
     if shared.study:
         found |= _study_figures(shared.study)
+    found |= {name: figures.table_forest(own) for name, own in _drawn_tables(shared).items() if own.interval_columns}
+    if plan := shared.experiments.plan:
+        found["plan"] = simulator_figures.plan_sizes(plan)
     return found
 
 
@@ -34,6 +38,16 @@ def comparison_figures(audits: dict[str, Audit]) -> dict[str, Drawing]:
         return {}
     findings = figures.compared_findings({name: audits[name] for name in curves})
     return {"findings": findings, "curves": figures.compared_curves(curves)}
+
+
+def _drawn_tables(shared: Shared) -> dict[str, Table]:
+    """Main results that the report gives only as tables."""
+    audit, experiment, names = shared.audit, shared.experiments.measured, ["experiment_weeks"]
+    if not audit.source.has_videos:
+        names += ["usage", "donation_reliability", "donation_survey"]
+    tables = all_tables(shared) if experiment or not audit.source.has_videos else {}
+    changes = {"experiment_changes": experiment_short(experiment)} if experiment else {}
+    return changes | {name: tables[name] for name in names if name in tables}
 
 
 def _audit_figures(audit: Audit) -> dict[str, Drawing]:

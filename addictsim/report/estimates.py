@@ -8,10 +8,12 @@ from statistics import fmean
 from addictsim.addiction.carryover.findings import Finding
 from addictsim.addiction.days import Usage
 from addictsim.addiction.days.measures import MEASURES, measures_in
+from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.utility.curve import Pooled
 from addictsim.basics import InputError
 from addictsim.evaluation import ERRORS, Errors, Evaluation
+from addictsim.experiments.results import Arm, Experiment
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import effect_of
 from addictsim.report.sharing import Shared
@@ -130,6 +132,35 @@ def study_short(study: Study) -> Table:
     return Table({"Policy": "", "Minutes a session": minutes} | changes | {"Verdict": ""}, rows)
 
 
+def experiment_estimates(experiment: Experiment) -> Table:
+    """A row for each arm, period, group and outcome. A broken experiment has none."""
+    rows: list[list[Cell]] = [
+        [name, period, group, outcome, own.control, own.mean, own.change, own.relative]
+        for name, arm in _arms(experiment).items()
+        for group, found in {EVERYONE: arm, **{f"{one.attribute}: {one.group}": one for one in arm.groups}}.items()
+        for period in ("during", "after")
+        for outcome, own in getattr(found, period).items()
+    ]
+    return _tidy("arm period group outcome control treated change relative", rows)
+
+
+def experiment_short(experiment: Experiment) -> Table:
+    """Each arm's changes from the control, during the experiment and after it."""
+    shown = {name: DAY_OUTCOMES[name] for name in ("minutes_per_day", "night_minutes_per_day", "active_share")}
+    rows: list[list[Cell]] = [
+        [name, period, *(effects[outcome].change if outcome in effects else None for outcome in shown)]
+        for name, arm in _arms(experiment).items()
+        for period, effects in (("during", arm.during), ("after", arm.after))
+        if effects
+    ]
+    changes = {f"Change in {own.heading.lower()}": f"+z{own.spec}" for own in shown.values()}
+    return Table({"Arm": "", "Period": ""} | changes, rows)
+
+
+def _arms(experiment: Experiment) -> dict[str, Arm]:
+    return {} if experiment.broken else experiment.arms
+
+
 def training_steps(log: TrainingLog) -> Table:
     """A row for each optimiser step."""
     return Table(dict.fromkeys(StepLog.model_fields, ""), [[value for _, value in step] for step in log.steps])
@@ -165,6 +196,9 @@ def _headlines(shared: Shared) -> Iterator[list[Cell]]:
             if policy.verdict != "baseline":
                 change = change_of(policy.minutes_per_session)
                 yield ["study", policy.label, "minutes_per_session_change", change, policy.verdict]
+    if shared.experiments.measured:
+        for name, arm in _arms(shared.experiments.measured).items():
+            yield ["experiment", name, "minutes_per_day_change", arm.during["minutes_per_day"].change, arm.verdict]
 
 
 def _tidy(columns: str, rows: list[list[Cell]]) -> Table:

@@ -120,13 +120,19 @@ def table_forest(table: Table) -> Figure:
     """The intervals in a table's first columns that have any, with each row named by the text before them."""
     drawn, headings = table.interval_columns[:_TABLE_PANELS], list(table.columns)
     named = [k for k in range(drawn[0]) if not table.is_numeric(k)]
-    labels = [": ".join(show(row[k]) for k in named) for row in table.rows]
+    parts = [[show(row[k]) for k in named] for row in table.rows]
+    # A section's name goes where it would leave no room for the row's own, unless that alone is ambiguous.
+    ends = [": ".join(own[table.sectioned :]) for own in parts]
+    wholes = [": ".join(own) for own in parts]
+    labels = [
+        end if shorten(own) != own and ends.count(end) == 1 else own for own, end in zip(wholes, ends, strict=True)
+    ]
     columns = {headings[k]: [row[k] if isinstance(row[k], Interval) else None for row in table.rows] for k in drawn}
     figure = forest_row(labels, columns)  # type: ignore[arg-type]
     for axes, heading in zip(figure.axes, columns, strict=True):
         axes.set_title(textwrap.fill(heading, 72 // len(drawn), max_lines=2, placeholder="…"), y=1, pad=2, size=8.5)
         if table.columns[heading].endswith("%"):
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{show(100 * x, 'zg')}%"))
     return figure
 
 

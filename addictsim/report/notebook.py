@@ -5,23 +5,28 @@ call. What it then shows is made from a `Shared`, like the report, and of the re
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from addictsim.addiction.donations import Donation
 from addictsim.addiction.findings import Audit
 from addictsim.basics import Record, Result
 from addictsim.evaluation import Evaluation
 from addictsim.experiments.results import Experiment
 from addictsim.logs import LogFacts
 from addictsim.report import Table, estimates
+from addictsim.report.donations import cut_sentence, origin_sentence, survey_sentences
 from addictsim.report.experiments import experiment_sentences, experiment_tables, plan_sentences, public_experiment
-from addictsim.report.presentation import Presentation
+from addictsim.report.presentation import TIDY, Presentation
 from addictsim.report.sharing import Shared, is_few
 from addictsim.report.summary import SYNTHETIC, selection
 from addictsim.report.tables import all_tables, figure_mark, main_of
 from addictsim.studies.results import Study, untestable_sentences, warnings_of
+
+if TYPE_CHECKING:
+    from addictsim.report.rendering import Drawing
 
 _Record = TypeVar("_Record", bound=Record)
 _Named = TypeVar("_Named")
@@ -35,7 +40,7 @@ class Section:
     tables: str = ""
     """Which of `all_tables` are the result's, as patterns with spaces between them."""
     figures: str = ""
-    """The same for `all_figures`. A result with none has the intervals of its first table drawn."""
+    """The same for `all_figures`. A result with none has the intervals of its tables drawn."""
     notes: Callable[..., list[str]] | None = None
     """The sentences under the table."""
     short: Callable[..., Table] | None = None
@@ -43,12 +48,23 @@ class Section:
     tidy: Callable[..., Table] | None = None
     """A table to put first, under the name "estimates"."""
 
+    def of(
+        self, result: object, notes: list[str], tables: dict[str, Table], figures: dict[str, "Drawing"], mark: str
+    ) -> Presentation:
+        """A shareable result, with its own among these tables and figures, and its notes after these."""
+        notes = [note for note in dict.fromkeys(notes + (self.notes(result) if self.notes else [])) if note]
+        own = ({TIDY: self.tidy(result)} if self.tidy else {}) | _matching(tables, self.tables)
+        own = {name: table for name, table in own.items() if table.rows}
+        short = self.short(result) if self.short and TIDY in own else None
+        return Presentation(self.title, notes, own, _matching(figures, self.figures), short, mark)
+
 
 def _audit_notes(audit: Audit) -> list[str]:
-    cautions = [caution.text for caution in audit.quality.cautions if caution.fatal]
     limits = ", ".join(caution.kind for caution in audit.quality.cautions)
-    size = f"{audit.views:,} views in {audit.sessions:,} sessions of {audit.users:,} users."
-    return [f"{size} The log has limits: {limits}." if limits else size, *cautions, *audit.source.alerts]
+    views = f"{audit.views:,} views in " if audit.source.has_videos else ""
+    size = f"{views}{audit.sessions:,} sessions of {audit.users:,} users."
+    inferred = [cut_sentence(audit.donation)] if audit.donation else []
+    return [f"{size} The log has limits: {limits}." if limits else size, *audit.source.alerts, *inferred]
 
 
 def _evaluation_notes(evaluation: Evaluation) -> list[str]:
@@ -63,6 +79,21 @@ def _study_notes(study: Study) -> list[str]:
     return [size, group, *warnings_of(study), *assumptions, *untestable_sentences(study), *study.notes]
 
 
+def _run_notes(shared: Shared) -> list[str]:
+    experiment = shared.experiments.measured
+    broken = experiment_sentences(experiment) if experiment and experiment.broken else []
+    return [
+        *_audit_notes(shared.audit),
+        *(warnings_of(shared.study) if shared.study else []),
+        *broken,
+        *shared.withheld,
+    ]
+
+
+def _donation_notes(donation: Donation) -> list[str]:
+    return [origin_sentence(donation), cut_sentence(donation), *survey_sentences(donation)]
+
+
 SECTIONS = {
     "audit": Section("Audit", "*", "*", _audit_notes, estimates.audit_short, estimates.audit_estimates),
     "audit.carryover": Section("Carry-over", "carryover* leaving content", "carryover", lambda own: [own.reason]),
@@ -71,7 +102,7 @@ SECTIONS = {
     "audit.rebound": Section("Habit and rebound", "habit", notes=lambda own: [own.reason]),
     "audit.trend": Section("Trends", "trends weeks", "weeks"),
     "audit.heavy_trend": Section("Trends", "trends weeks", "weeks"),
-    "audit.donation": Section("Donated histories", "donation_*"),
+    "audit.donation": Section("Donated histories", "donation_*", "donation_*", _donation_notes),
     "audit.groups": Section("Groups", "groups group_fits usage long_days returns usage_differences", "groups*"),
     "audit.pooled": Section("The utility curve's fit", "pooled", "utility_curve"),
     "audit.curve": Section("The utility curve", "preference_by_* utility_curve", "utility_curve"),
@@ -87,8 +118,15 @@ SECTIONS = {
         estimates.evaluation_estimates,
     ),
     "study": Section("Study", "study_*", "study_*", _study_notes, estimates.study_short, estimates.study_estimates),
-    "experiments.measured": Section("Experiment", "experiment_*", notes=experiment_sentences),
-    "experiments.plan": Section("The size of an experiment", "plan", notes=lambda own: plan_sentences(own)[:1]),
+    "experiments.measured": Section(
+        "Experiment",
+        "experiment_*",
+        "experiment_*",
+        experiment_sentences,
+        estimates.experiment_short,
+        estimates.experiment_estimates,
+    ),
+    "experiments.plan": Section("The size of an experiment", "plan", "plan", plan_sentences),
     "trainings": Section(
         "Training",
         figures="training_*",
@@ -117,12 +155,10 @@ def presented(record: _Record, path: str, shared: Callable[[], Shared], outdated
 
 def present_run(shared: Shared, outdated: bool, notes: list[str]) -> Presentation:
     """The headline figures of all results, with all of their tables and figures."""
-    warnings = warnings_of(shared.study) if shared.study else []
-    cautions = [] if is_few(shared.audit) else _audit_notes(shared.audit)
-    section = Section("Run", "*", "*", lambda _: [*cautions, *warnings, *shared.withheld], tidy=estimates.run_estimates)
-    shown = _presentation(section, shared, shared, outdated)
-    shown.notes.extend(notes)
-    return shown
+    shown = _presentation(
+        Section("Run", "*", "*", _run_notes, tidy=estimates.run_estimates), shared, shared, outdated, []
+    )
+    return replace(shown, notes=shown.notes + notes)
 
 
 def present_experiment(experiment: Experiment, facts: LogFacts) -> Presentation:
@@ -131,8 +167,8 @@ def present_experiment(experiment: Experiment, facts: LogFacts) -> Presentation:
     notes = [SYNTHETIC] if facts.synthetic else []
     if facts.filters:
         notes.append(f"These figures cover only the rows with {' and '.join(facts.filters)}.")
-    notes += [*facts.alerts, *experiment_sentences(experiment)]
-    return Presentation("Experiment", notes, experiment_tables(experiment))
+    section, mark = SECTIONS["experiments.measured"], figure_mark(facts, outdated=False)
+    return section.of(experiment, [*notes, *facts.alerts], experiment_tables(experiment), {}, mark)
 
 
 def _present(path: str, load: Callable[[], Shared], outdated: bool) -> Presentation:
@@ -141,37 +177,22 @@ def _present(path: str, load: Callable[[], Shared], outdated: bool) -> Presentat
         result = None if result is None else getattr(result, name)
     if path == "trainings":  # each is shown alone
         result = next(iter(shared.trainings.values()), None)
-    shown = _presentation(SECTIONS[path], result, shared, outdated)
-    if outdated:
-        shown.notes.insert(0, "Outdated, as the method or its input has changed since: print(run) says what to repeat.")
-    return shown
+    notes = ["Outdated, as the method or its input has changed since: print(run) says what to repeat."]
+    return _presentation(SECTIONS[path], result, shared, outdated, notes if outdated else [])
 
 
-def _presentation(section: Section, result: object, shared: Shared, outdated: bool) -> Presentation:
+def _presentation(section: Section, result: object, shared: Shared, outdated: bool, first: list[str]) -> Presentation:
     # Matplotlib takes half a second to import, and most results are never shown.
     from addictsim.report.drawings import all_figures
-    from addictsim.report.figures import table_forest
     from addictsim.report.published import paper_tables
 
     audit = shared.audit
-    notes = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
-    if is_few(audit):
-        notes += [caution.text for caution in audit.quality.cautions]
-        return Presentation(section.title, [note for note in notes if note])
-    if result is None:
-        return Presentation(section.title, [note for note in notes + shared.withheld if note])
-    notes += section.notes(result) if section.notes else []
-    tables = {"estimates": section.tidy(result)} if section.tidy else {}
-    tables |= _matching(all_tables(shared) | paper_tables(shared), section.tables)
-    tables = {name: table for name, table in tables.items() if table.rows}
-    if not tables:
-        notes += [caution.text for caution in audit.quality.cautions if caution.fatal]
-    figures = _matching(all_figures(shared), section.figures)
-    if not figures:
-        figures = {name: table_forest(table) for name, table in list(tables.items())[:1] if table.interval_columns}
-    short = section.short(result) if section.short and tables else None
-    mark = figure_mark(shared, outdated)
-    return Presentation(section.title, [note for note in notes if note], tables, figures, short, mark)
+    labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
+    notes = [*first, *filter(None, labels), *(caution.text for caution in audit.quality.cautions if caution.fatal)]
+    if is_few(audit) or result is None:
+        return Presentation(section.title, notes + shared.withheld)
+    tables, mark = all_tables(shared) | paper_tables(shared), figure_mark(audit.source, outdated)
+    return section.of(result, notes, tables, all_figures(shared), mark)
 
 
 def _matching(named: Mapping[str, _Named], patterns: str) -> dict[str, _Named]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from addictsim.report.rendering import Drawing
 
+TIDY = "estimates"
+"""The name of a result's table with a row for each estimate."""
 MAX_ROWS, MAX_COLUMNS = 25, 7
 _NOTE_WIDTH, _CELL_WIDTH = 120, 80
 _Named = TypeVar("_Named")
@@ -38,13 +40,22 @@ class Presentation:
     mark: str = ""
     """Written in the corner of each figure."""
 
+    @property
+    def drawings(self) -> "Mapping[str, Drawing]":
+        """The figures or, where the report has none for this result, the intervals of each table."""
+        from addictsim.report.figures import table_forest  # which imports Matplotlib
+
+        tables = {name: own for name, own in self.tables.items() if name != TIDY}
+        tables = {"summary": self.short} | tables if self.short else tables
+        return self.figures or {name: table_forest(own) for name, own in tables.items() if own.interval_columns}
+
     def frame(self, name: str | None) -> pl.DataFrame:
         """The table of this name, or else the first."""
         return self._chosen(self.tables, name, "table").to_frame()
 
     def plot(self, name: str | None) -> "Figure":
         """The figure of this name, or else the first."""
-        return self._chosen(self.figures, name, "figure").figure(self.mark)
+        return self._chosen(self.drawings, name, "figure").figure(self.mark)
 
     def text(self) -> str:
         """For a terminal."""

@@ -1,12 +1,13 @@
 """A figure that is drawn when it is wanted, in one style: into the page, as a Matplotlib figure, or as files."""
 
 import io
+import pickle
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial, wraps
+from dataclasses import dataclass, field
+from functools import lru_cache, partial, wraps
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -49,19 +50,17 @@ class Drawing:
     """A figure that is yet to be drawn. Its files have the same bytes each time, whatever the user's style."""
 
     name: str
-    draw: Callable[[], Figure]
+    draw: Callable[[], Figure] = field(compare=False)
+    data: bytes = field(repr=False)
+    """What it is drawn from, so that two drawings of the same are equal."""
 
     def __html__(self) -> Markup:
-        with self._styled():
-            text = _svg(self.draw(), transparent=True)
-        view_box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', text, re.DOTALL)[0]
-        # Matplotlib numbers its groups from 1 in every figure, and a page may hold an id only once.
-        return Markup(f'<svg role="img" {view_box}>' + re.sub(r'<g id="[^"]*"', "<g", body))
+        return _inline(self)
 
     def figure(self, mark: str = "") -> Figure:
         """The figure, with `mark` in its corner: away from the report, it must say if its data is synthetic."""
         installed = {font.name for font in fontManager.ttflist}
-        with self._styled({"font.family": ["sans-serif", *(name for name in _CJK_FONTS if name in installed)]}):
+        with _styled(self.name, {"font.family": ["sans-serif", *(name for name in _CJK_FONTS if name in installed)]}):
             figure = self.draw()
             figure.text(0.005, 0.005, mark, color=ORANGE, size=7, va="bottom")
         # Jupyter draws only pyplot's figures by itself, and pyplot would keep every one alive.
@@ -71,19 +70,12 @@ class Drawing:
     def files(self, mark: str = "") -> tuple[bytes, bytes, bool]:
         """As SVG and as PDF, and whether the PDF lacks a character that no installed font has."""
         figure, pdf = self.figure(mark), io.BytesIO()
-        with self._styled():
+        with _styled(self.name):
             svg = _svg(figure)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.filterwarnings("always", _MISSING_GLYPH)
                 figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return svg.encode(), pdf.getvalue(), any(re.match(_MISSING_GLYPH, str(own.message)) for own in caught)
-
-    @contextmanager
-    def _styled(self, changes: dict[str, Any] | None = None) -> Iterator[None]:
-        with matplotlib.rc_context():
-            matplotlib.rcdefaults()
-            matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": self.name} | (changes or {}))
-            yield
 
 
 def as_svg(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, Drawing]:
@@ -91,9 +83,27 @@ def as_svg(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, Drawing]:
 
     @wraps(draw)
     def later(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Drawing:
-        return Drawing(draw.__name__, partial(draw, *args, **kwargs))
+        return Drawing(draw.__name__, partial(draw, *args, **kwargs), pickle.dumps((draw.__module__, args, kwargs)))
 
     return later
+
+
+@lru_cache(maxsize=64)
+def _inline(drawing: Drawing) -> Markup:
+    """Remembered, as every verb writes the report again, and changes few of its figures."""
+    with _styled(drawing.name):
+        text = _svg(drawing.draw(), transparent=True)
+    view_box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', text, re.DOTALL)[0]
+    # Matplotlib numbers its groups from 1 in every figure, and a page may hold an id only once.
+    return Markup(f'<svg role="img" {view_box}>' + re.sub(r'<g id="[^"]*"', "<g", body))
+
+
+@contextmanager
+def _styled(name: str, changes: dict[str, Any] | None = None) -> Iterator[None]:
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": name} | (changes or {}))
+        yield
 
 
 def _shown(figure: Figure) -> str:

@@ -4,9 +4,10 @@ from itertools import groupby
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from addictsim.evaluation import Evaluation
+from addictsim.experiments.results import Plan
 from addictsim.report import figures
 from addictsim.report.figures import colour_of, forest_row, panels, points
 from addictsim.report.rendering import BLUE, GREY, INK, ORANGE, as_svg
@@ -185,6 +186,23 @@ def groups(study: Study) -> Figure:
     figure = forest_row([name.removeprefix("viewing frequency: ") for name in names], columns)
     for axes in figure.axes:
         axes.set_xlabel("change in minutes")
+    return figure
+
+
+@as_svg
+def plan_sizes(plan: Plan) -> Figure:
+    """The users that an experiment of each length needs."""
+    figure, (axes,) = panels(1, 2.6, left_inches=0.9)
+    days = [size.days for size in plan.sizes]
+    for field, label, colour in (("users", "for the change", BLUE), ("users_for_habit", "for the habit", ORANGE)):
+        if any(users := [getattr(size, field) for size in plan.sizes]):
+            axes.plot(days, np.array(users, float), "o-", color=colour, label=label)
+    axes.axhline(plan.log_users, color=GREY, linestyle="--", linewidth=0.8, label="the log's users")
+    axes.set(title=f"Users needed for {plan.power:.0%} power", xlabel="days", xticks=days, yscale="log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.minorticks_off()
+    axes.legend()
     return figure
 
 

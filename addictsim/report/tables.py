@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
+from addictsim.logs import LogFacts
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import audit_tables
 from addictsim.report.donations import donation_tables
@@ -220,20 +221,20 @@ def aggregate_tables(
 ) -> dict[str, str]:
     """CSV text by file name. Save it as "utf-8-sig", or Excel will garble Chinese labels."""
     shared = Shared.of(audit, evaluation, study, experiments=experiments)
-    marks = _marks(shared, outdated)
+    marks = _marks(shared.audit.source, outdated)
     return {f"{name}.csv": table.marked(marks).to_csv() for name, table in all_tables(shared).items()}
 
 
-def figure_mark(shared: Shared, outdated: bool) -> str:
+def figure_mark(facts: LogFacts, outdated: bool) -> str:
     """What is written in the corner of a figure that is shown outside the report."""
-    return " · ".join(f"{heading}: {text}" for heading, text in _marks(shared, outdated).items())
+    return " · ".join(f"{heading}: {text}" for heading, text in _marks(facts, outdated).items())
 
 
-def _marks(shared: Shared, outdated: bool) -> dict[str, str]:
+def _marks(facts: LogFacts, outdated: bool) -> dict[str, str]:
     """A file travels alone, so it says what the report's first screen says."""
     marks = {
-        "Only rows with": " and ".join(shared.audit.source.filters),
+        "Only rows with": " and ".join(facts.filters),
         "Method": "outdated" if outdated else "",
-        "Data": "synthetic" if shared.audit.source.synthetic else "",
+        "Data": "synthetic" if facts.synthetic else "",
     }
     return {heading: text for heading, text in marks.items() if text}

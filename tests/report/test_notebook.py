@@ -82,7 +82,7 @@ def test_a_result_is_still_its_record(run):
     assert len(repr(run.study.simulators)) < 1000 and str(run) == run.summary()
     with pytest.raises(addictsim.InputError, match="ask the result that holds it"):
         run.study.simulators["fast"].plot()
-    with pytest.raises(addictsim.InputError, match="no table called group. It has: estimates, .*study_groups"):
+    with pytest.raises(addictsim.InputError, match=r"no table called group\. It has: estimates, .*study_groups"):
         run.study.to_pandas("group")
 
 
@@ -97,7 +97,10 @@ def test_a_training_log_has_a_row_for_each_step(run, trainings):
 def test_too_few_users_show_no_figure(sample_log, tmp_path):
     few = addictsim.audit(sample_log.filter(pl.col.user_id < 5), tmp_path / "person3x", quiet=True)
     for result in (few, few.audit, few.audit.usage, few.audit.carryover):
-        assert set(re.findall(r"\d+", repr(result))) <= {str(few.audit.users), "20"} and "<table" not in result._repr_html_()
+        assert (
+            set(re.findall(r"\d+", repr(result))) <= {str(few.audit.users), "20"}
+            and "<table" not in result._repr_html_()
+        )
         for ask in (result.to_pandas, result.plot):
             with pytest.raises(addictsim.InputError, match="fewer than 20"):
                 ask()
