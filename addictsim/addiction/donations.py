@@ -94,9 +94,9 @@ class Donation(Record):
             censored_share=np.average(users["censored_share"], weights=users["views"]),
             cuts=cuts,
             reliability={
-                name: found
+                name: reliability
                 for name in DONATION_MEASURES
-                if name in users.columns and (found := split_half(*(users[f"{name} {half}"] for half in _HALVES)))
+                if name in users.columns and (reliability := split_half(*(users[f"{name} {half}"] for half in _HALVES)))
             },
         )
 

@@ -203,7 +203,7 @@ def _without_light(donated: Donated, least: int) -> Donated:
     kept = donated.stretches.filter(pl.col.views.sum().over("user_id") >= least)
     if kept.is_empty():
         raise InputError(f"No participant has {least:,} views. Lower --min-views.")
-    lost = int(donated.stretches["views"].sum() - kept["views"].sum())
+    lost = int(donated.stretches["views"].sum()) - int(kept["views"].sum())
     return replace(donated, stretches=kept, dropped=donated.dropped | {f"{LIGHT_USER} {least} views": lost})
 
 
