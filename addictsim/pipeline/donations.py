@@ -26,6 +26,7 @@ from addictsim.logs import Log, LogFacts
 from addictsim.logs.engine import Engine
 from addictsim.logs.partitions import Partitions
 from addictsim.logs.read import ReadConfig, column_name, parse_source
+from addictsim.logs.read.conditions import parse_condition
 from addictsim.logs.read.dropped_rows import LIGHT_USER, NOT_SELECTED
 from addictsim.logs.read.files import locate
 from addictsim.logs.read.formats import open_table
@@ -76,6 +77,8 @@ class Exports:
         cut_seconds = None if config.longest_gap_minutes is None else max(round(60 * config.longest_gap_minutes), 1)
         if cut_seconds and cut_seconds > LONGEST_GAP_SECONDS:
             raise InputError(f"For personal exports, --longest-gap-minutes is at most {LONGEST_GAP_SECONDS // 60}.")
+        if any(parse_condition(text).column in _OF_A_LOG - {"timestamp"} for text in config.where):
+            raise InputError("For personal exports, --where selects by timestamp, user_id, platform or the survey.")
         key = _survey_key(config, survey)
         with display.task("Read the exports") as progress:
             donated = read_exports(participants, options.get(SessionConfig).gap_minutes, cut_seconds, progress)
@@ -121,13 +124,10 @@ class Exports:
         donation = Donation.of(users, self.donated.unusable, self.is_personal, self.cut_is_given)
         if self.has_survey:
             profiles = pl.concat(partitions.map(engine, lambda _, log: log.profiles), how="diagonal")
-            donation = self._with_survey(donation, users, profiles.sort("user_id"))
-        reliabilities = {
-            f"{name}_reliability": pl.lit(
-                own.estimate.mean if (own := donation.reliability.get(name)) else None, pl.Float64
-            )
-            for name in DONATION_MEASURES
-        }
+            profiles = users.select("user_id").join(profiles, "user_id", how="left", maintain_order="left")
+            donation = self._with_survey(donation, users, profiles)
+        known = {name: own.estimate.mean for name, own in donation.reliability.items()}
+        reliabilities = {f"{name}_reliability": pl.lit(known.get(name), pl.Float64) for name in DONATION_MEASURES}
         write = partial(_write_with, write, users.select("user_id", *_OWN_COLUMNS, **reliabilities))
         findings, sample = audit_partitions(partitions, drawn, config, seed, engine, write, progress)
         write_table(_unusable_table(self.donated.unusable), out / UNUSABLE)

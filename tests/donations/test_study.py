@@ -121,8 +121,21 @@ def test_the_totals_shown_for_another_cut_are_those_that_it_gives(study, run):
 def test_partitions_and_a_period(study, run):
     split = audited(study, "split", timezone="UTC", partitions=3, sample_views=1000)
     assert split.users.sort("user_id").equals(run.users.sort("user_id"))
-    early, late = (audited(study, name, where=f"timestamp{name}2025-03-12") for name in ("<", ">="))
-    assert early.audit.views + late.audit.views == run.audit.views and early.audit.rows_read == run.audit.rows_read
+    early, late = (audited(study, "period", where=f"timestamp{sign}2025-03-12").audit for sign in ("<", ">="))
+    assert early.views + late.views == run.audit.views and early.rows_read == run.audit.rows_read
+
+
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [
+        ({"where": "watch_seconds>5"}, "selects by timestamp"),
+        ({"survey": "problem_use"}, "Add --users"),
+        ({"longest_gap_minutes": 61}, "at most 60"),
+    ],
+)
+def test_settings_that_do_not_fit_exports_are_refused(study, settings, fix):
+    with pytest.raises(addictsim.InputError, match=fix):
+        audited(study, "refused", **settings)
 
 
 def test_a_small_study_gets_its_table_and_shows_no_figure(study, tmp_path):
