@@ -67,21 +67,29 @@ def check_overlap(in_two_arms: int, users: int) -> Guard:
     return Guard(name="users in two arms", passed=passed, text=text)
 
 
+def extreme_share(arms: list[ArmSums], windows: Windows) -> float:
+    """The largest share of the variance of a change in minutes that is owed to the two arms' heaviest users.
+
+    They are at most one in a hundred. Among a few dozen users the heaviest holds much of it as a matter of course.
+    """
+    everyone, rest = [arm.outcomes[MINUTES] for arm in arms], []
+    for arm, whole in zip(arms, everyone, strict=True):
+        count = min(whole.users // _USERS_AN_EXTREME, EXTREME_USERS)
+        rest.append(whole - Moments.of(arm.extremes.columns_cu[:, :count]))
+    metric, covariates, largest = windows.metric(PERIODS["during"]), windows.covariates("total", 0), 0.0
+    for k in range(1, len(arms)):
+        with_them, without = (Contrast.of(own[0], own[k], metric, covariates) for own in (everyone, rest))
+        if with_them and without and with_them.change.error:
+            largest = max(largest, 1 - (without.change.error / with_them.change.error) ** 2)
+    return largest
+
+
 def check_extremes(arms: list[ArmSums], windows: Windows) -> Guard:
-    """Whether an arm's heaviest users, at most one in a hundred, hold nearly all of its variance in minutes."""
-    largest = 0.0
-    for arm in arms:
-        everyone = arm.outcomes[MINUTES]
-        count = min(-(-everyone.users // _USERS_AN_EXTREME), EXTREME_USERS)
-        rest, metric = everyone - Moments.of(arm.extremes.columns_cu[:, :count]), windows.metric(*PERIODS.values())
-        # Among a few dozen users the heaviest often holds most of it, and the intervals are wide for that reason.
-        if everyone.users >= _USERS_AN_EXTREME and rest.counts(metric):
-            whole, left = (own.variance(own.ratio(metric)[1]) for own in (everyone, rest))
-            largest = max(largest, 1 - left / whole if whole else 0.0)
-    if largest > _MOST_VARIANCE_SHARE:
+    """Whether a handful of users decide the change in minutes."""
+    if extreme_share(arms, windows) > _MOST_VARIANCE_SHARE:
         text = (
-            f"At most {EXTREME_USERS} extreme users hold over {_MOST_VARIANCE_SHARE:.0%} of an arm's variance, and so "
-            "decide its mean. If they are bots or shared accounts, cap everyone's days with --cap-minutes."
+            f"A few extreme users hold over {_MOST_VARIANCE_SHARE:.0%} of the variance of the change in minutes, and so "
+            "decide the mean. If they are bots or shared accounts, cap everyone's days with --cap-minutes."
         )
         return Guard(name="extreme users", passed=False, text=text)
     return Guard(name="extreme users", passed=True, text="No handful of users decides the mean.")

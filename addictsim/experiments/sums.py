@@ -53,8 +53,8 @@ class Extremes:
 
     @classmethod
     def of(cls, columns_cu: Array) -> "Extremes":
-        """Keep those with the most minutes from their start on."""
-        minutes = sum(columns_cu[1 + 2 * window] for window in PERIODS.values())
+        """Keep those with the most minutes during the experiment."""
+        minutes = columns_cu[1 + 2 * PERIODS["during"]]
         return cls(columns_cu[:, np.argsort(-minutes, kind="stable")[:EXTREME_USERS]])
 
 
