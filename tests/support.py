@@ -8,6 +8,7 @@ import polars as pl
 from addictsim.addiction.carryover import FeedViews, VideoTotals, fit_design, whole_outcomes
 from addictsim.addiction.days.calendar import session_table
 from addictsim.addiction.days.responses import ResponseRules, conclude_responses
+from addictsim.addiction.days.sums import DayRules
 from addictsim.addiction.days.whole_days import Openings
 from addictsim.addiction.passes import audit_partitions
 from addictsim.addiction.utility import with_utility_terms
@@ -55,10 +56,16 @@ def log_of(rows):
     return Log(with_sessions(views, SessionConfig()), profiles, LogFacts(rows_read=len(rows), timezone="UTC"))
 
 
-def responses_of(rows):
-    """The habit and the rebound of a generated log, without the rest of the audit."""
-    log = log_of(rows)
+def day_sums_of(log):
+    """The sums of time spent and trends, without the rest of the audit."""
+    sessions = session_table(log.views, log.facts)
+    return DayRules.of(log, Openings.of(sessions)).measure(sessions, log.profiles["user_id"], {})[0]
+
+
+def responses_of(log):
+    """The habit and the rebound, without the rest of the audit. `log` may be a generated log's rows."""
+    log = log if isinstance(log, Log) else log_of(log)
     feed, openings = FeedViews.of(log.views), Openings.of(session_table(log.views, log.facts))
     design, whole = fit_design(feed, False, ()), openings.whole_days()
     luck = whole_outcomes(feed, design, VideoTotals.merge(design.totals(feed))).luck
-    return conclude_responses(ResponseRules.fit(log, openings, whole).sums(log, luck), whole, None, len(rows))
+    return conclude_responses(ResponseRules.fit(log, openings, whole).sums(log, luck), whole, None, len(log.views))
