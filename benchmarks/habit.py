@@ -14,7 +14,7 @@ import polars as pl
 import addictsim
 from addictsim.addiction.days.verdicts import DayEffect
 from addictsim.logs.synthetic import World, generate_log, true_responses
-from tests.addiction.other_days import RULES, other_log
+from tests.addiction.other_days import RULES, knowing_ranker, other_log
 from tests.support import day_sums_of, log_of, responses_of
 
 HARD_FEED = {
@@ -25,9 +25,11 @@ HARD_FEED = {
     "mood_persistence": 0.8,
 }
 WIDE = {"video_spread": 0.3}
+KNOWING = "ranker knows users"
 CASES: dict[str, dict[str, Any]] = {
     "drift": {},
     "slow drift, hard feed": {"life_drift": 0.5, "life_persistence": 0.95} | HARD_FEED | WIDE,
+    KNOWING: {},
     "habit": {"habit": 0.8} | WIDE,
     "rebound and churn": {"rebound": 0.4, "churn": 0.01} | WIDE,
     **dict.fromkeys(RULES, WIDE),
@@ -56,6 +58,7 @@ def run_case(name: str, users: int, seeds: range) -> list[str]:
             truths.append((rebound, np.nan))
         else:
             rows = generate_log(world := world.model_copy(update={"days": 28}))
+            rows = knowing_ranker(rows, world.seed) if name == KNOWING else rows
             if len(truths) < 5:
                 truths.append(true_responses(world))
         sizes.append(len(rows))

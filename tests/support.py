@@ -68,4 +68,6 @@ def responses_of(log):
     feed, openings = FeedViews.of(log.views), Openings.of(session_table(log.views, log.facts))
     design, whole = fit_design(feed, False, ()), openings.whole_days()
     luck = whole_outcomes(feed, design, VideoTotals.merge(design.totals(feed))).luck
-    return conclude_responses(ResponseRules.fit(log, openings, whole).sums(log, luck), whole, None, len(log.views))
+    return conclude_responses(
+        ResponseRules.fit(log, luck.history, openings, whole).sums(log, luck), whole, None, len(log.views)
+    )

@@ -173,17 +173,17 @@ def audit_partitions(
     outcomes_of: Callable[[Log], Responses]
     if len(drawn.views) == drawn.facts.views and partitions.count == 1:  # then the sample's outcomes are the log's
         outcomes = carryover.whole_outcomes(feed, design, appeal)
-        spread, outcomes_of = UserSpread.fit(outcomes), lambda _: outcomes
+        history, spread, outcomes_of = outcomes.luck.history, UserSpread.fit(outcomes), lambda _: outcomes
     else:
         feed = feed.thinned()
-        weights = LuckWeights.fit(History.of(feed, design, appeal), design)
+        weights = LuckWeights.fit(history := History.of(feed, design, appeal), design)
         list(partitions.map(engine, partial(tasks.total_effects, weights, appeal)))
         effects = VideoTotals.join(list(partitions.regroup(engine, "effects", lambda _, rows: VideoTotals.merge(rows))))
         spread = UserSpread.fit(Responses.of(weights.luck(feed, appeal), effects))
         outcomes_of = partial(_outcomes, weights, appeal, effects)
     progress(3, _PASSES)
     whole = fitter.day_rules.whole
-    responses = ResponseRules.fit(drawn, log_sums.openings, whole) if whole else None
+    responses = ResponseRules.fit(drawn, history, log_sums.openings, whole) if whole else None
     group_sums, evidence, response_sums = reduce(
         add, partitions.map(engine, partial(tasks.fit_partition, fitter, outcomes_of, spread, responses))
     )

@@ -1,4 +1,4 @@
-"""Worlds whose users come back by other rules than the generator's, to test the rebound estimate."""
+"""Worlds with other rules than the generator's, to test the rebound and habit estimates."""
 
 import numba
 import numpy as np
@@ -11,6 +11,12 @@ from tests.support import log_of
 RULES = ("power", "satiety")
 """The wait grows with the square root of the session's length; or a satiety that halves in 4 hours lowers the rate."""
 _DAYS, _PAUSE_HOURS = 28, 1.1
+
+
+def knowing_ranker(rows, seed=0):
+    """Some users watch more for reasons that the log lacks, and the ranker gives them longer videos from the start."""
+    keenness = np.random.default_rng(seed).lognormal(0, 0.3, rows["user_id"].max() + 1)[rows["user_id"]]
+    return rows.with_columns(pl.col("watch_seconds", "duration_seconds") * pl.Series(keenness))
 
 
 def other_log(world, rule):

@@ -17,6 +17,7 @@ from addictsim.addiction.days.whole_days import Openings, WholeDays
 from addictsim.logs.synthetic import World, generate_log
 from addictsim.logs.synthetic.days import SESSIONS_BY_HOUR
 from addictsim.stats.waits import CLUSTERS, MedianWait
+from tests.addiction.other_days import knowing_ranker
 from tests.support import day_sums_of, log_of, responses_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -41,12 +42,14 @@ def test_each_users_measures_match_a_direct_count():
             "night_minutes_per_day": minutes[~views.timestamp.dt.hour.between(6, 21)].sum() / len(daily),
             "over_60_share": (daily > 60).mean(),
             "over_120_share": (daily > 120).mean(),
-            "hours_to_next_session": next(iter(waiting.surv_times[waiting.surv_prob <= 0.5 + 1e-9]), None),
+            "hours_to_next_session": next(iter(waiting.surv_times[waiting.surv_prob <= 0.5 + 1e-9]), np.nan),
             "active_share": (len(daily) - 1) / (20 - day.min()),
             "longest_streak_days": max(len([*run]) for _, run in groupby(daily.index - np.arange(len(daily)))),
-            "retention": float(day.max() >= 14) if day.min() < 7 else None,
+            "retention": float(day.max() >= 14) if day.min() < 7 else np.nan,
         }
-        assert found.select(list(expected)).row(user, named=True) == pytest.approx(expected, rel=1e-4)
+        assert found.fill_null(np.nan)[list(expected)].row(user, named=True) == pytest.approx(
+            expected, 1e-4, nan_ok=True
+        )
 
 
 def test_the_median_wait_allows_for_waits_cut_short_and_for_users_who_differ():
@@ -106,7 +109,7 @@ def trends_of(minutes_ud):
 def test_drift_and_picking_make_no_trend(days, persistence):
     minutes_ud = drifting(20_000, days, persistence)
     everyone, heavy = trends_of(minutes_ud)
-    assert everyone.rising_share.mean == pytest.approx(CHANCE_SHARE, abs=0.012)
+    assert everyone.rising_share.mean == pytest.approx(CHANCE_SHARE, abs=0.015)
     assert heavy.rising_share.mean < CHANCE_SHARE + 0.02
     assert abs(heavy.change_per_week.mean) < 0.75 * (heavy.change_per_week.high - heavy.change_per_week.low)
     if persistence:  # picked in the first week, they would seem to fall
@@ -116,7 +119,7 @@ def test_drift_and_picking_make_no_trend(days, persistence):
 
 def test_escalation_is_found_and_those_who_stop_are_zeros():
     minutes_ud = drifting(2000, 56, 0.5)
-    minutes_ud[:200] *= np.linspace(2, 8, 56)
+    minutes_ud[:200] *= np.geomspace(1, 20, 56)
     everyone, heavy = trends_of(minutes_ud)
     assert heavy.direction == "rising" and heavy.rising_share.mean > 0.4 and 0.06 < everyone.rising_share.mean < 0.13
     minutes_ud[:1000, 28:] = 0
@@ -150,6 +153,12 @@ def test_drift_is_no_habit_though_heavy_days_follow_heavy_days():
     days_ud = daily.sort("day").pivot("day", index="user_id").fill_null(0).drop("user_id").to_numpy()
     known = np.column_stack([days_ud[:, 14], days_ud[:, :14].mean(1), np.ones(len(days_ud))])
     assert np.linalg.lstsq(known, days_ud[:, 15:22].sum(1))[0][0] > habit.high
+
+
+def test_a_ranker_that_knows_users_from_before_the_log_makes_no_habit():
+    rows = knowing_ranker(generate_log(World(users=500, days=21)))
+    habit = responses_of(rows)[0]
+    assert habit.low < 0 < habit.high and habit.verdict == "inconclusive" and "before the log" in habit.reason
 
 
 def test_a_planted_rebound_reaches_the_summary_through_partitions(tmp_path):

@@ -213,6 +213,11 @@ class Luck:
             given_video[2:],
         )
 
+    def given_the_past(self) -> Array:
+        """Each view's luck, without the part of its forecast that comes from the user's later sessions."""
+        from_later = self.weights.columns_km[list(TRAITS), :2].sum(1) @ self.history.user_6n[4:]
+        return self.instruments_2n[0] + self.history.used * from_later
+
     def totals(self) -> pl.DataFrame:
         """The second pass: a partition's part of each video's effect, given the history of each of its views."""
         totals = self.history.feed.totals(self._values)

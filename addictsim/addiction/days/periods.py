@@ -31,6 +31,8 @@ class LocalViews:
     start_minute: Array
     """Local minutes since 1970."""
     minutes: Array
+    traits_kn: Array
+    """From the user's earlier views: their usual C, their chance of leaving, and the mean grip of their videos."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def day_periods(views: LocalViews, whole: WholeDays, usual_minutes: float) -> Pe
     today, next_week, earlier_today, times_today, level, *recent = around
     novelty, time_left = 1 / (1 + day.clip(0)), 1 - views.start_minute[first] % DAY_MINUTES / DAY_MINUTES
     known = [level, earlier_today, times_today * level, time_left * level]
+    known += list(views.traits_kn[:, first] * level)
     before_kp = np.array([np.ones(len(day)), novelty, *recent, *known, *(novelty * own for own in known)])
     precision = (0.3 + level / usual_minutes) ** -_VARIANCE_POWER / (1 + 2 * novelty)
     usable = (day >= 0) & (day + WEEK < whole.count)

@@ -25,7 +25,7 @@ CHANCE_SHARE = 0.025
 HEAVY_SHARE = 0.1
 _PICKING_DAYS = (1, 3, 5)
 """Of each week. They lie evenly about its middle, so that picking favours neither end of the period."""
-_MOST_WAVES = 12
+_MOST_WAVES, _FEWEST_FITTED = 12, 100
 _PERSISTENCES = 1 - np.geomspace(0.7, 0.005, 16)
 
 
@@ -170,20 +170,22 @@ class TrendRules:
     def fit(cls, sessions: pl.DataFrame, users: int, whole: WholeDays) -> "TrendRules":
         """From a sample's session table. The log has three whole weeks or more."""
         minutes_cd = _cohort(sessions, users, whole)[1]
-        days, picked = np.arange(minutes_cd.shape[1]), np.sort(_picking_minutes(minutes_cd))
+        days, by_user = np.arange(minutes_cd.shape[1]), _picking_minutes(minutes_cd)
+        picked = np.sort(by_user)
         count = max(round(HEAVY_SHARE * len(picked)), MIN_USERS)
         least = picked[-count] if len(picked) >= 3 * count and picked[-count] > picked[0] else np.inf
         following = days[~np.isin(days % WEEK, _PICKING_DAYS)]
-        return cls(whole, _RiseTest.fit(minutes_cd, days), _RiseTest.fit(minutes_cd, following), least)
+        # More of a heavy user's swings is drift and less is noise, so they have a test of their own.
+        heaviest_cd = minutes_cd[np.sort(np.argsort(by_user, kind="stable")[-max(count, _FEWEST_FITTED) :])]
+        return cls(whole, _RiseTest.fit(minutes_cd, days), _RiseTest.fit(heaviest_cd, following), least)
 
     def apply(self, sessions: pl.DataFrame, users: int) -> tuple[UserTrends, UserTrends]:
         """The trends of these users' part of the cohort, and of its heavy users."""
         in_cohort, minutes_cd = _cohort(sessions, users, self.whole)
         is_heavy = in_cohort.copy()
         is_heavy[in_cohort] = _picking_minutes(minutes_cd) >= self.heavy_minutes
-        return _trends(in_cohort, minutes_cd, self.test), _trends(
-            is_heavy, minutes_cd[is_heavy[in_cohort]], self.heavy_test
-        )
+        heavy_cd = minutes_cd[is_heavy[in_cohort]]
+        return _trends(in_cohort, minutes_cd, self.test), _trends(is_heavy, heavy_cd, self.heavy_test)
 
 
 def _cohort(sessions: pl.DataFrame, users: int, whole: WholeDays) -> tuple[Array, sparse.csr_array]:
