@@ -127,6 +127,8 @@ class RowTracker:
 
     def drop(self, reason: str, rows: pl.Series | Array, fix: str | None = None) -> None:
         """`rows` is a mask, or an array of row numbers."""
+        if isinstance(rows, pl.Series) and not rows.any():  # the usual case, and unpacking a mask takes time
+            rows = np.zeros(0, np.int64)
         marked = rows.fill_null(False).to_numpy() if isinstance(rows, pl.Series) else rows
         lost = np.flatnonzero(self.kept & marked) if marked.dtype == bool else marked[self.kept[marked]]
         self.account.dropped[reason] = self.account.dropped.get(reason, 0) + len(lost)

@@ -151,6 +151,8 @@ def as_numbers(column: pl.Series, mark: str = "point") -> pl.Series:
     elif not column.dtype.is_numeric():
         return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
     number = column.cast(pl.Float64)
+    if number.is_finite().all():
+        return number
     return number.to_frame().select(pl.when(pl.first().is_finite()).then(pl.first())).to_series()
 
 
