@@ -9,10 +9,11 @@ import tea_tasting as tt
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES, WEEK
 from addictsim.basics import Array
+from addictsim.experiments.columns import Chunk
 from addictsim.experiments.guards import run_guards
 from addictsim.experiments.moments import ALPHA, Contrast, Estimate, Moments, anytime_alpha
 from addictsim.experiments.planning import Noise
-from addictsim.experiments.sums import MINUTES, ArmSums, Chunk, Extremes
+from addictsim.experiments.sums import MINUTES, ArmSums, Extremes
 from addictsim.experiments.windows import PERIODS, Windows
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.read.reading import Reading
@@ -91,7 +92,9 @@ def false_alarms(sessions: pl.DataFrame, first_day: int, start: int, splits: int
     # The last split shows that "total" is tea-tasting's CUPED. The cuts are in the real variance over all splits.
     minutes_cu, windows = whole.columns[MINUTES], whole.windows
     metrics = {"y": windows.metric(PERIODS["during"]), "x": windows.covariates("total", 0)[0]}
-    table = {name: minutes_cu[list(own.totals)].sum(0) / minutes_cu[list(own.counts)].sum(0) for name, own in metrics.items()}
+    table = {
+        name: minutes_cu[list(own.totals)].sum(0) / minutes_cu[list(own.counts)].sum(0) for name, own in metrics.items()
+    }
     theirs = tt.Experiment(own=tt.Mean("y", "x")).analyze(pl.DataFrame(table | {"variant": treated.astype(int)}))["own"]
     assert abs(theirs.effect_size - rows[-1]["total"]) < 1e-6
     found = pl.DataFrame(rows)
@@ -131,4 +134,6 @@ def report(folder: Path, splits: int) -> None:
 
 
 def _shown(figures: dict[str, float]) -> str:
-    return "; ".join(f"{name} {own:,}" if isinstance(own, int) else f"{name} {own:.1%}" for name, own in figures.items())
+    return "; ".join(
+        f"{name} {own:,}" if isinstance(own, int) else f"{name} {own:.1%}" for name, own in figures.items()
+    )

@@ -11,7 +11,7 @@ from addictsim.experiments.windows import PERIODS, Windows
 
 GUARD_ALPHA = 0.001
 MOST_IN_TWO_ARMS = 0.01
-_MOST_VARIANCE_SHARE = 0.8
+_MOST_VARIANCE_SHARE = 0.75
 _USERS_AN_EXTREME = 100
 
 
@@ -88,8 +88,8 @@ def check_extremes(arms: list[ArmSums], windows: Windows) -> Guard:
     """Whether a handful of users decide the change in minutes."""
     if extreme_share(arms, windows) > _MOST_VARIANCE_SHARE:
         text = (
-            f"A few extreme users hold over {_MOST_VARIANCE_SHARE:.0%} of the variance of the change in minutes, and so "
-            "decide the mean. If they are bots or shared accounts, cap everyone's days with --cap-minutes."
+            f"A few extreme users hold over {_MOST_VARIANCE_SHARE:.0%} of the variance of the change in minutes, and "
+            "so decide the mean. If they are bots or shared accounts, cap everyone's days with --cap-minutes."
         )
         return Guard(name="extreme users", passed=False, text=text)
     return Guard(name="extreme users", passed=True, text="No handful of users decides the mean.")

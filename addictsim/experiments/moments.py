@@ -5,7 +5,7 @@ With one covariate this is CUPED with the delta method (Deng, Xu, Kohavi and Wal
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +23,14 @@ _ROUNDING = 1e-11
 class Metric(NamedTuple):
     """The sum of some columns over the sum of others. Column 0 holds a 1 for each user."""
 
-    totals: Sequence[int]
-    counts: Sequence[int] = (0,)
+    totals: tuple[int, ...]
+    counts: tuple[int, ...] = (0,)
+
+
+@lru_cache(maxsize=1024)
+def _selectors(metric: Metric, columns: int) -> tuple[Array, Array]:
+    """A 1 for each column of the numerator, and likewise of the denominator."""
+    return np.bincount(metric.totals, minlength=columns) * 1.0, np.bincount(metric.counts, minlength=columns) * 1.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Moments:
     def __sub__(self, other: "Moments") -> "Moments":
         return Moments(self.products_cc - other.products_cc)
 
-    @property
+    @cached_property
     def users(self) -> int:
         """How many were added up."""
         return round(self.products_cc[0, 0])
@@ -61,16 +67,14 @@ class Moments:
 
     def counts(self, metric: Metric) -> bool:
         """Whether the metric has a denominator."""
-        return self.users > 1 and self.products_cc[0, list(metric.counts)].sum() > 0
+        return self.users > 1 and _selectors(metric, len(self.means))[1] @ self.means > 0
 
     def ratio(self, metric: Metric) -> tuple[float, Array]:
         """The metric, and its gradient in the columns' means."""
-        totals, counts = list(metric.totals), list(metric.counts)
-        count, gradient = self.means[counts].sum(), np.zeros(len(self.means))
-        value = self.means[totals].sum() / count
-        gradient[totals] += 1 / count
-        gradient[counts] -= value / count
-        return value, gradient
+        total, count = _selectors(metric, len(self.means))
+        scale = 1 / (count @ self.means)
+        value = scale * (total @ self.means)
+        return value, scale * (total - value * count)
 
     def variance(self, gradient: Array) -> float:
         """Between users, of a weighted sum of the columns."""
@@ -106,12 +110,12 @@ class Estimate:
     def _variances(self) -> list[float]:
         return [arm.variance(own) / arm.users for arm, own in zip(self.arms, self.gradients_2c, strict=True)]
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The standard error."""
         return sum(self._variances) ** 0.5
 
-    @property
+    @cached_property
     def freedom(self) -> float:
         """Welch and Satterthwaite's degrees of freedom."""
         spread = sum(own**2 / (arm.users - 1) for arm, own in zip(self.arms, self._variances, strict=True))

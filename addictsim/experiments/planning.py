@@ -9,8 +9,9 @@ from scipy.special import ndtri
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES, WEEK
 from addictsim.basics import InputError
+from addictsim.experiments.columns import Chunk
 from addictsim.experiments.moments import ALPHA, Contrast, Moments
-from addictsim.experiments.sums import MINUTES, Chunk
+from addictsim.experiments.sums import MINUTES
 from addictsim.experiments.windows import PERIODS, Windows
 from addictsim.stats.small_groups import MIN_USERS
 

@@ -1,0 +1,79 @@
+"""Experiments in generated worlds, against their truth."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+import addictsim
+from addictsim.logs.synthetic import FIRST_DAY, Intervention, World, generate_log, true_days, true_responses
+
+START, END, DAYS = 14, 27, 42
+LIMIT = Intervention(daily_minutes=4, compliance=0.8, first_day=START, last_day=END)
+"""Sessions are short, so that a log is quick to make: users watch about four minutes a day."""
+
+
+@dataclass(frozen=True)
+class Case:
+    world: dict[str, float]
+    arm: Intervention = LIMIT
+    staggered: bool = False
+
+
+CASES = {
+    "drift alone": Case({"life_drift": 0.5}),
+    "habit and rebound": Case({"habit": 0.5, "rebound": 0.3, "life_drift": 0.3}),
+    "staggered starts": Case({"habit": 0.5, "rebound": 0.3, "life_drift": 0.3}, staggered=True),
+    "driving users away": Case({"life_drift": 0.3, "churn": 0.005}, replace(LIMIT, churn=0.02)),
+    "habit, and a strong limit": Case(
+        {"habit": 0.5, "life_drift": 0.3}, replace(LIMIT, daily_minutes=1.5, compliance=1)
+    ),
+}
+
+
+def world_of(case: Case, seed: int) -> World:
+    return World(users=1500, days=DAYS, session_views=6, seed=seed, **case.world)
+
+
+def trial(case: Case, seed: int) -> tuple[pl.DataFrame, pl.DataFrame, Intervention]:
+    """A log, its table of arms, and what the arm would have done to everyone."""
+    world, rng = world_of(case, seed), np.random.default_rng([seed, 99])
+    treated = rng.random(world.users) < 0.5
+    start = START + rng.integers(8 if case.staggered else 1, size=world.users)
+    arm = replace(case.arm, first_day=start)
+    dates = [FIRST_DAY.date() + timedelta(int(day)) for day in start]
+    arms = pl.DataFrame(
+        {"user_id": np.arange(world.users), "arm": np.where(treated, "limit", "control"), "start": dates}
+    )
+    return generate_log(world, replace(arm, users=treated)), arms, arm
+
+
+def true_changes(world: World, arm: Intervention) -> dict[str, float]:
+    """In minutes a day, over all users' days during the experiment and after it."""
+    treated, natural = (true_days(world, DAYS - START, *own, start=START).minutes_ud for own in ([arm], []))
+    change_ud = (treated - natural).reshape(-1, world.users, DAYS - START).mean(0)
+    day = np.arange(START, DAYS)
+    during = (day >= np.broadcast_to(arm.first_day, world.users)[:, None]) & (day <= END)
+    return {"during": change_ud[during].mean(), "after": change_ud[:, day > END].mean()}
+
+
+def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES)) -> None:
+    """For each world: how often the intervals hold the truth, and the verdicts on habit."""
+    for name in names:
+        case, rows = CASES[name], []
+        habit = true_responses(world_of(case, 0)).habit
+        for seed in range(repeats):
+            log, arms, arm = trial(case, seed)
+            found = addictsim.experiment(log.select(log.columns[:5]), arms, end=FIRST_DAY.date() + timedelta(END))
+            row = {"broken": found.broken, "habit-forming": found.habit.verdict == "habit-forming"}
+            for period, truth in true_changes(world_of(case, seed), arm).items():
+                change = getattr(found.arms["limit"], period)["minutes_per_day"].change
+                row[f"covers {period}"] = change.low <= truth <= change.high
+            measured = found.habit.interval
+            rows.append(row | {"covers habit": measured and measured.low <= habit <= measured.high})
+            rows[-1]["habit"] = found.habit.effect
+        means = pl.DataFrame(rows).mean().row(0, named=True)
+        print(
+            f"{name} (true habit {habit:.2f}):", "; ".join(f"{key} {own:.2f}" for key, own in means.items()), flush=True
+        )
