@@ -78,9 +78,7 @@ def speed(rows: int, with_audit: bool) -> None:
                         effect.change.low - own.effect_size_ci_lower,
                         effect.change.high - own.effect_size_ci_upper,
                     ]
-        print(
-            f"{peer / ours:.1f} times as fast. {len(gaps)} ends of intervals differ by at most {np.abs(gaps).max():.0e}."
-        )
+        print(f"{peer / ours:.1f} times as fast. {len(gaps)} bounds differ by at most {np.abs(gaps).max():.0e}.")
         assert np.abs(gaps).max() < 1e-6
         if with_audit:
             run = addictsim.audit(log, Path(folder, "run"), quiet=True)

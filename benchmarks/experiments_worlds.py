@@ -63,11 +63,14 @@ def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES)) -> None:
     for name in names:
         case, rows = CASES[name], []
         habit = true_responses(world_of(case, 0)).habit
+        # The intervals are for the population that users are drawn from, so the truth is a mean over several draws.
+        truths = [true_changes(world_of(case, seed), trial(case, seed)[2]) for seed in range(3)]
+        truths = pl.DataFrame(truths).mean().row(0, named=True)
         for seed in range(repeats):
-            log, arms, arm = trial(case, seed)
+            log, arms, _ = trial(case, seed)
             found = addictsim.experiment(log.select(log.columns[:5]), arms, end=FIRST_DAY.date() + timedelta(END))
             row = {"broken": found.broken, "habit-forming": found.habit.verdict == "habit-forming"}
-            for period, truth in true_changes(world_of(case, seed), arm).items():
+            for period, truth in truths.items():
                 change = getattr(found.arms["limit"], period)["minutes_per_day"].change
                 row[f"covers {period}"] = change.low <= truth <= change.high
             measured = found.habit.interval

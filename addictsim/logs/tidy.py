@@ -137,26 +137,34 @@ def _deal(
 ) -> list[dict[str, Array]]:
     """A chunk's columns, cut into `count` buckets of whole users."""
     table = _RowChecks(rows, reading.inputs, [], reading.config, conventions).table()
-    order, ends = _by_bucket(keys, count)
-    columns = {column.name: column.to_numpy()[order] for column in table} | {
-        "key": keys[order],
-        "row": order + first_row,
-    }
+    columns = {column.name: column.to_numpy() for column in table}
+    columns |= {"key": keys, "row": np.arange(first_row, first_row + len(keys), dtype=np.int32)}
+    places, ends = _by_bucket(keys, count)
+    columns = {name: _moved(values, places) for name, values in columns.items()}
     return [{name: own[start:end] for name, own in columns.items()} for start, end in pairwise([0, *ends])]
 
 
 @numba.njit(cache=True, nogil=True)
 def _by_bucket(keys: Array, count: int) -> tuple[Array, Array]:
-    """A counting sort by the keys' high bits: the rows in order, and where each bucket ends."""
-    bucket = ((keys >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).astype(np.uint16)
-    sizes, order = np.zeros(count, np.int64), np.empty(len(keys), np.int64)
-    for own in bucket:
-        sizes[own] += 1
+    """A counting sort by the keys' high bits: each row's place, and where each bucket ends."""
+    places, sizes = np.empty(len(keys), np.uint32), np.zeros(count, np.int64)
+    for row in range(len(keys)):
+        places[row] = (keys[row] >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
+        sizes[places[row]] += 1
     ends = np.cumsum(sizes) - sizes
-    for row, own in enumerate(bucket):
-        order[ends[own]] = row
-        ends[own] += 1
-    return order, ends
+    for row in range(len(keys)):
+        bucket = places[row]
+        places[row] = ends[bucket]
+        ends[bucket] += 1
+    return places, ends
+
+
+@numba.njit(cache=True, nogil=True)
+def _moved(values: Array, places: Array) -> Array:
+    moved = np.empty(len(values), values.dtype)
+    for row in range(len(values)):
+        moved[places[row]] = values[row]
+    return moved
 
 
 @dataclass(frozen=True)
