@@ -252,7 +252,7 @@ def export(
     out: Annotated[str | None, typer.Option(metavar="FOLDER", show_default="RUN-export")] = None,
     study: KeptStudy = None,
 ) -> Call:
-    """Write the report and its aggregate tables to a folder that can be shared."""
+    """Write the report, its tables and its figures to a folder that can be shared."""
     return _call("export", folder, out, study)
 
 

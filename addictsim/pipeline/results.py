@@ -81,7 +81,7 @@ class Run(Result):
 
     @checked
     def __init__(self, path: "str | Path | Run") -> None:
-        self.folder = RunFolder(path.location if isinstance(path, Run) else path)
+        self.folder = RunFolder(path if isinstance(path, str | Path) else path.location)
         self.location: str = self.folder.location
         self.path: Path = self.folder.path
         if damaged := self.folder.damaged("audit"):
@@ -534,7 +534,8 @@ class Run(Result):
         """A result that shows itself. `field` is its place in a `Shared`, beside any `others` that it needs."""
         if result is None:
             return result
-        stage, results = stage or field, {"trainings": self._trainings(), field.partition(".")[0]: result} | others
+        stage = stage or field
+        results: dict[str, Any] = {"trainings": self._trainings(), field.partition(".")[0]: result} | others
         outdated = stage in self.folder.outdated() or not self.folder.finished(stage)
         return presented(result, field, partial(Shared.of, self.audit, **results), outdated)
 

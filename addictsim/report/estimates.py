@@ -62,8 +62,8 @@ def _overall(audit: Audit) -> list[_Measure]:
     if audit.quality.too_thin:
         return [("carryover", None, "inconclusive"), *_measures(None, audit.usage, None)]
     carryover, *rest = _measures(audit.carryover, audit.usage, audit.pooled)
-    responses = {"habit": audit.habit, "rebound": audit.rebound}
-    return [carryover, *((name, own.interval, own.verdict) for name, own in responses.items()), *rest]
+    habit, rebound = audit.habit, audit.rebound
+    return [carryover, ("habit", habit.interval, habit.verdict), ("rebound", rebound.interval, rebound.verdict), *rest]
 
 
 def _measures(carryover: Finding | None, usage: Usage, pooled: Pooled | None) -> list[_Measure]:

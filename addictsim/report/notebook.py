@@ -75,7 +75,7 @@ def _evaluation_notes(evaluation: Evaluation) -> list[str]:
 def _study_notes(study: Study) -> list[str]:
     size = f"By the {next(iter(study.simulators))} simulator, on {main_of(study).sessions:,} sessions."
     group = study.config.group_name and f"The policies apply only to users with {study.config.group_name}."
-    assumptions = dict.fromkeys(policy.assumption for policy in main_of(study).policies.values())
+    assumptions = [policy.assumption for policy in main_of(study).policies.values() if policy.assumption]
     return [size, group, *warnings_of(study), *assumptions, *untestable_sentences(study), *study.notes]
 
 
@@ -150,7 +150,7 @@ def presented(record: _Record, path: str, shared: Callable[[], Shared], outdated
     for name, part in list(vars(own).items()):
         if f"{path}.{name}" in SECTIONS and part is not None:
             vars(own)[name] = presented(part, f"{path}.{name}", shared, outdated)
-    return own  # type: ignore[return-value]
+    return own
 
 
 def present_run(shared: Shared, outdated: bool, notes: list[str]) -> Presentation:
@@ -172,7 +172,8 @@ def present_experiment(experiment: Experiment, facts: LogFacts) -> Presentation:
 
 
 def _present(path: str, load: Callable[[], Shared], outdated: bool) -> Presentation:
-    shared = result = load()
+    shared = load()
+    result: object = shared
     for name in path.split("."):
         result = None if result is None else getattr(result, name)
     if path == "trainings":  # each is shown alone
