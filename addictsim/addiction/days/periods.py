@@ -130,7 +130,7 @@ def day_periods(views: LocalViews, whole: WholeDays, usual_minutes: float) -> Pe
     day = (views.start_minute // DAY_MINUTES).astype(np.int64) - whole.first_day
     first = np.flatnonzero(views.opens | (np.diff(day, prepend=0) != 0))
     day, minutes = day[first], np.add.reduceat(views.minutes, first)
-    around = _around_days(views.user[first], day, minutes, whole.count, usual_minutes)
+    around = _around_days(views.user[first], day, minutes, whole.count, WEEK, usual_minutes)
     today, next_week, earlier_today, times_today, level, *recent = around
     novelty, time_left = 1 / (1 + day.clip(0)), 1 - views.start_minute[first] % DAY_MINUTES / DAY_MINUTES
     known = [level, earlier_today, times_today * level, time_left * level]
@@ -142,11 +142,11 @@ def day_periods(views: LocalViews, whole: WholeDays, usual_minutes: float) -> Pe
 
 
 @numba.njit(cache=True, nogil=True)
-def _around_days(user: Array, day: Array, minutes: Array, days: int, usual_minutes: float) -> Array:
+def _around_days(user: Array, day: Array, minutes: Array, days: int, week: int, usual_minutes: float) -> Array:
     """For each period: its day's minutes and the next week's; the day's minutes and periods before it; and the mean
     and two fading means of the user's earlier days."""
     out_7p, start = np.zeros((7, len(user))), 0
-    daily, times, earlier_3d = np.zeros(days + WEEK), np.zeros(days), np.empty((3, days))
+    daily, times, earlier_3d = np.zeros(days + week), np.zeros(days), np.empty((3, days))
     for end in range(1, len(user) + 1):
         if end < len(user) and user[end] == user[start]:
             continue
@@ -167,7 +167,7 @@ def _around_days(user: Array, day: Array, minutes: Array, days: int, usual_minut
         for period in range(start, end):
             own = day[period]
             if 0 <= own < days:
-                out_7p[0, period], out_7p[1, period] = daily[own], daily[own + 1 : own + 1 + WEEK].sum()
+                out_7p[0, period], out_7p[1, period] = daily[own], daily[own + 1 : own + 1 + week].sum()
                 for k in range(3):
                     out_7p[4 + k, period] = earlier_3d[k, own]
         start = end

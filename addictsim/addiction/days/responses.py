@@ -91,7 +91,7 @@ class ResponseRules:
         views, history, tests = _local(log, luck.history), luck.history, {}
         from_past, clusters = luck.given_the_past(), user_clusters(history.feed)
         day, earlier_grip = views.start_minute // DAY_MINUTES, views.traits_kn[-1]
-        later = _later_change(history.series_3n[1:].sum(0), earlier_grip, views.user, day)
+        later = _later_change(history.series_3n[1:].sum(0), earlier_grip, views.user, day, WEEK)
 
         def sums(z: Array, x: Array, y: Array, used: Array) -> InstrumentSums:
             return InstrumentSums.of(z, x, y, history.feed.user, clusters, used - 1, 1, CLUSTERS)[0]
@@ -132,13 +132,13 @@ def _earlier_mean(values: Array, user: Array) -> Array:
 
 
 @numba.njit(cache=True, nogil=True)
-def _later_change(values: Array, earlier: Array, user: Array, day: Array) -> Array:
+def _later_change(values: Array, earlier: Array, user: Array, day: Array, week: int) -> Array:
     """How far the mean over the user's views after the next seven days is above `earlier`. It is 0 without any."""
     changes, total, end, first = np.empty(len(values)), 0.0, len(values), len(values)
     for view in range(len(values) - 1, -1, -1):
         if view + 1 < len(values) and user[view] != user[view + 1]:
             total, end, first = 0.0, view + 1, view + 1
-        while day[first - 1] > day[view] + WEEK:
+        while day[first - 1] > day[view] + week:
             first -= 1
             total += values[first]
         changes[view] = (total - (end - first) * earlier[view]) / (end - first + _PRIOR_VIEWS)
