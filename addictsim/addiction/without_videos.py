@@ -10,7 +10,7 @@ import polars as pl
 from addictsim.addiction.carryover import Carryover
 from addictsim.addiction.days.calendar import session_table
 from addictsim.addiction.days.sums import DayRules, DaySums
-from addictsim.addiction.days.verdicts import Habit, Rebound
+from addictsim.addiction.days.verdicts import USUALLY_NEEDED, Habit, Rebound
 from addictsim.addiction.days.whole_days import Openings
 from addictsim.addiction.findings import Audit, Writer, common_findings, stored_sessions
 from addictsim.addiction.groups import Grouping, Rule, count_levels, find_rules
@@ -23,11 +23,8 @@ from addictsim.logs.engine import Engine
 from addictsim.logs.partitions import Partitions
 from addictsim.stats import add
 
-NO_VIDEOS = "The log names no videos, so it cannot show what one view does to the next. A row for each view would."
-_NO_LUCK = (
-    "Without videos there is no luck of the feed to tell cause from coincidence, in a log of any size. "
-    "A row for each view, or an experiment, would settle it."
-)
+_NO_VIDEOS = "The log names no videos, so it cannot show what one view does to the next. A row for each view would."
+_NO_LUCK = f"Without videos there is no luck of the feed to tell cause from coincidence. {USUALLY_NEEDED}"
 
 
 def audit_without_videos(
@@ -44,7 +41,7 @@ def audit_without_videos(
         **common_findings(sample, coverage, quality, grouping, day_rules, days),
         users_not_identified=days.everyone.users,
         pooled=Pooled.unfitted(),
-        carryover=Carryover(reason=NO_VIDEOS, long_memory={"reason": NO_VIDEOS}, persistence=None),
+        carryover=Carryover(reason=_NO_VIDEOS, long_memory={"reason": _NO_VIDEOS}, persistence=None),
         click_auc=None,
         curve=None,
         robustness=None,

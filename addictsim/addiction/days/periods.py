@@ -75,9 +75,8 @@ class Sessions:
     def usual(self) -> Array:
         """The mean minutes and the mean wait."""
         ended = self.usable & self.ended
-        return np.array(
-            [self.minutes @ self.usable / max(self.usable.sum(), 1), self.wait @ ended / max(ended.sum(), 1)]
-        )
+        totals = np.array([self.minutes @ self.usable, self.wait @ ended])
+        return totals / np.maximum([self.usable.sum(), ended.sum()], 1)
 
     def relative(self, usual_2: Array) -> tuple[Array, Array, Array]:
         """Minutes and wait in units of the user's earlier ones, and whether the wait ended. Also those units, and how
@@ -97,9 +96,8 @@ class Sessions:
         minutes, wait, ended = relative_3s / means_3[:, None]
         earlier = np.roll([minutes, wait], 1, axis=1) * (seen > 0)
         before_kp = np.array([np.ones(len(seen)), 1 / (1 + seen), *np.log(units_2s), *np.log1p(earlier)])
-        return Periods(
-            self.first, before_kp, np.array([minutes, wait - ended]), 1.0 * self.usable, units_2s[0] * means_3[0]
-        )
+        outcomes_2p = np.array([minutes, wait - ended])
+        return Periods(self.first, before_kp, outcomes_2p, self.usable.astype(float), units_2s[0] * means_3[0])
 
 
 def _on_clock(minute: Array, activity_h: Array) -> Array:

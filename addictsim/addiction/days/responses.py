@@ -30,6 +30,7 @@ from addictsim.addiction.days.periods import LocalViews, Periods, Sessions, day_
 from addictsim.addiction.days.verdicts import (
     SMALLEST_HABIT,
     SMALLEST_REBOUND,
+    USUALLY_NEEDED,
     Habit,
     Rebound,
     habit_verdict,
@@ -51,7 +52,6 @@ _STRICT_LEVEL = 0.01
 """A log too small to find an effect that matters must pass this level, as most of its findings would be false."""
 _FOREKNOWLEDGE_LEVEL, _FOREKNOWLEDGE_TOLERANCE = 0.002, 0.01
 """A ranker knows users if an interval at this level lies wholly above the tolerance."""
-_EXPERIMENT = "An experiment would settle it."
 
 
 @dataclass(frozen=True)
@@ -175,12 +175,11 @@ def conclude_responses(
 ) -> tuple[Habit, Rebound]:
     """The findings of a log with this many views. `bar` is from `luck_bar`."""
     if bar or sums is None or whole is None:
-        reason = bar or "The log covers no whole day. Four weeks of whole feeds would do better."
+        reason = f"{bar or 'The log covers no whole day.'} {USUALLY_NEEDED}"
         return Habit.unknown(reason), Rebound.unknown(reason)
     habit = Habit(**_finding(sums, "habit", views, SMALLEST_HABIT, habit_verdict))
     if whole.count <= WEEK:
-        needed = "It has no day with seven whole days after it. Four weeks and about 100,000,000 views usually do."
-        habit = Habit(reason=needed, views_needed=100_000_000)
+        habit = Habit.unknown(f"It has no day with seven whole days after it. {USUALLY_NEEDED}")
     return habit, Rebound(**_finding(sums, "rebound", views, SMALLEST_REBOUND, rebound_verdict))
 
 
@@ -189,9 +188,9 @@ def luck_bar(carryover: Carryover, timing: Timing, withheld: dict[str, str]) -> 
     if why := withheld.get("minutes_per_day") or withheld.get("sessions_per_day"):
         return f"Both need all of each user's watching, and {why}."
     if timing.sampled or timing.order == "by watch time":
-        return f"Both need each feed's views in their true order, which the log does not give. {_EXPERIMENT}"
+        return "Both need each feed's views in their true order, which the log does not give."
     failed = [check for check in carryover.checks if check.passed is False and check.name != "strength"]
-    return f"The luck of the feed failed a check ({failed[0].name}). {_EXPERIMENT}" if failed else None
+    return f"The luck of the feed failed a check ({failed[0].name})." if failed else None
 
 
 def _finding(
@@ -201,7 +200,7 @@ def _finding(
     users, model_error = sums.tests[name][0].users, _MODEL_ERRORS[name]
     plain, against_later, of_view = (own.fit() if users >= MIN_USERS else None for own in sums.tests[name])
     if not (plain and against_later and of_view and of_view.scaled()):
-        return {"reason": f"The videos differ too little in their grip, or too few users saw them. {_EXPERIMENT}"}
+        return {"reason": f"The videos differ too little in their grip, or too few users saw them. {USUALLY_NEEDED}"}
     foretold = sums.foreknowledge.fit()
     is_foreknown = foretold and foretold.interval(_FOREKNOWLEDGE_LEVEL)[0] > _FOREKNOWLEDGE_TOLERANCE
     estimates = [replace(own, model_error=model_error) for own in ([plain, against_later] if is_foreknown else [plain])]

@@ -10,6 +10,10 @@ ReboundVerdict = Literal["sooner", "later", "none detected", "inconclusive"]
 
 SMALLEST_HABIT = SMALLEST_REBOUND = 0.1
 """The effects that matter. A log must rule them out before it may say "none detected"."""
+USUALLY_NEEDED = (
+    "A habit usually takes four weeks and over 100,000,000 views of whole feeds to settle, or an experiment."
+)
+"""For a log that cannot give a size of its own. It is that of the generator's default world."""
 _NOT_MEASURED = "This audit did not measure it. Run it again."
 
 
