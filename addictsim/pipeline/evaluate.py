@@ -13,19 +13,22 @@ from safetensors.numpy import load_file, save_file
 
 from addictsim.addiction.groups import group_users
 from addictsim.basics import Array, InputError, Progress
-from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, EvaluationConfig
+from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, EvaluationConfig, RandomisedCheck
 from addictsim.evaluation.predictions import match_predictions, views_to_predict
+from addictsim.evaluation.randomised import can_check, check_randomised
 from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all
 from addictsim.logs import Log
 from addictsim.logs.sessions import Split
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of
-from addictsim.pipeline.options import Inference, Options, with_settings
+from addictsim.pipeline.options import Inference, Options, stored_config, with_settings
 from addictsim.pipeline.own import check_names, fit_models, load_predictions, named_models
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
 from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles, user_quantiles
+from addictsim.simulators.config import FastConfig
+from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Context, Logged
 from addictsim.simulators.own import UserModel
 from addictsim.store.files import local_path, replacing_own
@@ -109,7 +112,9 @@ def evaluation_stages(
         forecasts |= own_forecasts() if own else {}
         log = Log(test.views, test.basis.profiles, run.audit.source)
         groups = group_users(log, np.bincount(test.logged.context.showing.user)).attributes
-        scores = score_all(test, forecasts, groups).model_copy(update={"sample": sample_of(run, test.views)})
+        scores = score_all(test, forecasts, groups)
+        randomised = _randomised(run, test.basis, test.views)
+        scores = scores.model_copy(update={"sample": sample_of(run, test.views), "randomised": randomised})
         (out / "evaluation.json").write_text(scores.model_dump_json(indent=1), encoding="utf-8")
         prediction_table(test, forecasts).write_parquet(out / "predictions.parquet")
 
@@ -126,6 +131,15 @@ def evaluation_stages(
         work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
     needs = run.files(*(f"forecast-{name}" for name in files)) + beyond_sample(run)
     work.stage("evaluation", "Score the predictions", write, settings | own, needs)
+
+
+def _randomised(run: Run, basis: Features, views: pl.DataFrame) -> RandomisedCheck | None:
+    """With the settings of the run's fast simulator."""
+    if not can_check(views):
+        return None
+    stored = run.stage("fast").settings
+    config = stored_config(FastConfig, stored["fast"])
+    return check_randomised(views, basis.profiles, basis.utility, config, stored["seed"], run.audit.source.sampled_feed)
 
 
 def require_test_views(run: Run) -> None:
