@@ -22,7 +22,7 @@ from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies import StudyConfig
 from addictsim.studies.design import in_group, untestable_reasons
-from addictsim.studies.policies import POLICIES
+from addictsim.studies.policies import POLICIES, SESSION_POLICIES
 from addictsim.studies.results import RAN_OUT_WARNING
 from addictsim.studies.study import compare_sessions
 
@@ -172,7 +172,7 @@ class Answerer:
         # The log's ids may be longer than a request's, so they are not validated.
         feeds = [Feed.model_construct(user_id=user, video_ids=videos) for user in (catalog.users["user_id"][0], "")]
         users = [NewUser(user_id="", history=[[past]])]
-        self.compare(CompareRequest(users=users, policies=list(POLICIES), samples=1), feeds)
+        self.compare(CompareRequest(users=users, policies=list(SESSION_POLICIES), samples=1), feeds)
 
     def _simulate_batch(self, requests: list[SimulateRequest], leaving: bool) -> list[messages.SimulateAnswer]:
         own = resolve_ids(self.basis, self.known, [(request, request.sessions) for request in requests])
@@ -220,6 +220,7 @@ def describe_policies(basis: Features, sampled_feed: bool = False) -> dict[str, 
     return {
         name: messages.PolicyDescription(**kind._asdict(), untestable=reasons.get(name))
         for name, kind in POLICIES.items()
+        if name in SESSION_POLICIES
     }
 
 

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from addictsim.basics import InputError, Settings
-from addictsim.studies.policies import MAX_FEED_VIEWS, POLICIES, Policy
+from addictsim.studies.policies import MAX_FEED_VIEWS, POLICIES, Policy, needs_days
 
-MAX_POLICIES = 64
-_DEFAULTS = [name if kind.strength is None else f"{name}:{kind.strength:g}" for name, kind in POLICIES.items()]
+MAX_POLICIES, MAX_DAYS = 64, 182
+_DEFAULTS = [Policy.parse(name).name for name in POLICIES]
 _POLICIES_HELP = f"""Any of {", ".join(f"{name} ({Policy.parse(name).label})" for name in _DEFAULTS)}. The number
-is a strength, which you may change or leave out. By default all of them, or only your own where you give feeds."""
+is a strength, which you may change or leave out. The last two need --days, which also lets you join policies with +.
+By default all that suit the study, or only your own where you give feeds."""
 _CONDITION = re.compile(r"\s*([^<>=!]*[^<>=!\s])\s*(<=|>=|==|!=|<|>|=)\s*([^<>=!\s].*?)\s*")
 
 
@@ -35,6 +36,10 @@ class StudyConfig(Settings):
     """What a study plays, for whom, and how often."""
 
     policies: tuple[str, ...] = Field((), max_length=MAX_POLICIES, description=_POLICIES_HELP)
+    days: int | None = Field(None, ge=1, le=MAX_DAYS)
+    """Play this many days after the log's end, with users' returns, in place of single sessions."""
+    compliance: float = Field(1.0, ge=0, le=1)
+    """Over days, the share of users who keep to a policy. The others get round it."""
     baseline: str = "logged"
     """The policy that changes are measured from: an order, a re-ranker or one of your own."""
     rerank_from: str | None = None
@@ -58,7 +63,8 @@ class StudyConfig(Settings):
     llm_views: int = Field(5000, ge=100)
     """About how many views an LLM simulates in all."""
     sweep: tuple[str, ...] = Field((), max_length=len(POLICIES))
-    """Policies to try at several strengths. By default mmr, cap and limit, unless you choose the policies."""
+    """Policies to try at several strengths. Unless you choose the policies: mmr, cap and limit, or over days
+    daily-limit, curfew and limit."""
     page: int = Field(5, ge=1, le=100)
     """Videos that a re-ranker chooses at a time."""
     long_minutes: float = Field(20.0, gt=0)
@@ -77,7 +83,7 @@ class StudyConfig(Settings):
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            Policy.parse(name)
+            needs_days(name)
         return tuple(dict.fromkeys(names))
 
     @field_validator("sweep")
@@ -93,6 +99,11 @@ class StudyConfig(Settings):
     def _consistent(self) -> Self:
         if self.take_up_low > self.take_up_high:
             raise InputError("--take-up-low is above --take-up-high: swap them.")
+        of_days = [name for name in (*self.policies, *self.sweep) if needs_days(name)]
+        if self.compliance < 1:
+            of_days.append("--compliance")
+        if of_days and self.days is None:
+            raise InputError(f"{of_days[0]} acts across days: say how many, as in --days 14.")
         for condition in self.group:
             GroupCondition.parse(condition)
         return self

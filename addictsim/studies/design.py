@@ -32,7 +32,7 @@ TOLERANCE = 0.1
 REORDERABLE_VIEWS, MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE = 5, 30, 0.1
 """Order effects are learned from sessions of this many views, which must be this many and this share of all."""
 _ATTRIBUTES = ("age", "age_group", "gender", "residence", "income", FREQUENCY)
-_ON_BASELINE = ("cap", "stop", "live")
+_ON_BASELINE = ("cap", "stop", "live", "day")
 _ADJUSTING = (*_ON_BASELINE, "rerank")
 """The roles that alter the baseline's feed, and those that alter any other policy's."""
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "!=": operator.ne}
@@ -130,7 +130,7 @@ def untestable_reasons(
     enough = int((lengths >= REORDERABLE_VIEWS).sum())
     if enough < (needed := max(MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE * len(lengths))):
         counts = f"{enough:,} of {len(lengths):,} have {REORDERABLE_VIEWS} views or more, and {needed:,.0f} must"
-        reordering = [name for name, kind in POLICIES.items() if kind.role != "stop" and name != "logged"]
+        reordering = [name for name, kind in POLICIES.items() if kind.role not in ("stop", "day") and name != "logged"]
         reasons |= dict.fromkeys(reordering, f"too few sessions are long enough to reorder ({counts})")
     if len(basis.catalog.categories) < 2:
         reason = "it has only one category" if basis.catalog.categories else "it has no categories"

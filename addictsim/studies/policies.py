@@ -3,6 +3,7 @@
 The command line imports this file as it starts, so a policy that needs NumPy imports it inside its own function.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -16,10 +17,10 @@ class PolicyKind(NamedTuple):
 
     label: str
     """{} stands for the strength. Without it, a strength other than the default is added at the end."""
-    role: Literal["order", "feed", "rerank", "cap", "stop"]
+    role: Literal["order", "feed", "rerank", "cap", "stop", "day"]
     """An order sorts the candidates, and a feed shows other videos in their place. A re-ranker adjusts the ranking
     that `rerank_from` names. A cap reorders the baseline's feed, and a stop ends its sessions early. Re-rankers need a
-    log with providers, and caps one with categories."""
+    log with providers, and caps one with categories. A policy of the day exists only in a study over days."""
     apply: Callable[[Any, float], Array]
     """Takes a `rerankers.Ranker` and the strength, and returns the candidates' rows in the order to show. A feed's
     returns as many video codes. A stop's takes a `simulate.Watched`, and returns whether it is due at each view."""
@@ -34,6 +35,13 @@ class PolicyKind(NamedTuple):
     """A stop that ends the playing video too, once the session has lasted its strength in minutes."""
     is_prompt: bool = False
     """A stop that users may dismiss, so that its take-up has to be assumed."""
+    sets: tuple[str, ...] = ()
+    """The fields of `simulators.days.loop.Limits` that its numbers set in a study over days. Without any, the session
+    simulators say how much it lengthens a session."""
+
+
+def _as_logged(ranker: Any, _strength: float) -> Array:
+    return ranker.logged_order
 
 
 def _every(watched: Any, minutes: float) -> Array:
@@ -44,9 +52,9 @@ def _capped(ranker: Any, longest: float) -> Array:
     return ranker.capped(int(longest))
 
 
-_WEIGHTS, _MINUTES = (0.001, 0.003, 0.01, 0.03, 0.5), (0.1, 1440)
+_WEIGHTS, _MINUTES, _SESSION = (0.001, 0.003, 0.01, 0.03, 0.5), (0.1, 1440), (60, 40, 20, 10, 5)
 POLICIES = {
-    "logged": PolicyKind("Logged order", "order", lambda ranker, _: ranker.logged_order),
+    "logged": PolicyKind("Logged order", "order", _as_logged),
     "random": PolicyKind("Random order", "order", lambda ranker, _: ranker.best_first(ranker.random_draws)),
     "nfm": PolicyKind("NFM ranking", "order", lambda ranker, _: ranker.nfm_order),
     "score": PolicyKind("Platform's score", "order", lambda ranker, _: ranker.platform_order),
@@ -60,10 +68,29 @@ POLICIES = {
     ),
     "cap": PolicyKind("Category runs capped at {}", "cap", _capped, 1, (1, MAX_FEED_VIEWS), (5, 3, 2, 1), whole=True),
     "limit": PolicyKind(
-        "Limit of {} min per session", "stop", _every, 20, _MINUTES, (60, 40, 20, 10, 5), cuts_video=True
+        "Limit of {} min per session",
+        "stop",
+        _every,
+        20,
+        _MINUTES,
+        _SESSION,
+        cuts_video=True,
+        sets=("session_minutes",),
     ),
-    "break": PolicyKind("Break prompt every {} min", "stop", _every, 10, _MINUTES, (40, 20, 10, 5), is_prompt=True),
+    "break": PolicyKind(
+        "Break prompt every {} min", "stop", _every, 10, _MINUTES, _SESSION[1:], is_prompt=True, sets=("break_minutes",)
+    ),
+    "daily-limit": PolicyKind(
+        "Limit of {} min a day", "day", _as_logged, 60, _MINUTES, (120, 60, 40, 20), sets=("daily_minutes",)
+    ),
+    "curfew": PolicyKind(
+        "Curfew from {} to {}", "day", _as_logged, 22, (0, 24), (0, 23, 22, 21), sets=("curfew_start", "curfew_end")
+    ),
 }
+SESSION_POLICIES = tuple(name for name, kind in POLICIES.items() if kind.role != "day")
+DEFAULT_DAY_POLICIES, DEFAULT_DAY_SWEEP = ("unpersonalised", "break"), ("daily-limit", "curfew", "limit")
+_CURFEW_END = 6.0
+_HOURS = re.compile(r"(\d\d?)(?::([0-5]\d))?\s*[-–]\s*(\d\d?)(?::([0-5]\d))?")
 PAPER_POLICIES = ("logged", "nfm", "cpfair", "pmmf")
 DEFAULT_SWEEP = ("mmr", "cap", "limit")
 
@@ -73,10 +100,12 @@ class Policy(NamedTuple):
 
     kind: str
     strength: float
+    until: float = _CURFEW_END
+    """The hour at which a curfew ends. Its strength is the hour at which it starts."""
 
     @classmethod
     def parse(cls, text: str) -> "Policy":
-        """Read `mmr` or `mmr:0.3`."""
+        """Read `mmr`, `mmr:0.3` or `curfew:22-6`."""
         name, colon, number = text.strip().lower().partition(":")
         spellings = {known.replace("-", "").replace("_", ""): known for known in POLICIES}
         name = spellings.get(name.replace("-", "").replace("_", ""), name)
@@ -87,6 +116,8 @@ class Policy(NamedTuple):
             return cls(name, float(kind.strength or 0))
         if kind.strength is None:
             raise InputError(f"The policy {name} takes no strength: write {name!r}, not {text!r}.")
+        if name == "curfew":
+            return cls(name, *_read_hours(number.strip(), text))
         try:
             strength = float(number)
         except ValueError:
@@ -103,9 +134,41 @@ class Policy(NamedTuple):
         return POLICIES[self.kind].role
 
     @property
+    def name(self) -> str:
+        """As it would be typed."""
+        if POLICIES[self.kind].strength is None:
+            return self.kind
+        return f"{self.kind}:{self.strength:g}" + (f"-{self.until:g}" if self.kind == "curfew" else "")
+
+    @property
     def label(self) -> str:
         """The name that readers see."""
         kind = POLICIES[self.kind]
+        if self.kind == "curfew":
+            return kind.label.format(*("{:02}:{:02}".format(*divmod(round(60 * hour), 60)) for hour in self[1:]))
         if "{}" in kind.label or kind.strength in (None, self.strength):
             return kind.label.format(f"{self.strength:g}")
         return f"{kind.label} at {self.strength:g}"
+
+
+def _read_hours(hours: str, text: str) -> tuple[float, float]:
+    if match := _HOURS.fullmatch(hours):
+        start, end = (int(match[k]) + int(match[k + 1] or 0) / 60 for k in (1, 3))
+        if max(start, end) <= 24 and start % 24 != end % 24:
+            return start % 24, end % 24
+    raise InputError(f"{text!r} needs two different hours of the day, as in curfew:22-6 or curfew:22:30-6:00.")
+
+
+def combined(text: str) -> list[Policy]:
+    """Read one policy, or several that hold together, as in `curfew:22-6+daily-limit:60`."""
+    parts = [Policy.parse(part) for part in re.split(r"\+(?=\s*[^\d\s])", text)]
+    changed = [POLICIES[part.kind].sets for part in parts]
+    if len(set(changed)) < len(changed):
+        raise InputError(f"{text!r} joins two policies of one kind: combine one feed with any limits, each once.")
+    return parts
+
+
+def needs_days(text: str) -> bool:
+    """Whether a policy can be played only in a study over days."""
+    first, *others = combined(text)
+    return bool(others) or first.role == "day"

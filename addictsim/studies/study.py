@@ -23,7 +23,7 @@ from addictsim.studies.design import Design, agreement, breakdown, compare_polic
 from addictsim.studies.feeds import CustomPolicy, StudySessions, VideoLists, count_users, first_rows, persons, spans
 from addictsim.studies.live import Live, LivePolicy
 from addictsim.studies.outcomes import OUTCOMES, WIDTH, OutcomeValues, Views, session_sums
-from addictsim.studies.policies import DEFAULT_SWEEP, MAX_FEED_VIEWS, PAPER_POLICIES, POLICIES, Policy
+from addictsim.studies.policies import DEFAULT_SWEEP, MAX_FEED_VIEWS, PAPER_POLICIES, SESSION_POLICIES, Policy
 from addictsim.studies.providers import Creators
 from addictsim.studies.results import FIRST_IS_BASELINE, Check, Checks, Comparison, Study
 from addictsim.studies.simulate import KEPT_COLUMNS, Arm, Chunk, Simulation
@@ -70,7 +70,7 @@ def run_study(
     facts, everything = facts or LogFacts(rows_read=len(views)), not (config.policies or live) and table is None
     creators, scores = Creators.of(basis, views) if config.providers == "creator" else None, sources.score_column(views)
     reasons = untestable_reasons(basis, facts.sampled_feed, bool(scores), bool(creators))
-    usual = [name for name in POLICIES if name != "score" or scores]
+    usual = [name for name in SESSION_POLICIES if name != "score" or scores]
     own: dict[str, LivePolicy | str] = {name: name for name in sessions.given} | live
     names = [*own, *(usual if everything else config.policies)]
     sweeps = config.sweep or [kind for kind in DEFAULT_SWEEP if everything and kind not in reasons]

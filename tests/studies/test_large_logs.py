@@ -75,7 +75,7 @@ def test_boosting_with_a_head_start_is_as_good_as_without(planted, monkeypatch):
     logged = planted.basis.logged(planted.views)
     test = logged[logged.split == 2]
     plain = boosted_quantiles(logged, test.context, 0)
-    monkeypatch.setattr(baselines, "LARGE_VIEWS", 15_000)
+    monkeypatch.setattr(baselines, "LARGE_ROWS", 15_000)
     started = boosted_quantiles(logged, test.context, 0)
     errors = [abs(own[:, MEDIAN] - test.consumption).mean() for own in (plain, started)]
     assert errors[1] != errors[0] and errors[1] < 1.01 * errors[0]

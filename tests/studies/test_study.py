@@ -20,7 +20,7 @@ from addictsim.service.messages import SimulateRequest
 from addictsim.studies import StudyConfig, simulate
 from addictsim.studies.design import AveragedSimulator, breakdown, in_group
 from addictsim.studies.feeds import export_feeds, sample_rows
-from addictsim.studies.policies import POLICIES
+from addictsim.studies.policies import SESSION_POLICIES
 from addictsim.studies.results import Study
 from addictsim.studies.study import compare_sessions, run_study
 
@@ -31,7 +31,10 @@ def _minutes(study, policy):
 
 def test_the_default_study_finds_the_planted_effect_and_matches_the_held_out_sessions(full_study):
     fast = full_study.simulators["fast"]
-    assert fast.policies.keys() == POLICIES.keys() - {"score"} and list(full_study.simulators) == ["fast", "llm-twin"]
+    assert fast.policies.keys() == set(SESSION_POLICIES) - {"score"} and list(full_study.simulators) == [
+        "fast",
+        "llm-twin",
+    ]
     assert fast.policies["cap"].verdict == fast.policies["random"].verdict == "shorter"
     assert fast.policies["mmr"].minutes_per_session.change.high < 0 < fast.policies["mmr"].sessions_reranked
     assert fast.policies["cap"].repeat_share.mean < 0.01 < 0.35 < fast.policies["logged"].repeat_share.mean

@@ -1,0 +1,173 @@
+"""The loop over days: what a policy does to the sessions that users would otherwise have had.
+
+The forecast never sees the policy, so persistence that is only drift cannot be credited to it. A policy moves use in
+three ways alone: its own cut, the rebound from that, and the habit that both change.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from addictsim.addiction.days.calendar import DAY_MINUTES, NIGHT_HOURS
+from addictsim.addiction.days.outcomes import WEEK, Days
+from addictsim.basics import Array
+from addictsim.simulators.days.forecast import DaySimulator
+from addictsim.simulators.days.history import State
+from addictsim.simulators.days.schedules import RealDays, Schedule
+
+
+class Limits(NamedTuple):
+    """What a policy does to a user who complies."""
+
+    stretch: float = 1.0
+    """The length of a session on the policy's feed, against that on the logged one."""
+    daily_minutes: float = math.inf
+    session_minutes: float = math.inf
+    break_minutes: float = math.inf
+    take_up: float = 0.0
+    """The share of break prompts that end the session."""
+    curfew_start: float = 0.0
+    curfew_end: float = 0.0
+    """Both are hours of the day."""
+
+
+class Response(NamedTuple):
+    """How users answer a minute that is taken from them, or added."""
+
+    rebound: float = 0.0
+    """The share of it that they make up by coming back sooner."""
+    habit: float = 0.0
+    """The minutes that it takes with it over the next seven days, apart from rebound."""
+    habit_kept: float = 0.8
+    """What each day leaves of that effect."""
+
+
+@dataclass(frozen=True)
+class Plays:
+    """Forecast sessions, with the random draws that every policy shares. A user may have several plays."""
+
+    user: Array
+    days: int
+    schedule: Schedule
+    bounds: Array
+    """Where the sessions of each play and day start. Each play has one more day than `days`."""
+    draws_n3: Array
+    compliance_draw: Array
+
+    @classmethod
+    def of(
+        cls,
+        simulator: DaySimulator,
+        state: State,
+        real: RealDays,
+        user: Array,
+        days: int,
+        member: int,
+        rng: np.random.Generator,
+    ) -> "Plays":
+        """One play of each listed user."""
+        drawn = [(day.real_day, day.minutes) for day in simulator.play(state, user, real, days + 1, member, rng)]
+        schedule, bounds = real.schedule(*(np.stack(own, axis=1).ravel() for own in zip(*drawn, strict=True)))
+        return cls(user, days, schedule, bounds, rng.random((len(schedule), 3), np.float32), rng.random(len(user)))
+
+    def under(self, limits: Limits, response: Response, applies: Array, policy_days: int | Array | None = None) -> Days:
+        """Each play's days. The policy holds where it `applies`, on all days or on the first `policy_days`."""
+        until = np.where(applies, self.days if policy_days is None else policy_days, 0).astype(np.int64)
+        rules = Limits(*map(float, limits)), Response(*map(float, response)), _CLOCK
+        return Days(*_live(*rules, until, self.days, self.bounds, self.draws_n3, *vars(self.schedule).values()))
+
+
+class _Clock(NamedTuple):
+    day: float
+    night_start: float
+    night_end: float
+    week: int
+
+
+_CLOCK = _Clock(float(DAY_MINUTES), 60.0 * NIGHT_HOURS[0], 60.0 * NIGHT_HOURS[1], WEEK)
+
+
+@numba.njit(cache=True, inline="always")
+def _night_share(clock: _Clock, start: float, span: float, stretch: float, logged_share: float) -> float:
+    """Of a session that lasts `stretch` times its `span`."""
+    if stretch in (0, 1):
+        return logged_share
+    end = start + stretch * span
+    return (max(min(end, clock.night_end) - start, 0) + max(end - max(start, clock.night_start), 0)) / (end - start)
+
+
+@numba.njit(cache=True, inline="always")
+def _limited(
+    limits: Limits, clock: _Clock, start: float, span: float, minutes: float, earlier: float, used: float, draw: float
+) -> float:
+    """The minutes that a policy leaves of a session, which takes `span` minutes on the clock."""
+    longest = limits.session_minutes
+    if limits.take_up > 0:
+        dismissed = math.floor(math.log1p(-draw) / math.log1p(-limits.take_up)) if limits.take_up < 1 else 0
+        longest = min(longest, limits.break_minutes * (1 + dismissed))
+    allowed = min(limits.stretch * minutes, longest - limits.stretch * earlier, limits.daily_minutes - used)
+    opens, closes = 60 * limits.curfew_start, 60 * limits.curfew_end
+    if opens != closes:
+        if (start - earlier - opens) % clock.day < (closes - opens) % clock.day:
+            return 0.0
+        allowed = min(allowed, ((opens - start + earlier) % clock.day - earlier) * minutes / span)
+    return max(allowed, 0.0)
+
+
+@numba.njit(cache=True, nogil=True)
+def _live(
+    limits: Limits,
+    response: Response,
+    clock: _Clock,
+    until: Array,
+    days: int,
+    bounds: Array,
+    draws_n3: Array,
+    start: Array,
+    end: Array,
+    minutes: Array,
+    night: Array,
+    earlier: Array,
+    opens: Array,
+) -> tuple[Array, Array, Array]:
+    """Rebound and habit drop forecast sessions, or add spare ones, which are those forecast for the next day."""
+    minutes_ud, night_ud, opens_ud = np.zeros((3, len(until), days))
+    kept = response.habit_kept
+    first_day_share = response.habit * (1 - kept) / (1 - kept**clock.week)
+    for play in range(len(until)):
+        first = play * (days + 1)
+        total, count = 0.0, 1e-9
+        for row in range(bounds[first], bounds[first + days + 1]):
+            total, count = total + minutes[row], count + 1
+        usual_session, usual_day = total / count + 1e-9, total / (days + 1) + 1e-9
+        owed, habit = 0.0, 0.0  # the sessions that rebound has yet to bring, and the minutes that habit adds today
+        for day in range(days):
+            own, spare = bounds[first + day], bounds[first + day + 1]
+            own_end, spare_end, moved, by_habit = spare, bounds[first + day + 2], 0.0, habit / usual_day
+            while own < own_end or spare < spare_end:
+                is_spare = own == own_end or (spare < spare_end and start[spare] < start[own])
+                row, sign = (spare, 1.0) if is_spare else (own, -1.0)
+                own, spare = own + (not is_spare), spare + is_spare
+                through_habit = min(max(sign * by_habit, 0.0), 1.0)
+                through_rebound = min(max(sign * owed, 0.0), 1.0 - through_habit)
+                owed -= sign * through_rebound
+                moved += sign * through_rebound * usual_session
+                if (draws_n3[row, np.int64(is_spare)] < through_habit + through_rebound) != is_spare:
+                    continue
+                watched, at_night = float(minutes[row]), float(night[row])
+                if day < until[play]:
+                    span, used = max(end[row] - start[row], 1e-3), minutes_ud[play, day]
+                    watched = _limited(limits, clock, start[row], span, watched, earlier[row], used, draws_n3[row, 2])
+                    at_night = watched * _night_share(
+                        clock, start[row], span, watched / minutes[row], at_night / minutes[row]
+                    )
+                    owed += response.rebound * (minutes[row] - watched) / usual_session
+                    moved += watched - minutes[row]
+                minutes_ud[play, day] += watched
+                night_ud[play, day] += at_night
+                opens_ud[play, day] += opens[row] and watched > 0
+            habit = kept * habit + first_day_share * moved
+    return minutes_ud, night_ud, opens_ud
