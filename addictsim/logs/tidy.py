@@ -123,7 +123,7 @@ class _RowChecks(Cleaning):
         if "category" in self.columns:
             table["category"] = category_codes(self.columns["category"])
         if named := [*profiles.named_columns(self.rows, self.inputs, self.config.profile), *self.conventions.constant]:
-            table["profile"] = self.rows.select(dict.fromkeys(named)).hash_rows()
+            table["profile"] = self.rows.select(*dict.fromkeys(named)).hash_rows()
         return pl.DataFrame(table)
 
 

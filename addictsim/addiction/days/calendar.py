@@ -47,13 +47,14 @@ def session_table(views: pl.DataFrame, facts: LogFacts) -> pl.DataFrame:
 
 def local_microseconds(views: pl.DataFrame, facts: LogFacts) -> Array:
     """Clocks change only on a quarter hour, so the zone's rules are looked up once for each, not for each view."""
-    utc, zone = views["timestamp"].dt.epoch("us").to_numpy(), facts.timezone or "UTC"
+    utc, zone = views["timestamp"].dt.cast_time_unit("us").to_physical().to_numpy(), facts.timezone or "UTC"
     if facts.own_zones:
         return utc + views["utc_offset_minutes"].fill_null(0).cast(pl.Int64).to_numpy() * _MINUTE_US
-    quarter = utc // _QUARTER_HOUR_US
-    starts = np.arange(quarter.min(), quarter.max() + 1) * _QUARTER_HOUR_US
+    first, last = utc.min() // _QUARTER_HOUR_US, utc.max() // _QUARTER_HOUR_US
+    starts = np.arange(first, last + 1) * _QUARTER_HOUR_US
     local = pl.Series(starts).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return utc + (local.dt.epoch("us").to_numpy() - starts)[quarter - quarter.min()]
+    offsets = local.dt.epoch("us").to_numpy() - starts
+    return utc + (offsets[utc // _QUARTER_HOUR_US - first] if np.ptp(offsets) else offsets[0])
 
 
 @numba.njit(cache=True, nogil=True)
