@@ -80,6 +80,47 @@ class Plays:
         return Days(*_live(*rules, until, self.days, self.bounds, self.draws_n3, *vars(self.schedule).values()))
 
 
+class Visits:
+    """The sessions of one play, one at a time, for a caller who finds out how long each lasts only by playing it."""
+
+    def __init__(self, plays: Plays, play: int, response: Response) -> None:
+        self._plays, self._response = plays, Response(*map(float, response))
+        self._walk = _begin(play, plays.days, plays.bounds, plays.schedule.minutes)
+
+    def next(self, extra_minutes: float = 0.0) -> tuple[int, float] | None:
+        """The day and minute at which the next session opens, if any does.
+
+        `extra_minutes` is how much longer the last one was than on the logged feed.
+        """
+        plays, self._walk = self._plays, _answer(self._walk, self._response, extra_minutes)
+        fixed = self._response, _CLOCK, plays.days, plays.bounds, plays.draws_n3, plays.schedule.start_minute
+        while True:
+            self._walk, row = _next_session(self._walk, *fixed)
+            if row < 0:
+                return None
+            if plays.schedule.opens[row]:
+                return self._walk.day, float(plays.schedule.start_minute[row])
+
+
+class _Walk(NamedTuple):
+    """How far one play has come."""
+
+    first: int
+    """Where its days start in `bounds`."""
+    usual_session: float
+    usual_day: float
+    day: int
+    own: int
+    spare: int
+    """The next of the day's own sessions, and of its spare ones."""
+    owed: float
+    """The sessions that rebound has yet to bring."""
+    habit: float
+    """The minutes that habit adds today."""
+    moved: float
+    """The minutes that the policy and rebound have added today."""
+
+
 class _Clock(NamedTuple):
     day: float
     night_start: float
@@ -117,6 +158,52 @@ def _limited(
     return max(allowed, 0.0)
 
 
+@numba.njit(cache=True)
+def _begin(play: int, days: int, bounds: Array, minutes: Array) -> _Walk:
+    first = play * (days + 1)
+    total, count = 0.0, 1e-9
+    for row in range(bounds[first], bounds[first + days + 1]):
+        total, count = total + minutes[row], count + 1
+    usual_session, usual_day = total / count + 1e-9, total / (days + 1) + 1e-9
+    return _Walk(first, usual_session, usual_day, 0, bounds[first], bounds[first + 1], 0.0, 0.0, 0.0)
+
+
+@numba.njit(cache=True, inline="always")
+def _next_session(
+    walk: _Walk, response: Response, clock: _Clock, days: int, bounds: Array, draws_n3: Array, start: Array
+) -> tuple[_Walk, int]:
+    """The row of the next session, or -1 after the last.
+
+    Rebound and habit drop forecast sessions, or add spare ones, which are those forecast for the next day.
+    """
+    first, usual_session, usual_day, day, own, spare, owed, habit, moved = walk
+    found, kept = -1, response.habit_kept
+    while day < days and found < 0:
+        own_end, spare_end = bounds[first + day + 1], bounds[first + day + 2]
+        if own == own_end and spare == spare_end:
+            habit = kept * habit + response.habit * (1 - kept) / (1 - kept**clock.week) * moved
+            day, moved = day + 1, 0.0  # today's spare sessions are tomorrow's own, and `own` already points at them
+            continue
+        is_spare = own == own_end or (spare < spare_end and start[spare] < start[own])
+        row, sign = (spare, 1.0) if is_spare else (own, -1.0)
+        own, spare = own + (not is_spare), spare + is_spare
+        through_habit = min(max(sign * habit / usual_day, 0.0), 1.0)
+        through_rebound = min(max(sign * owed, 0.0), 1.0 - through_habit)
+        owed -= sign * through_rebound
+        moved += sign * through_rebound * usual_session
+        if (draws_n3[row, np.int64(is_spare)] < through_habit + through_rebound) == is_spare:
+            found = row
+    return _Walk(first, usual_session, usual_day, day, own, spare, owed, habit, moved), found
+
+
+@numba.njit(cache=True, inline="always")
+def _answer(walk: _Walk, response: Response, extra_minutes: float) -> _Walk:
+    """After a session that was this much longer than on the logged feed."""
+    first, usual_session, usual_day, day, own, spare, owed, habit, moved = walk
+    owed -= response.rebound * extra_minutes / usual_session
+    return _Walk(first, usual_session, usual_day, day, own, spare, owed, habit, moved + extra_minutes)
+
+
 @numba.njit(cache=True, nogil=True)
 def _live(
     limits: Limits,
@@ -133,41 +220,23 @@ def _live(
     earlier: Array,
     opens: Array,
 ) -> tuple[Array, Array, Array]:
-    """Rebound and habit drop forecast sessions, or add spare ones, which are those forecast for the next day."""
+    """Each play's minutes, night minutes and sessions on each day."""
     minutes_ud, night_ud, opens_ud = np.zeros((3, len(until), days))
-    kept = response.habit_kept
-    first_day_share = response.habit * (1 - kept) / (1 - kept**clock.week)
     for play in range(len(until)):
-        first = play * (days + 1)
-        total, count = 0.0, 1e-9
-        for row in range(bounds[first], bounds[first + days + 1]):
-            total, count = total + minutes[row], count + 1
-        usual_session, usual_day = total / count + 1e-9, total / (days + 1) + 1e-9
-        owed, habit = 0.0, 0.0  # the sessions that rebound has yet to bring, and the minutes that habit adds today
-        for day in range(days):
-            own, spare = bounds[first + day], bounds[first + day + 1]
-            own_end, spare_end, moved, by_habit = spare, bounds[first + day + 2], 0.0, habit / usual_day
-            while own < own_end or spare < spare_end:
-                is_spare = own == own_end or (spare < spare_end and start[spare] < start[own])
-                row, sign = (spare, 1.0) if is_spare else (own, -1.0)
-                own, spare = own + (not is_spare), spare + is_spare
-                through_habit = min(max(sign * by_habit, 0.0), 1.0)
-                through_rebound = min(max(sign * owed, 0.0), 1.0 - through_habit)
-                owed -= sign * through_rebound
-                moved += sign * through_rebound * usual_session
-                if (draws_n3[row, np.int64(is_spare)] < through_habit + through_rebound) != is_spare:
-                    continue
-                watched, at_night = float(minutes[row]), float(night[row])
-                if day < until[play]:
-                    span, used = max(end[row] - start[row], 1e-3), minutes_ud[play, day]
-                    watched = _limited(limits, clock, start[row], span, watched, earlier[row], used, draws_n3[row, 2])
-                    at_night = watched * _night_share(
-                        clock, start[row], span, watched / minutes[row], at_night / minutes[row]
-                    )
-                    owed += response.rebound * (minutes[row] - watched) / usual_session
-                    moved += watched - minutes[row]
-                minutes_ud[play, day] += watched
-                night_ud[play, day] += at_night
-                opens_ud[play, day] += opens[row] and watched > 0
-            habit = kept * habit + first_day_share * moved
+        walk = _begin(play, days, bounds, minutes)
+        while True:
+            walk, row = _next_session(walk, response, clock, days, bounds, draws_n3, start)
+            if row < 0:
+                break
+            day, watched, at_night = walk.day, float(minutes[row]), float(night[row])
+            if day < until[play]:
+                span, used = max(end[row] - start[row], 1e-3), minutes_ud[play, day]
+                watched = _limited(limits, clock, start[row], span, watched, earlier[row], used, draws_n3[row, 2])
+                at_night = watched * _night_share(
+                    clock, start[row], span, watched / minutes[row], at_night / minutes[row]
+                )
+                walk = _answer(walk, response, watched - minutes[row])
+            minutes_ud[play, day] += watched
+            night_ud[play, day] += at_night
+            opens_ud[play, day] += opens[row] and watched > 0
     return minutes_ud, night_ud, opens_ud
