@@ -64,7 +64,7 @@ def trend_sentences(audit: Audit) -> list[str]:
     for who, trend in (("the first week's users", audit.trend), ("heavy users", audit.heavy_trend)):
         if trend:
             verb = "shows no clear trend" if trend.direction == "no clear trend" else f"is {trend.direction}"
-            change = f"each week changes their day by {show(trend.change_per_week, '+z.2f')} minutes"
+            change = f"their minutes a day change by {show(trend.change_per_week, '+z.2f')} each week"
             own = f"It is clearly rising for {trend.rising_share.mean:.1%} of them"
             own += f" and clearly falling for {trend.falling_share.mean:.1%}"
             sentences.append(f"Use by {who} {verb}: {change}. {own}; chance gives {trend.chance_share:.1%} each.")
