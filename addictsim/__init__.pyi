@@ -52,7 +52,7 @@ def evaluate(
     partitions: int | None = None, quiet: bool = False, backend: Literal["transformers", "vllm"] = "transformers",
     test_views: int | None = None, free_views: int = 1500,
 ) -> Run:
-    """Score every trained simulator, and the baselines, on each user's last sessions."""
+    """Score every trained simulator, and the baselines, on each user's last sessions and on the log's last week."""
 
 def experiment(
     run: Any, arms: Any = None, out: str | Path | None = None, *, engine: Literal["auto", "local", "ray"] = "auto",
@@ -240,7 +240,7 @@ def train(
     fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
     fast_weight_decay: float = 0.2, fast_max_views: int = 1000000,
 ) -> Run:
-    """Train the fast simulator and, unless simulator="fast", the LLM. `reward` may be a function of your own."""
+    """Train the simulator over days, the fast simulator and, unless simulator="fast", the LLM."""
 
 def update(
     run: str | Path | Run, *, engine: Literal["auto", "local", "ray"] = "auto", address: str | None = None,
@@ -261,4 +261,4 @@ def whatif(
     sweep: str | Sequence[str] = (), page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05,
     take_up_high: float = 0.35,
 ) -> Run:
-    """Simulate feed policies on held-out sessions, and keep the study by name."""
+    """Simulate policies on held-out sessions, or over the days after the log, and keep the study by name."""

@@ -9,10 +9,12 @@ from addictsim.addiction.days.outcomes import WEEK
 from addictsim.basics import Array
 from addictsim.evaluation import DayScores
 from addictsim.evaluation.scoring import crps, difference
+from addictsim.simulators.days.forecast import TooFewDays
 from addictsim.simulators.days.history import Past
 from addictsim.simulators.days.predictions import WAIT_HOURS, WeekForecast, wait_hours
 from addictsim.stats import Ratio
 from addictsim.stats.intervals import ClusteredEstimate
+from addictsim.stats.small_groups import MIN_USERS
 
 _CENTRAL = (0.1, 0.9)
 
@@ -25,10 +27,12 @@ class HeldOutWeek:
     week: Past
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame, first_day: int, last_day: int) -> "HeldOutWeek":
+    def of(cls, sessions: pl.DataFrame, users: int, first_day: int, last_day: int) -> "HeldOutWeek":
         """From a session table, and the log's first and last whole days."""
-        cut, users = last_day + 1 - WEEK, int(sessions["user"].to_numpy().max()) + 1
+        cut = last_day + 1 - WEEK
         seen = np.flatnonzero(Past.of(sessions, users, first_day, cut).use.minutes_ud.any(1))
+        if len(seen) < MIN_USERS:
+            raise TooFewDays(f"Days cannot be scored, as fewer than {MIN_USERS} users came before the last week.")
         own = sessions.filter(pl.col.user.is_in(seen)).with_columns(pl.col.user.rank("dense").cast(pl.Int32) - 1)
         return cls(Past.of(own, len(seen), first_day, cut), Past.of(own, len(seen), cut, cut + WEEK))
 

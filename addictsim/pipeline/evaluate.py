@@ -19,6 +19,7 @@ from addictsim.evaluation.randomised import can_check, check_randomised
 from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all
 from addictsim.logs import Log
 from addictsim.logs.sessions import Split
+from addictsim.pipeline.days import WEEK_SCORES, week_stage
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of
 from addictsim.pipeline.options import Inference, Options, stored_config, with_settings
@@ -42,7 +43,7 @@ def evaluate(
     simulators: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:
-    """Score every trained simulator, and the baselines, on each user's last sessions.
+    """Score every trained simulator, and the baselines, on each user's last sessions and on the log's last week.
 
     `simulators` holds models of your own by name, and `predictions` is a file or a DataFrame of your own predictions.
     `export_views` writes the views to learn from and to predict, and then nothing is scored unless you give either.
@@ -55,7 +56,8 @@ def evaluate(
         if both := models.keys() & names:
             raise InputError(f"{min(both)!r} names both a simulator and predictions: rename one.")
     with working(run.location, options, remakes=["evaluation"]) as work:
-        run.stage("fast")
+        if run.audit.source.has_videos or table is not None or models or export_views is not None:
+            run.stage("fast")
         redo_outdated(work, options)
         if export_views is not None:
             with replacing_own(local_path(export_views), "views", private=True) as file:
@@ -72,6 +74,8 @@ def evaluation_stages(
     """Each simulator's forecasts are a stage of their own, so that one more simulator does not redo the others."""
     run, config, backend = work.run, options.get(EvaluationConfig), options.get(Inference).backend
     seed, llms = run.general["seed"], run.llms
+    if not run.audit.source.has_videos:
+        return _evaluate_week_alone(work)
     require_test_views(run)
     for name in sorted(run.trainings.keys() - set(llms)):
         work.display.say(f"{name} is left out, as it learned from views that have changed since: train it again.")
@@ -114,7 +118,8 @@ def evaluation_stages(
         groups = group_users(log, np.bincount(test.logged.context.showing.user)).attributes
         scores = score_all(test, forecasts, groups)
         randomised = _randomised(run, test.basis, test.views)
-        scores = scores.model_copy(update={"sample": sample_of(run, test.views), "randomised": randomised})
+        more = {"sample": sample_of(run, test.views), "randomised": randomised}
+        scores = scores.model_copy(update=more | {"days": week.days, "days_skipped": week.days_skipped})
         (out / "evaluation.json").write_text(scores.model_dump_json(indent=1), encoding="utf-8")
         prediction_table(test, forecasts).write_parquet(out / "predictions.parquet")
 
@@ -129,8 +134,23 @@ def evaluation_stages(
     for name in files:
         needs = run.files("basis") if name in baselines else run.files("fast", name)
         work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
-    needs = run.files(*(f"forecast-{name}" for name in files)) + beyond_sample(run)
+    week = week_stage(work)
+    needs = (
+        run.files(*(f"forecast-{name}" for name in files)) + beyond_sample(run) + ([WEEK_SCORES] if week.days else [])
+    )
     work.stage("evaluation", "Score the predictions", write, settings | own, needs)
+
+
+def _evaluate_week_alone(work: Work) -> None:
+    """A log of whole sessions has no views to predict."""
+    week = week_stage(work)
+
+    def write(out: Path, _progress: Progress) -> None:
+        (out / "evaluation.json").write_text(week.model_dump_json(indent=1), encoding="utf-8")
+
+    if week.days_skipped:
+        work.display.say(week.days_skipped)
+    work.stage("evaluation", "Score the predictions", write, {}, [WEEK_SCORES if week.days else "audit.json"])
 
 
 def _randomised(run: Run, basis: Features, views: pl.DataFrame) -> RandomisedCheck | None:

@@ -31,6 +31,7 @@ from addictsim.simulators.own import OwnSimulator, UserModel
 from addictsim.stats.small_groups import MIN_USERS, is_plain
 from addictsim.store import Stage
 from addictsim.store.folder import RunFolder
+from addictsim.studies.days.results import DayStudy
 from addictsim.studies.results import Study
 from addictsim.training.config import TrainingLog
 
@@ -38,9 +39,11 @@ if TYPE_CHECKING:
     from pyarrow.dataset import Dataset
 
     from addictsim.report.personal import OwnUse
+    from addictsim.simulators.days.forecast import DaySimulator
     from addictsim.simulators.fast import FastSimulator
 
 FAST_WEIGHTS = "simulators/fast.safetensors"
+DAY_WEIGHTS = "simulators/days.safetensors"
 SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
 UNUSABLE = "unusable.csv"
 BASELINE_FILES = ("baseline/views.parquet", "baseline/profiles.parquet")
@@ -248,7 +251,8 @@ class Run(Result):
     @property
     def evaluation(self) -> Evaluation | None:
         """The simulators' errors on held-out sessions."""
-        return self._presented(self._result("evaluation", Evaluation), "evaluation")
+        found = self._result("evaluation", Evaluation)
+        return self._presented(found, "evaluation", path="evaluation" if found and found.simulators else "week")
 
     @property
     def experiment(self) -> Experiment | None:
@@ -273,12 +277,12 @@ class Run(Result):
         return pl.read_parquet(self.path / TREATED, glob=False) if self.folder.finished("baseline") else None
 
     @property
-    def study(self) -> Study | None:
+    def study(self) -> Study | DayStudy | None:
         """The latest study."""
         return self.read_study("whatif")
 
     @property
-    def studies(self) -> dict[str, Study]:
+    def studies(self) -> dict[str, Study | DayStudy]:
         """Every kept study by name, from the oldest."""
         return {name: study for name, stage in self.study_stages().items() if (study := self.read_study(stage))}
 
@@ -302,8 +306,11 @@ class Run(Result):
             raise InputError(f"{self.location}/{damaged[0]} is missing or damaged: restore it, or repeat the study.")
         raise InputError(f"{self.location} has no study called {name}. It has: {', '.join(kept) or 'none'}.")
 
-    def read_study(self, stage: str) -> Study | None:
+    def read_study(self, stage: str) -> Study | DayStudy | None:
         """The study that a stage holds."""
+        if (own := self._readable(stage)) and own.settings.get("study", {}).get("days"):
+            over_days = self._result(stage, DayStudy)
+            return self._presented(over_days, "study", stage, path="day_study")
         study = self._result(stage, Study)
         return self._presented(study and study.checked(self.find_users), "study", stage)
 
@@ -347,7 +354,7 @@ class Run(Result):
     @checked
     def has_table(self, table: Table) -> bool:
         """Whether the audit stored it. The light tables hold any users who were dropped for having too few views."""
-        return f"{table}.parquet" in self.folder.stages()["audit"].files or bool(self._parts(f"{table}.parquet"))
+        return f"{table}.parquet" in self.folder.stages()["audit"].files or bool(self.parts(f"{table}.parquet"))
 
     @checked
     def dataset(self, table: Table) -> "Dataset":
@@ -395,7 +402,7 @@ class Run(Result):
     @checked
     def videos(self, video_ids: Sequence[str | int]) -> pl.DataFrame:
         """`video_id`, `duration_seconds`, `category` and `title` of those of these videos that the log has."""
-        table = "videos.parquet" if self._parts("videos.parquet") else "views.parquet"
+        table = "videos.parquet" if self.parts("videos.parquet") else "views.parquet"
         return video_table(self._look_up(table, "video_id", video_ids)).with_columns(DURATION_SECONDS)
 
     @property
@@ -427,6 +434,10 @@ class Run(Result):
         """The record of a stage that has to be finished."""
         if stage := self.folder.finished(name):
             return stage
+        if name == "fast" and not self.audit.source.has_videos:
+            raise InputError(
+                "The log's rows are whole sessions, so it has no videos to simulate. `whatif --days` needs none."
+            )
         damaged = [file for own in ("basis", "fast", name) for file in self.folder.damaged(own)]
         if not damaged and name not in self.folder.stages() and name not in RESULTS and self.folder.finished("fast"):
             raise InputError(f"The run has no simulator called {name}. It has: {', '.join(['fast', *self.llms])}.")
@@ -440,6 +451,13 @@ class Run(Result):
     def basis(self, simulator: str = "basis") -> Features:
         """The features that the simulators share. An outdated LLM can have its own."""
         return Features.load(self._home(simulator) / "basis")
+
+    def days(self) -> "DaySimulator":
+        """The simulator over days."""
+        from addictsim.simulators.days.forecast import DaySimulator
+
+        self.stage("days")
+        return DaySimulator.load(self.path / DAY_WEIGHTS)
 
     def fast(self, simulator: str = "fast") -> "FastSimulator":
         """The fast simulator, or the one that an LLM is built on."""
@@ -496,14 +514,15 @@ class Run(Result):
             ]
         return []
 
-    def _parts(self, table: str) -> list[str]:
+    def parts(self, table: str) -> list[str]:
+        """The files of a large log's table, and none for a table that is one file."""
         return sorted(name for name in self.folder.stages()["audit"].parts if name.startswith(f"{table}/"))
 
     def _table(self, table: str) -> pl.DataFrame:
         return pl.DataFrame(self.folder.storage.dataset(table).to_table())
 
     def _look_up(self, table: str, column: str, ids: Sequence[str | int]) -> pl.DataFrame:
-        return look_up(self.folder.storage, table, self._parts(table), column, [*map(str, ids)])
+        return look_up(self.folder.storage, table, self.parts(table), column, [*map(str, ids)])
 
     def _public(self, names: Collection[str]) -> list[str]:
         """Studies' names, with a number in place of one that could identify someone."""
@@ -530,14 +549,19 @@ class Run(Result):
         return self.folder.finished(name)
 
     @_reading_once
-    def _presented(self, result: _Optional, field: str, stage: str | None = None, **others: Any) -> _Optional:
-        """A result that shows itself. `field` is its place in a `Shared`, beside any `others` that it needs."""
+    def _presented(
+        self, result: _Optional, field: str, stage: str | None = None, path: str | None = None, **others: Any
+    ) -> _Optional:
+        """A result that shows itself. `field` is its argument of `Shared.of`, beside any `others` that it needs.
+
+        `path` is its place in that `Shared`, if that has another name.
+        """
         if result is None:
             return result
         stage = stage or field
         results: dict[str, Any] = {"trainings": self._trainings(), field.partition(".")[0]: result} | others
         outdated = stage in self.folder.outdated() or not self.folder.finished(stage)
-        return presented(result, field, partial(Shared.of, self.audit, **results), outdated)
+        return presented(result, path or field, partial(Shared.of, self.audit, **results), outdated)
 
     def _result(self, name: str, record: type[_Result]) -> _Result | None:
         if not (stage := self._readable(name)):
@@ -561,7 +585,8 @@ def verb_of(stage: str) -> str:
 def default_study_name(settings: dict[str, Any]) -> str:
     """After its built-in policies. The user's own names and conditions could identify someone."""
     own = ["own"] if settings.keys() & {"feeds", "own_policies", "own_simulators"} else []
-    return re.sub(r"[^a-z0-9.]+", "-", "-".join([*own, *settings["study"]["policies"][:4]]).lower()) or "all"
+    days = [f"{length}-days"] if (length := settings["study"].get("days")) else []
+    return re.sub(r"[^a-z0-9.]+", "-", "-".join([*own, *settings["study"]["policies"][:4], *days]).lower()) or "all"
 
 
 def unused(name: str, taken: Collection[str]) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from addictsim.logs.read.reading import LogSource
 from addictsim.pipeline.audit import audit_stage
+from addictsim.pipeline.days import try_days_stage
 from addictsim.pipeline.evaluate import evaluation_stages, require_test_views
 from addictsim.pipeline.options import General, Options, Simulators, with_settings
 from addictsim.pipeline.results import Run
@@ -34,6 +35,9 @@ def remade_by_run(options: Options) -> list[str]:
 def training_stages(work: Work, log: LogSource, options: Options) -> None:
     """The stages of `run` before the first that runs a trained LLM."""
     audit_stage(work, log, options)
+    try_days_stage(work)
+    if not work.run.audit.source.has_videos:
+        return
     fast_stages(work, options.get(FastConfig), options.get(General).seed)
     require_test_views(work.run)
     if options.get(Simulators).simulator == "llm":

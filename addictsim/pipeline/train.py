@@ -10,6 +10,7 @@ from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
 from addictsim.pipeline.audit import audit_stored_views
 from addictsim.pipeline.baseline import baseline_from_log
+from addictsim.pipeline.days import try_days_stage
 from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators, plain, stored_config, with_settings
 from addictsim.pipeline.results import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, working
@@ -26,11 +27,17 @@ MIN_TRAINING_VIEWS = 50
 
 @with_settings
 def train(run: str | Path | Run, reward: "str | Reward | None" = None, **settings: Any) -> Run:
-    """Train the fast simulator and, unless simulator="fast", the LLM. `reward` may be a function of your own."""
+    """Train the simulator over days, the fast simulator and, unless simulator="fast", the LLM.
+
+    `reward` may be a function of your own.
+    """
     run, custom = Run(run), reward if callable(reward) else None
     options = Options("train", settings | {"reward": None if custom else reward}, run.general)
     with working(run.location, options) as work:
         audit_stored_views(work, options)
+        try_days_stage(work)
+        if not run.audit.source.has_videos:
+            return run
         llm = options.get(Simulators).simulator == "llm"
         # Every LLM is built on the fast simulator, so training one more must not refit that under the others.
         if not llm or "fast" not in work.folder.stages() or any(name.startswith("fast_") for name in options.given):

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
+from addictsim.pipeline.days import days_stage, study_days, study_needs
 from addictsim.pipeline.evaluate import require_test_views
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
@@ -22,9 +23,13 @@ from addictsim.simulators.own import UserModel
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
+from addictsim.studies.days.policies import session_config
 from addictsim.studies.live import Live
+from addictsim.studies.results import Study
 from addictsim.studies.study import run_study
 
+SESSION_LOG_DAYS = 14
+"""A log of whole sessions can be studied only over days, and by default over this many."""
 MAX_THREADS = 4
 """Each holds a chunk's plays in memory, and part of its work needs the interpreter's lock."""
 
@@ -38,7 +43,7 @@ def whatif(
     simulators: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:
-    """Simulate feed policies on held-out sessions, and keep the study by name.
+    """Simulate policies on held-out sessions, or over the days after the log, and keep the study by name.
 
     `feeds` is a file or a DataFrame of your own rankings, and `custom` holds functions that reorder the candidates,
     or an `Agent` or a `LiveRanker`. `export_feeds` writes those candidates to a file, and then nothing is simulated
@@ -49,9 +54,9 @@ def whatif(
     # Read first, as `export_feeds` may name the same file.
     own, models = None if feeds is None else load_feeds(feeds), named_models(run, simulators)
     with working(run.location, options) as work:
-        require_test_views(run)
         redo_outdated(work, options)
         if export_feeds is not None:
+            require_test_views(run)
             table = own_feeds.export_feeds(run.basis(), run.sample, options.get(StudyConfig), options.get(General).seed)
             with replacing_own(local_path(export_feeds), "feeds", private=True) as file:
                 write_table(table, file)
@@ -71,9 +76,21 @@ def study_stage(
 ) -> None:
     """Keep a study under its name, and copy it to whatif.json as the latest."""
     run, config, seed = work.run, options.get(StudyConfig), options.get(General).seed
-    require_test_views(run)
+    has_videos, has_own = run.audit.source.has_videos, feeds is not None or bool(custom)
+    if not has_videos:
+        config = config.model_copy(update={"days": config.days or SESSION_LOG_DAYS})
+    of_sessions = session_config(config, has_own) if config.days else config
+    if not (has_videos or has_own or models):
+        of_sessions = None
+    needs: list[str] = []
+    if of_sessions:
+        require_test_views(run)
+        needs += run.files("fast", run.main_llm or "fast") + beyond_sample(run)
+    if config.days:
+        days_stage(work)
+        needs += study_needs(run)
 
-    def write(out: Path, progress: Progress) -> None:
+    def study_sessions(config: StudyConfig, mapper: Mapper, progress: Progress) -> Study:
         basis, views, audit = run.basis(), run.sample, run.audit
         if feeds is not None:
             named = own_feeds.validated(feeds)
@@ -82,14 +99,19 @@ def study_stage(
         # The first simulator is the one that the summary speaks of.
         simulators = fit_models(models or {}, basis.catalog, views, config.leaving)
         simulators |= run.simulators(basis, options.get(Inference).backend)
+        study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
+        return study.model_copy(update={"sample": sample_of(run, views)})
+
+    def write(out: Path, progress: Progress) -> None:
         mapper: Mapper = partial(in_threads, threads=min(cores(), MAX_THREADS))
         with work.ray() as on_ray:
             if on_ray:
                 from addictsim.distributed.data import map_on_ray
 
                 mapper = map_on_ray
-            study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
-        study = study.model_copy(update={"sample": sample_of(run, views)})
+            sessions = study_sessions(of_sessions, mapper, progress) if of_sessions else None
+            study = study_days(run, config, seed, has_own, sessions, mapper, progress) if config.days else sessions
+        assert study
         (out / "studies").mkdir()
         (out / file).write_text(study.model_dump_json(indent=1), encoding="utf-8")
 
@@ -101,7 +123,6 @@ def study_stage(
         settings["own_policies"] = secrets.token_hex(4)
     if models:
         settings["own_simulators"] = secrets.token_hex(4)
-    needs = run.files("fast", run.main_llm or "fast") + beyond_sample(run)
     name = _study_name(work, name, settings, needs)
     file = f"studies/{name}.json"
     work.stage(STUDY + name, "Simulate the policies", write, settings, needs, costly=True)

@@ -3,6 +3,7 @@
 from addictsim.addiction.findings import Audit
 from addictsim.report import Table, figures, published, simulator_figures
 from addictsim.report.audit_tables import effect_of
+from addictsim.report.day_figures import day_study_figures
 from addictsim.report.estimates import experiment_short
 from addictsim.report.rendering import Drawing
 from addictsim.report.sharing import Shared
@@ -25,6 +26,8 @@ def all_figures(shared: Shared) -> dict[str, Drawing]:
             found[f"training_{name}"] = simulator_figures.training_curves(log)
     if shared.study:
         found |= _study_figures(shared.study)
+    if shared.day_study:
+        found |= day_study_figures(shared.day_study)
     found |= {name: figures.table_forest(own) for name, own in _drawn_tables(shared).items() if own.interval_columns}
     if plan := shared.experiments.plan:
         found["plan"] = simulator_figures.plan_sizes(plan)

@@ -16,6 +16,7 @@ from addictsim.evaluation import ERRORS, Errors, Evaluation
 from addictsim.experiments.results import Arm, Experiment
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import effect_of
+from addictsim.report.day_studies import policies_of
 from addictsim.report.sharing import Shared
 from addictsim.report.tables import change_of, featured, main_of
 from addictsim.stats.intervals import Interval
@@ -196,6 +197,8 @@ def _headlines(shared: Shared) -> Iterator[list[Cell]]:
             if policy.verdict != "baseline":
                 change = change_of(policy.minutes_per_session)
                 yield ["study", policy.label, "minutes_per_session_change", change, policy.verdict]
+    for own in policies_of(shared.day_study) if shared.day_study else ():
+        yield ["study", own.label, "minutes_per_day_change", own.change("minutes_per_day"), None]
     if shared.experiments.measured:
         for name, arm in _arms(shared.experiments.measured).items():
             yield ["experiment", name, "minutes_per_day_change", arm.during["minutes_per_day"].change, arm.verdict]

@@ -16,7 +16,7 @@ from addictsim.basics import Record, Result
 from addictsim.evaluation import Evaluation
 from addictsim.experiments.results import Experiment
 from addictsim.logs import LogFacts
-from addictsim.report import Table, estimates
+from addictsim.report import Table, day_studies, estimates
 from addictsim.report.donations import cut_sentence, origin_sentence, survey_sentences
 from addictsim.report.experiments import experiment_sentences, experiment_tables, plan_sentences, public_experiment
 from addictsim.report.presentation import TIDY, Presentation
@@ -111,13 +111,22 @@ SECTIONS = {
     "audit.quality": Section("Data quality", "quality rows", "", lambda own: [one.text for one in own.cautions]),
     "evaluation": Section(
         "Evaluation",
-        "simulator_*",
+        "simulator_* week_*",
         "simulator_*",
         _evaluation_notes,
         estimates.evaluation_short,
         estimates.evaluation_estimates,
     ),
     "study": Section("Study", "study_*", "study_*", _study_notes, estimates.study_short, estimates.study_estimates),
+    "week": Section("Evaluation", "week_*", notes=day_studies.week_sentences),
+    "day_study": Section(
+        "Study over days",
+        "days_*",
+        "days_*",
+        day_studies.day_study_notes,
+        day_studies.day_study_short,
+        day_studies.day_study_estimates,
+    ),
     "experiments.measured": Section(
         "Experiment",
         "experiment_*",

@@ -7,11 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from addictsim.addiction.carryover.checks import SMALLEST_EFFECT
 from addictsim.addiction.days.measures import MEASURES, measures_in
+from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.report import Cell, Table, days, published, show, show_parts
 from addictsim.report.audit_tables import carryover_gaps, effect_of, peak_cell
+from addictsim.report.day_studies import day_study_sentences
 from addictsim.report.drawings import all_figures, comparison_figures
 from addictsim.report.experiments import experiment_sentences, plan_sentences, track_record_sentences
 from addictsim.report.personal import OwnUse
@@ -30,6 +32,7 @@ from addictsim.report.tables import all_tables
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS, is_plain
 from addictsim.studies import results as study_summary
+from addictsim.studies.days.results import DayStudy
 from addictsim.studies.outcomes import OUTCOMES, Outcomes
 from addictsim.studies.results import Study
 from addictsim.training.config import TrainingLog
@@ -118,7 +121,7 @@ _TEMPLATES.filters |= {"show": show, "show_parts": show_parts, "effect": effect_
 _TEMPLATES.filters |= {"content_findings": content_findings, "rest_of_session": rest_of_session}
 _TEMPLATES.filters |= {"carryover_gaps": carryover_gaps, "usage_gap_sentences": usage_gap_sentences}
 _TEMPLATES.filters |= {"experiment_sentences": experiment_sentences, "plan_sentences": plan_sentences}
-_TEMPLATES.filters["track_record"] = track_record_sentences
+_TEMPLATES.filters |= {"track_record": track_record_sentences, "day_study_sentences": day_study_sentences}
 _TEMPLATES.tests |= {"few": is_few, "plain": is_plain}
 _TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval)
 _TEMPLATES.globals |= {
@@ -127,6 +130,7 @@ _TEMPLATES.globals |= {
     "MIN_USERS": MIN_USERS,
     "SMALLEST_EFFECT": SMALLEST_EFFECT,
     "days": days,
+    "DAY_OUTCOMES": DAY_OUTCOMES,
     "OUTCOME_NOTES": {
         own.heading: Outcomes.model_fields[name].description for name, own in OUTCOMES.items() if own.table == "time"
     },
@@ -138,7 +142,7 @@ def render_report(
     provenance: dict[str, Any],
     evaluation: Evaluation | None = None,
     trainings: dict[str, TrainingLog] | None = None,
-    study: Study | None = None,
+    study: Study | DayStudy | None = None,
     reproduction: Reproduction | None = None,
     experiments: Experiments = NO_EXPERIMENTS,
 ) -> str:
@@ -160,7 +164,9 @@ def render_report(
         "curve": of_views and "The utility curve",
         "groups": of_views and "Groups",
         "simulators": (evaluation or shared.trainings) and "Simulators",
+        "week": shared.week and "The last week, forecast",
         "study": study and "What if",
+        "day_study": shared.day_study and f"What if, over {shared.day_study.days} days",
         "experiment": any(shared.experiments) and "Experiment",
         "paper": shared.reproduction and "Beside the paper",
         "quality": "Data quality",
@@ -181,6 +187,8 @@ def render_report(
         evaluation=evaluation,
         trainings=shared.trainings,
         study=study,
+        day_study=shared.day_study,
+        week=shared.week,
         reproduction=shared.reproduction,
         experiment=shared.experiments.measured,
         plan=shared.experiments.plan,

@@ -17,6 +17,7 @@ from addictsim.logs import InputFile, Join, LogFacts
 from addictsim.report.donations import public_donation
 from addictsim.report.experiments import public_experiment
 from addictsim.stats.small_groups import MIN_USERS, public_labels
+from addictsim.studies.days.results import DayStudy
 from addictsim.studies.results import Study, shareable, summarise
 from addictsim.training.config import TrainConfig, TrainingLog
 
@@ -39,13 +40,17 @@ class Shared:
     simulator_names: dict[str, str]
     """What each simulator is shown as."""
     experiments: Experiments = NO_EXPERIMENTS
+    day_study: DayStudy | None = None
+    """A study over days, which is not in `study`."""
+    week: Evaluation | None = None
+    """The evaluation's `days`. A log of whole sessions has no other `evaluation`."""
 
     @classmethod
     def of(
         cls,
         audit: Audit,
         evaluation: Evaluation | None = None,
-        study: Study | None = None,
+        study: Study | DayStudy | None = None,
         trainings: dict[str, TrainingLog] | None = None,
         reproduction: Reproduction | None = None,
         experiments: Experiments = NO_EXPERIMENTS,
@@ -58,6 +63,12 @@ class Shared:
         # The name of a user's own simulator was checked when it was given, and never starts with llm.
         public = [name for name in stored if not name.startswith("llm") or _is_product_name(name)]
         names = _numbered(stored, public, "llm-own-")
+        day_study, week = None, Evaluation(days=evaluation.days) if evaluation and evaluation.days else None
+        if isinstance(study, DayStudy):
+            simulators = {names[name]: own for name, own in study.simulators.items()}
+            day_study, study = study.model_copy(update={"simulators": simulators}), None
+        if evaluation and not evaluation.simulators:
+            evaluation = None
         paths = [log.model for log in trainings.values()] + [
             c.model for c in (reproduction.cells if reproduction else [])
         ]
@@ -80,7 +91,8 @@ class Shared:
         }
         evaluation = _public_evaluation(evaluation, names) if evaluation else None
         experiments = experiments._replace(measured=experiments.measured and public_experiment(experiments.measured))
-        return cls(public_audit(audit), evaluation, study, trainings, reproduction, withheld, names, experiments)
+        results = evaluation, study, trainings, reproduction
+        return cls(public_audit(audit), *results, withheld, names, experiments, day_study, week)
 
     def settings(self, by_stage: dict[str, Any]) -> dict[str, str]:
         """`public_settings` of each stage. An LLM's stage has the name of that simulator."""

@@ -7,12 +7,14 @@ from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.report import show
 from addictsim.report.audit_tables import carryover_gaps, effect_of, is_minors, usage_gaps
+from addictsim.report.day_studies import day_study_sentences, week_sentences
 from addictsim.report.days import response_sentences, returns_sentence, trend_sentences
 from addictsim.report.donations import cut_sentence, origin_sentence, reliability_sentence, survey_sentences
 from addictsim.report.experiments import experiments_sentences
 from addictsim.report.sharing import Shared, public_audit
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary
+from addictsim.studies.days.results import DayStudy
 from addictsim.studies.results import Study
 from addictsim.training.config import TrainingLog
 
@@ -31,7 +33,7 @@ _NAMED_GROUPS = 3
 def summarise(
     audit: Audit,
     evaluation: Evaluation | None = None,
-    study: Study | None = None,
+    study: Study | DayStudy | None = None,
     trainings: dict[str, TrainingLog] | None = None,
     reproduction: Reproduction | None = None,
     experiments: Experiments = NO_EXPERIMENTS,
@@ -57,6 +59,8 @@ def selection(audit: Audit) -> str:
 def simulator_sentences(shared: Shared) -> list[str]:
     """The findings of the evaluation and the study."""
     sentences = evaluation_sentences(shared.evaluation) if shared.evaluation else []
+    sentences += week_sentences(shared.week) if shared.week else []
+    sentences += day_study_sentences(shared.day_study) if shared.day_study else []
     return sentences + (study_summary.summarise(shared.study) if shared.study else []) + shared.withheld
 
 

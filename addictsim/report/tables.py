@@ -8,11 +8,13 @@ from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.logs import LogFacts
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import audit_tables
+from addictsim.report.day_studies import day_study_tables, week_tables
 from addictsim.report.donations import donation_tables
 from addictsim.report.experiments import experiments_tables
 from addictsim.report.sharing import Shared, is_few
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import is_small
+from addictsim.studies.days.results import DayStudy
 from addictsim.studies.outcomes import OUTCOMES, Outcome, OutcomeEstimate, Outcomes
 from addictsim.studies.policies import Policy
 from addictsim.studies.results import Comparison, PolicyResult, Study
@@ -209,13 +211,15 @@ def all_tables(shared: Shared) -> dict[str, Table]:
     tables = audit_tables(shared.audit) | (evaluation_tables(shared.evaluation) if shared.evaluation else {})
     tables |= donation_tables(shared.audit.donation) if shared.audit.donation else {}
     tables |= experiments_tables(shared.experiments)
+    tables |= week_tables(shared.week) if shared.week else {}
+    tables |= day_study_tables(shared.day_study) if shared.day_study else {}
     return tables | (study_tables(shared.study) if shared.study else {})
 
 
 def aggregate_tables(
     audit: Audit,
     evaluation: Evaluation | None = None,
-    study: Study | None = None,
+    study: Study | DayStudy | None = None,
     outdated: bool = False,
     experiments: Experiments = NO_EXPERIMENTS,
 ) -> dict[str, str]:

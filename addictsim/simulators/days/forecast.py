@@ -30,6 +30,10 @@ _DATE_HALF_LIFE, _RECENCY_HALF_LIFE = 4.0, 21.0
 """In days: of what a date says about the coming ones, and of a day's weight in training."""
 
 
+class TooFewDays(InputError):
+    """The log does not show enough of its users' days to simulate them."""
+
+
 @dataclass(frozen=True)
 class SimulatedDay:
     """One day of each play: what was expected, and what was drawn."""
@@ -115,7 +119,7 @@ def fit_days(past: Past, seed: int, progress: Progress = no_progress) -> DaySimu
     known_ud = np.cumsum(minutes_ud > 0, axis=1) > (minutes_ud > 0)
     active = np.sort(minutes_ud[known_ud & (minutes_ud > 0)]).clip(max=DAY_MINUTES)
     if past.days < MIN_DAYS or len(active) < _MIN_ACTIVE_DAYS:
-        raise InputError(
+        raise TooFewDays(
             f"A simulator over days needs {MIN_DAYS} whole days, and {_MIN_ACTIVE_DAYS} days on which a user came "
             f"back. The log has {past.days} and {len(active):,}."
         )
