@@ -243,6 +243,15 @@ def test_participants_may_be_named_after_their_platform(tmp_path, as_zip):
     assert [participant.id for participant in find_participants(tmp_path)] == ["tiktok", "youtube"]
 
 
+def test_no_participant_is_missed_for_their_name(tmp_path):
+    files = {"user_data.json": tiktok(), "user_data (1).json": tiktok(), "_x.zip": packed(USABLE["youtube"])}
+    files |= {"_y/user_data.json": tiktok(), "__MACOSX/._x.zip": "", "_scripts/clean.R": ""}
+    found = find_participants(put(tmp_path, files))
+    assert {own.id: view_times(own) for own in found} == dict.fromkeys(
+        ["_x", "_y", "user_data", "user_data (1)"], TIMES
+    )
+
+
 def test_an_archive_or_a_bare_file_is_one_person(tmp_path):
     files = {"me.zip": packed(USABLE["youtube"]), "me.json": instagram_new(), "me.txt": text()}
     for name in files:

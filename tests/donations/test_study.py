@@ -138,6 +138,11 @@ def test_settings_that_do_not_fit_exports_are_refused(study, settings, fix):
         audited(study, "refused", **settings)
 
 
+def test_no_simulator_is_trained_on_exports(run):
+    with pytest.raises(addictsim.InputError, match="donated histories"):
+        addictsim.train(run, simulator="fast", quiet=True)
+
+
 def test_a_small_study_gets_its_table_and_shows_no_figure(study, tmp_path):
     for number in (9, 10, 11):
         shutil.copy(study.path / f"P{number:03}.zip", tmp_path)

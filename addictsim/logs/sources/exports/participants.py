@@ -3,15 +3,17 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from pyarrow import fs
 
+from addictsim.basics import InputError
 from addictsim.logs.read.files import File, locate
-from addictsim.logs.sources.exports import SYNTHETIC_TRUTH
+from addictsim.logs.sources.exports import SYNTHETIC_TRUTH, tiktok
 from addictsim.logs.sources.exports.histories import FORMS, OTHER_ARCHIVES, is_export
 
 _LOOSE = (".zip", ".json", ".txt", ".html", *OTHER_ARCHIVES)
@@ -69,7 +71,7 @@ def find_participants(source: str | Path, survey: str | None = None) -> list[Par
     if _is_one_export(exports, participants):
         return [Participant(_id_of(root, False), files, root)]
     if not re.search(r"[*?\[]", str(source)):
-        participants += [Participant(name, [], root) for name in _empty_folders(files[0].store, root) - owned.keys()]
+        participants += [own for own in _passed_over(files[0].store, root, str(source)) if own.id not in owned]
     return sorted(participants, key=lambda participant: participant.id)
 
 
@@ -100,7 +102,9 @@ def _is_one_export(exports: Sequence[Participant], participants: Sequence[Partic
 
     def is_section(own: Participant) -> bool:
         if loose := [file.path.name.lower() for file in own.files if file.path.parent == own.root]:
-            return any(form.names.fullmatch(name) for form in FORMS for name in loose)
+            # TikTok's JSON is a whole export, so those beside it, such as user_data (1).json, are other people's.
+            forms = [form for form in FORMS if form is not tiktok.JSON or len(exports) == 1]
+            return any(form.names.fullmatch(name) for form in forms for name in loose)
         return bool(_SECTIONS.fullmatch(own.id)) or (len(exports) == 1 and own.id.lower() in _TOP_FOLDERS)
 
     def is_whole(own: Participant) -> bool:
@@ -112,12 +116,17 @@ def _is_one_export(exports: Sequence[Participant], participants: Sequence[Partic
     return any(map(is_section, exports)) or (len(exports) == 1 and not any(map(is_whole, participants)))
 
 
-def _empty_folders(store: fs.FileSystem, root: PurePosixPath) -> set[str]:
-    """A participant who gave nothing is still counted. A folder that holds a run is not empty."""
-    folders = [info for info in store.get_file_info(fs.FileSelector(str(root))) if info.type == fs.FileType.Directory]
-    return {
-        _id_of(PurePosixPath(folder.path), False)
-        for folder in folders
-        if not folder.base_name.startswith((".", "_"))
-        and all(info.base_name.startswith(".") for info in store.get_file_info(fs.FileSelector(folder.path)))
-    }
+def _passed_over(store: fs.FileSystem, root: PurePosixPath, source: str) -> Iterator[Participant]:
+    """Those whom a search for a log's files misses: empty folders, and names that start with _, as random ids can."""
+    for info in store.get_file_info(fs.FileSelector(str(root))):
+        name = _id_of(PurePosixPath(info.path), info.is_file)
+        if info.type not in (fs.FileType.File, fs.FileType.Directory) or info.base_name.startswith((".", "__")):
+            continue
+        inside = [info] if info.is_file else store.get_file_info(fs.FileSelector(info.path))
+        if all(own.base_name.startswith(".") for own in inside):
+            yield Participant(name, [], root)
+        elif info.base_name.startswith("_"):
+            with suppress(InputError):  # it holds no file
+                files = locate(f"{source.rstrip('/')}/{info.base_name}")
+                if is_export(files, root, if_damaged=True):
+                    yield Participant(name, files, root)
