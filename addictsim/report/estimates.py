@@ -16,10 +16,11 @@ from addictsim.evaluation import ERRORS, Errors, Evaluation
 from addictsim.experiments.results import Arm, Experiment
 from addictsim.report import Cell, Table, show
 from addictsim.report.audit_tables import effect_of
-from addictsim.report.day_studies import policies_of
+from addictsim.report.day_studies import audiences, policies_of
 from addictsim.report.sharing import Shared
 from addictsim.report.tables import change_of, featured, main_of
 from addictsim.stats.intervals import Interval
+from addictsim.studies.days.results import DayStudy
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate
 from addictsim.studies.policies import Policy
 from addictsim.studies.results import Study
@@ -76,14 +77,26 @@ def _measures(carryover: Finding | None, usage: Usage, pooled: Pooled | None) ->
 
 
 def evaluation_estimates(evaluation: Evaluation) -> Table:
-    """A row for each simulator, group and error, given the logged history."""
+    """A row for each simulator, group and error: of views given the logged history, and then of the last week."""
     rows: list[list[Cell]] = []
     for simulator, scores in evaluation.simulators.items():
         groups: dict[str, Errors] = {EVERYONE: scores}
         groups |= {f"{by}: {group}": own for by, found in scores.groups.items() for group, own in found.items()}
         for group, own in groups.items():
             rows += [[simulator, group, name, own.intervals.get(name) or getattr(own, name)] for name in ERRORS]
+    for forecast, week in evaluation.days.items():
+        figures: dict[str, Cell] = {name: value for name, value in week if isinstance(value, float | Interval)}
+        rows += [[forecast, EVERYONE, f"days.{name}", own] for name, own in (figures | week.intervals).items()]
     return _tidy("simulator group measure estimate", rows)
+
+
+def week_short(evaluation: Evaluation) -> Table:
+    """Each forecast of the log's last week."""
+    rows: list[list[Cell]] = [
+        [name, own.intervals.get("crps") or own.crps, own.coverage_80, own.total_ratio]
+        for name, own in evaluation.days.items()
+    ]
+    return Table({"Forecast": "", "CRPS, minutes a day": ".3f", "In the 80% range": ".1%", "Week's total": ".1%"}, rows)
 
 
 def evaluation_short(evaluation: Evaluation) -> Table:
@@ -104,6 +117,19 @@ def study_estimates(study: Study) -> Table:
         for key, policy in found.policies.items()
         for group, outcomes in {EVERYONE: policy, **policy.groups}.items()
         for row in ([group, name, own, own.change] for name, own in outcomes if isinstance(own, OutcomeEstimate))
+    ]
+    return _tidy("simulator policy group outcome estimate change", rows)
+
+
+def day_study_estimates(study: DayStudy) -> Table:
+    """The same for a study over days, with each outcome over the whole period."""
+    rows: list[list[Cell]] = [
+        [simulator, key if key == study.baseline else _policy_name(key, policy.label), group, name, own, own.change]
+        for simulator, found in study.simulators.items()
+        for key, policy in found.policies.items()
+        for group, outcomes in audiences(policy).items()
+        for name in DAY_OUTCOMES
+        if (own := outcomes[name])
     ]
     return _tidy("simulator policy group outcome estimate change", rows)
 
@@ -192,6 +218,8 @@ def _headlines(shared: Shared) -> Iterator[list[Cell]]:
         for simulator, scores in featured(shared.evaluation).items():
             if scores.free_running or simulator == "boosted":
                 yield ["evaluation", simulator, "video_mae", scores.intervals.get("video_mae"), None]
+    for name, week in shared.week.days.items() if shared.week else ():
+        yield ["evaluation", name, "days.crps", week.intervals.get("crps"), None]
     if shared.study:
         for policy in main_of(shared.study).policies.values():
             if policy.verdict != "baseline":

@@ -7,8 +7,8 @@ call. What it then shows is made from a `Shared`, like the report, and of the re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from addictsim.addiction.donations import Donation
 from addictsim.addiction.findings import Audit
@@ -47,6 +47,8 @@ class Section:
     """The table that is displayed, if not the first."""
     tidy: Callable[..., Table] | None = None
     """A table to put first, under the name "estimates"."""
+    find: Callable[[Shared], object] | None = None
+    """Gives the result, if it is not at its path."""
 
     def of(
         self, result: object, notes: list[str], tables: dict[str, Table], figures: dict[str, "Drawing"], mark: str
@@ -69,7 +71,8 @@ def _audit_notes(audit: Audit) -> list[str]:
 
 def _evaluation_notes(evaluation: Evaluation) -> list[str]:
     size = f"{evaluation.views:,} held-out views of {evaluation.users:,} users"
-    return [f'Errors in log10(1 + seconds), on {size}. Compare simulators by .to_pandas("simulator_differences").']
+    errors = f'Errors in log10(1 + seconds), on {size}. Compare simulators by .to_pandas("simulator_differences").'
+    return [errors, *day_studies.week_sentences(evaluation)]
 
 
 def _study_notes(study: Study) -> list[str]:
@@ -85,6 +88,7 @@ def _run_notes(shared: Shared) -> list[str]:
     return [
         *_audit_notes(shared.audit),
         *(warnings_of(shared.study) if shared.study else []),
+        *(day_studies.day_study_notes(shared.day_study) if shared.day_study else []),
         *broken,
         *shared.withheld,
     ]
@@ -94,6 +98,14 @@ def _donation_notes(donation: Donation) -> list[str]:
     return [origin_sentence(donation), cut_sentence(donation), *survey_sentences(donation)]
 
 
+_WEEK = Section(
+    "Forecasts of the last week",
+    "week_*",
+    notes=day_studies.week_sentences,
+    short=estimates.week_short,
+    tidy=estimates.evaluation_estimates,
+    find=lambda shared: shared.week,
+)
 SECTIONS = {
     "audit": Section("Audit", "*", "*", _audit_notes, estimates.audit_short, estimates.audit_estimates),
     "audit.carryover": Section("Carry-over", "carryover* leaving content", "carryover", lambda own: [own.reason]),
@@ -118,14 +130,16 @@ SECTIONS = {
         estimates.evaluation_estimates,
     ),
     "study": Section("Study", "study_*", "study_*", _study_notes, estimates.study_short, estimates.study_estimates),
-    "week": Section("Evaluation", "week_*", notes=day_studies.week_sentences),
+    "week": _WEEK,
+    "week.days": _WEEK,
+    "evaluation.days": _WEEK,
     "day_study": Section(
         "Study over days",
         "days_*",
         "days_*",
         day_studies.day_study_notes,
         day_studies.day_study_short,
-        day_studies.day_study_estimates,
+        estimates.day_study_estimates,
     ),
     "experiments.measured": Section(
         "Experiment",
@@ -142,22 +156,27 @@ SECTIONS = {
         notes=lambda log: [str(log)],
         short=estimates.training_short,
         tidy=estimates.training_steps,
+        find=lambda shared: next(iter(shared.trainings.values()), None),  # each is shown alone
     ),
     "reproduction": Section("Beside the paper", "paper_*", "paper_* simulator_*", lambda own: own.sentences()),
 }
 """By the path of the result in a `Shared`."""
 
 
-class _Results(Result, list[Record]):
+class _Listed(Result, list[Record]):
     """A list of records that shows as one table."""
+
+
+class _ByName(Result, dict[str, Record]):
+    """The same for a dict."""
 
 
 def presented(record: _Record, path: str, shared: Callable[[], Shared], outdated: bool) -> _Record:
     """A copy of the record that shows itself, as do its parts. `shared` is called only when one of them is shown."""
-    result = _Results(record) if isinstance(record, list) else record
+    result = _Listed(record) if isinstance(record, list) else _ByName(record) if isinstance(record, dict) else record
     own = result.shown_by(partial(_present, path, shared, outdated))
     for name, part in list(vars(own).items()):
-        if f"{path}.{name}" in SECTIONS and part is not None:
+        if f"{path}.{name}" in SECTIONS and part not in (None, {}):
             vars(own)[name] = presented(part, f"{path}.{name}", shared, outdated)
     return own
 
@@ -181,14 +200,14 @@ def present_experiment(experiment: Experiment, facts: LogFacts) -> Presentation:
 
 
 def _present(path: str, load: Callable[[], Shared], outdated: bool) -> Presentation:
-    shared = load()
-    result: object = shared
-    for name in path.split("."):
-        result = None if result is None else getattr(result, name)
-    if path == "trainings":  # each is shown alone
-        result = next(iter(shared.trainings.values()), None)
+    shared, section = load(), SECTIONS[path]
+    result = section.find(shared) if section.find else reduce(_part, path.split("."), shared)
     notes = ["Outdated, as the method or its input has changed since: print(run) says what to repeat."]
-    return _presentation(SECTIONS[path], result, shared, outdated, notes if outdated else [])
+    return _presentation(section, result, shared, outdated, notes if outdated else [])
+
+
+def _part(whole: Any, name: str) -> Any:
+    return None if whole is None else getattr(whole, name)
 
 
 def _presentation(section: Section, result: object, shared: Shared, outdated: bool, first: list[str]) -> Presentation:

@@ -35,7 +35,11 @@ def run(tmp_path_factory):
 
 def results(run):
     parts = [getattr(run.audit, path.removeprefix("audit.")) for path in SECTIONS if path.startswith("audit.")]
-    return [own for own in (run, run.audit, *parts, run.evaluation, run.study, run.reproduction) if own is not None]
+    return [
+        own
+        for own in (run, run.audit, *parts, run.evaluation, run.evaluation.days, run.study, run.reproduction)
+        if own is not None
+    ]
 
 
 def test_every_result_is_a_short_table_that_converts_and_plots_and_names_nobody(run):
@@ -65,6 +69,9 @@ def test_the_frames_hold_the_figures_of_the_json_files(run):
     carryover, errors = stored("audit")["carryover"], stored("evaluation")["simulators"]["fast"]["intervals"]
     assert ends(run.audit, measure="carryover") == [carryover[end] for end in ("effect", "low", "high")]
     assert ends(run.evaluation, simulator="fast", measure="crps") == list(errors["crps"].values())
+    week = stored("evaluation")["days"]["recent"]["intervals"]["crps"]
+    for result in (run.evaluation, run.evaluation.days):
+        assert ends(result, simulator="recent", measure="days.crps") == list(week.values())
     change = stored("whatif")["simulators"]["fast"]["policies"]["mmr:0.3"]["minutes_per_session"]["change"]
     keys = {"policy": "mmr:0.3", "outcome": "minutes_per_session"}
     assert ends(run.study, ("change", "change_low", "change_high"), **keys) == list(change.values())
@@ -78,12 +85,25 @@ def test_a_result_is_still_its_record(run):
     audit = run.audit
     assert audit == type(audit).model_validate_json(audit.model_dump_json())
     assert audit.model_dump(mode="json") == json.loads((run.path / "audit.json").read_text())
+    assert run.evaluation.model_dump(mode="json") == json.loads((run.path / "evaluation.json").read_text())
     assert repr(pickle.loads(pickle.dumps(run.study))) == repr(run.study)
     assert len(repr(run.study.simulators)) < 1000 and str(run) == run.summary()
     with pytest.raises(addictsim.InputError, match="ask the result that holds it"):
         run.study.simulators["fast"].plot()
     with pytest.raises(addictsim.InputError, match=r"no table called group\. It has: estimates, .*study_groups"):
         run.study.to_pandas("group")
+
+
+def test_a_study_over_days_has_the_same_columns(run, tmp_path):
+    over_days = addictsim.whatif(
+        shutil.copytree(run.path, tmp_path / "run"), days=7, policies="daily-limit:5", quiet=True
+    )
+    frame, stored = over_days.study.to_polars(), json.loads((over_days.path / "whatif.json").read_text())
+    row = frame.filter(policy="daily-limit:5", group="everyone", outcome="minutes_per_day")
+    expected = stored["simulators"]["fast"]["policies"]["daily-limit:5"]["minutes_per_day"]
+    assert frame.schema == run.study.to_polars().schema and row["change"].item() == expected["change"]["mean"]
+    assert len(repr(over_days.study)) < 2000 and "Limit of 5" in over_days.study.plot()._repr_svg_()
+    assert "assumed to keep to a policy" in " ".join(repr(over_days).split())
 
 
 def test_a_training_log_has_a_row_for_each_step(run, trainings):
