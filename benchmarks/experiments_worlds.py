@@ -1,5 +1,6 @@
 """Experiments in generated worlds, against their truth."""
 
+import tempfile
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -12,6 +13,7 @@ from addictsim.logs.synthetic import FIRST_DAY, Intervention, World, generate_lo
 START, END, DAYS = 14, 27, 42
 LIMIT = Intervention(daily_minutes=4, compliance=0.8, first_day=START, last_day=END)
 """Sessions are short, so that a log is quick to make: users watch about four minutes a day."""
+OTHER_LIMITS = (2, 8)
 
 
 @dataclass(frozen=True)
@@ -80,3 +82,32 @@ def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES)) -> None:
         print(
             f"{name} (true habit {habit:.2f}):", "; ".join(f"{key} {own:.2f}" for key, own in means.items()), flush=True
         )
+
+
+def prediction(repeats: int, first_seed: int = 0) -> None:
+    """After an experiment at one daily limit, the error of a study of two others, in a world with habit and rebound."""
+    case, errors = CASES["habit and rebound"], []
+    for seed in range(first_seed, first_seed + repeats):
+        (log, arms, arm), world = trial(case, seed), world_of(case, seed)
+        with tempfile.TemporaryDirectory() as folder:
+            run = addictsim.audit(log, folder, timezone="UTC", quiet=True)
+            end, policy = FIRST_DAY.date() + timedelta(END), f"daily-limit:{arm.daily_minutes:g}"
+            addictsim.experiment(run, arms, end=end, policies=policy, quiet=True)
+            study = addictsim.whatif(
+                run, days=14, policies=[f"daily-limit:{m}" for m in OTHER_LIMITS], quiet=True
+            ).study
+            before = run.experiment.track_record[0].predicted.mean / true_changes(world, arm)["during"] - 1
+        natural, row = true_days(world, 14).minutes_ud.mean(), {"before the experiment": before}
+        for minutes in OTHER_LIMITS:
+            other = Intervention(daily_minutes=minutes, compliance=arm.compliance)
+            truth = true_days(world, 14, other).minutes_ud.mean() - natural
+            change = study.main.policies[f"daily-limit:{minutes}"].change("minutes_per_day")
+            row |= {
+                f"{minutes} minutes": change.mean / truth - 1,
+                f"covers {minutes}": change.low <= truth <= change.high,
+            }
+        errors.append(row)
+        causes = {"rebound": study.causes.rebound.mean, "habit": study.causes.habit.mean}
+        print(seed, "; ".join(f"{key} {own:+.2f}" for key, own in (row | causes).items()), flush=True)
+    within = pl.DataFrame(errors).select(pl.col(pl.Float64).abs().le(0.15).mean())
+    print("Within 15%:", within.row(0, named=True))

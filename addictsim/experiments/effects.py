@@ -195,6 +195,12 @@ class Comparison:
             found["rebound"] = _quotient(beyond.change - minutes.change, beyond.change, alpha)
         return Compliance(**found)
 
+    def stretch(self) -> float | None:
+        """The arm's minutes a session over the control's."""
+        pair = self.control.outcomes["minutes_per_session"], self.treated.outcomes["minutes_per_session"]
+        found = self.contrast(pair, PERIODS["during"])
+        return found and found.treated.value / found.control.value
+
     def lost_users(self) -> bool:
         """Whether fewer of the arm's users than of the control's were active after the end."""
         windows = self.design.windows

@@ -13,9 +13,9 @@ _SLACK_MINUTES = 2.0
 
 
 class Limit(NamedTuple):
-    """The part of a policy that users can keep to or not. A break prompt counts as a limit on the session."""
+    """The part of a policy that users can keep to or not. A prompt is judged by a session's first."""
 
-    kind: Literal["day", "session", "curfew"]
+    kind: Literal["day", "session", "prompt", "curfew"]
     minutes: float = 0.0
     hours: tuple[float, float] = (0.0, 0.0)
     """At which a curfew starts and ends."""

@@ -106,6 +106,9 @@ class Prediction(Record):
     period: Period
     predicted: Interval
     observed: Interval
+    """After the end, both are of the first week."""
+    at_take_up: float | None = None
+    """What it would have predicted, had it known the take-up."""
     agrees: bool
     """The difference is within what the two intervals allow."""
 
@@ -115,10 +118,9 @@ class Calibration(Record):
 
     rebound: Interval
     habit: Interval
+    """Apart from rebound."""
     take_up: dict[str, Interval]
     """By the kind of policy."""
-    draws: list[dict[str, float]] = []
-    """Values that fit the experiment together: `rebound`, `habit`, and the take-up of each kind."""
     fits: bool = True
     """False where no values reproduce the experiment. They are then not used."""
 

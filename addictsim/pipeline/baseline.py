@@ -2,7 +2,6 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -17,11 +16,6 @@ from addictsim.pipeline.observed import observe_run
 from addictsim.pipeline.options import stored_config
 from addictsim.pipeline.results import BASELINE_FILES, TREATED
 from addictsim.pipeline.stages import Work
-
-
-def baseline_settings(treated_from: pl.DataFrame) -> dict[str, Any]:
-    """Those of the stage, which is redone only when other users or days are treated."""
-    return {"treated": hashlib.sha256(treated_from.write_csv().encode()).hexdigest()}
 
 
 def baseline_stage(work: Work, treated_from: pl.DataFrame) -> None:
@@ -46,7 +40,8 @@ def baseline_stage(work: Work, treated_from: pl.DataFrame) -> None:
         for name, table in zip(BASELINE_FILES, (with_sessions(kept.views, sessions), kept.profiles), strict=True):
             table.write_parquet(out / name, compression="lz4", mkdir=True)
 
-    settings, needs = baseline_settings(treated_from), sorted({"audit.json", *run.audit_files})
+    settings = {"treated": hashlib.sha256(treated_from.write_csv().encode()).hexdigest()}
+    needs = sorted({"audit.json", *run.audit_files})
     work.stage("baseline", "Set the treated rows aside", write, settings, needs)
 
 

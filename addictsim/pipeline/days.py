@@ -22,7 +22,7 @@ from addictsim.simulators.days.history import Past
 from addictsim.simulators.days.predictions import boosted_forecast, recent_forecast, simulated_forecast
 from addictsim.store.filesystem import StoragePath
 from addictsim.studies import StudyConfig
-from addictsim.studies.days.causes import audited_causes
+from addictsim.studies.days.causes import measured_causes
 from addictsim.studies.days.policies import plan_days
 from addictsim.studies.days.results import Causes, DayStudy
 from addictsim.studies.days.simulate import Users
@@ -87,20 +87,30 @@ class UserChunk:
         if self.treated_from is not None:
             first = ids.join(self.treated_from, "user_id", "left", maintain_order="left")["day"]
             cut = first.fill_null(cut).clip(self.days.first_day, self.days.last_day + 1)
-        codes = ids.with_row_index("user").with_columns(pl.col.user.cast(pl.Int32))
-        coded = sessions.drop("user", strict=False).join(codes, "user_id", maintain_order="left").drop("user_id")
-        return Users(Past.of(coded, len(ids), self.days.first_day, cut.to_numpy()), profiles)
+        return Users(Past.of(sessions, len(ids), self.days.first_day, cut.to_numpy()), profiles)
 
     def __call__(self) -> Users:
-        return self.users(*self.read())
+        sessions, profiles = self.read()
+        return self.users(_coded(sessions, profiles), profiles)
 
 
-def sample_past(run: Run, days: WholeDays) -> Past:
-    """Of all users, or of about `SAMPLE_USERS` of them."""
+def _coded(sessions: pl.DataFrame, profiles: pl.DataFrame) -> pl.DataFrame:
+    codes = profiles.select("user_id").with_row_index("user").with_columns(pl.col.user.cast(pl.Int32))
+    return sessions.drop("user", strict=False).join(codes, "user_id", maintain_order="left").drop("user_id")
+
+
+def sample_tables(run: Run, days: WholeDays) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The sessions of all users, or of about `SAMPLE_USERS` of them, and the profiles that their `user` indexes."""
     chunks = UserChunk.all_of(run, days)
     chosen = chunks[: -(-len(chunks) * SAMPLE_USERS // run.audit.users)]
     sessions, profiles = zip(*(chunk.read() for chunk in chosen), strict=True)
-    return chunks[0].users(pl.concat(sessions), pl.concat(profiles, how="vertical_relaxed")).past
+    users = pl.concat(profiles, how="vertical_relaxed")
+    return _coded(pl.concat(sessions), users), users
+
+
+def sample_past(run: Run, days: WholeDays) -> Past:
+    """Of the users of `sample_tables`."""
+    return UserChunk.all_of(run, days)[0].users(*sample_tables(run, days)).past
 
 
 def _needs(run: Run) -> list[str]:
@@ -166,7 +176,7 @@ def study_needs(run: Run) -> list[str]:
 
 def causes_of(run: Run) -> Causes:
     """The rebound and habit that the run's studies play."""
-    return audited_causes(run.audit)
+    return measured_causes(run.logged_audit, run.experiments.measured)
 
 
 def study_days(

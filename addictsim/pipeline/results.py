@@ -243,10 +243,15 @@ class Run(Result):
     @property
     def audit(self) -> Audit:
         """The findings about the log. Its habit is an experiment's, where that measured it more closely."""
-        audit = Audit.model_validate_json((self.path / "audit.json").read_bytes())
+        audit = self.logged_audit
         if experiment := self._result("experiment", Experiment):
             audit = audit.model_copy(update={"habit": closer(audit.habit, experiment.habit)})
         return presented(audit, "audit", partial(Shared.of, audit), "audit" in self.folder.outdated())
+
+    @property
+    def logged_audit(self) -> Audit:
+        """audit.json as it stands: what the log shows without its experiment."""
+        return Audit.model_validate_json((self.path / "audit.json").read_bytes())
 
     @property
     def evaluation(self) -> Evaluation | None:

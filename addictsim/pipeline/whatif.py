@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from addictsim.basics import InputError, Mapper, Progress, cores, in_threads
-from addictsim.pipeline.days import days_stage, study_days, study_needs
+from addictsim.pipeline.days import causes_of, days_stage, study_days, study_needs
 from addictsim.pipeline.evaluate import require_test_views
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
@@ -79,6 +79,8 @@ def study_stage(
     has_videos, has_own = run.audit.source.has_videos, feeds is not None or bool(custom)
     if not has_videos:
         config = config.model_copy(update={"days": config.days or SESSION_LOG_DAYS})
+    if not config.days:
+        config = _with_measured_take_up(run, config)
     of_sessions = session_config(config, has_own) if config.days else config
     if not (has_videos or has_own or models):
         of_sessions = None
@@ -130,6 +132,14 @@ def study_stage(
     latest = latest.model_copy(update={"costly": False, "files": {"whatif.json": latest.files[file]}})
     if work.folder.finished("whatif") != latest:
         work.folder.copy("whatif", latest, {file: "whatif.json"})
+
+
+def _with_measured_take_up(run: Run, config: StudyConfig) -> StudyConfig:
+    """An experiment's take-up of a break prompt, unless the user assumes another."""
+    measured = causes_of(run).take_up.get("break")
+    if not measured or config.model_fields_set & {"take_up_low", "take_up_high"}:
+        return config
+    return config.model_copy(update={"take_up_low": measured.low, "take_up_high": measured.high})
 
 
 def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str]) -> str:

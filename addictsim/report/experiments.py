@@ -135,7 +135,7 @@ def _prediction(own: Prediction) -> str:
     return (
         f"Track record: for {own.policy} the simulator predicted {show(own.predicted, '+z.2f')} minutes a day, and the "
         f"experiment gave {show(own.observed, '+z.2f')}: {'they agree' if own.agrees else 'the simulator was off'}."
-    )
+    ) + ("" if own.at_take_up is None else f" At the measured take-up it predicts {show(own.at_take_up, '+z.2f')}.")
 
 
 def plan_sentences(plan: Plan) -> list[str]:
@@ -196,7 +196,14 @@ def experiment_tables(experiment: Experiment) -> dict[str, Table]:
         for g in arm.groups
     ]
     record: list[list[Cell]] = [
-        [own.policy, _PERIODS[own.period], own.predicted, own.observed, "agrees" if own.agrees else "off"]
+        [
+            own.policy,
+            _PERIODS[own.period],
+            own.predicted,
+            own.at_take_up,
+            own.observed,
+            "agrees" if own.agrees else "off",
+        ]
         for own in experiment.track_record
     ]
     levels = {"Arm": "", "Outcome": "", "Control": "z.2f", "Treated": "z.2f", "Change": "+z.2f", "Relative": "+z.1%"}
@@ -206,7 +213,15 @@ def experiment_tables(experiment: Experiment) -> dict[str, Table]:
         "experiment_weeks": Table({"Arm": "", "Week": ""} | changes, weeks, sectioned=True),
         "experiment_groups": Table({"Arm": "", "Group": "", "Users": ""} | changes | {"Test": ""}, groups, True),
         "experiment_track_record": Table(
-            {"Policy": "", "Days": "", "Predicted": "+z.2f", "Observed": "+z.2f", "Result": ""}, record
+            {
+                "Policy": "",
+                "Days": "",
+                "Predicted": "+z.2f",
+                "At the measured take-up": "+z.2f",
+                "Observed": "+z.2f",
+                "Result": "",
+            },
+            record,
         ),
     }
     return {name: table for name, table in tables.items() if table.rows}

@@ -2,6 +2,7 @@
 
 from addictsim.addiction.days.calendar import DAY_MINUTES
 from addictsim.addiction.findings import Audit
+from addictsim.experiments.results import Experiment, closer
 from addictsim.stats.intervals import Interval
 from addictsim.studies.days.results import Cause, Causes, Source
 
@@ -24,6 +25,22 @@ def audited_causes(audit: Audit) -> Causes:
         overnight = played.mean / max(usage.sessions_per_day.mean, 1)
         habit = _moved(habit, overnight / max(1 - played.mean + overnight, 0.1))
     return Causes(rebound=played, habit=habit_cause(habit, played, "luck"))
+
+
+def measured_causes(audit: Audit, experiment: Experiment | None) -> Causes:
+    """What an experiment measured takes the place of the assumptions. `audit` is from the log alone."""
+    causes = audited_causes(audit)
+    if experiment and (found := experiment.calibration) and found.fits:
+        # These reproduce the experiment together, so neither is shrunk.
+        rebound, habit = (
+            Cause(**dict(own), source="experiment", is_open=own.high - own.low > _OPEN_WIDTH)
+            for own in (found.rebound, found.habit)
+        )
+        return causes.model_copy(update={"rebound": rebound, "habit": habit, "take_up": found.take_up})
+    if experiment and closer(audit.habit, experiment.habit) is experiment.habit:
+        causes = audited_causes(audit.model_copy(update={"habit": experiment.habit}))
+        return causes.model_copy(update={"habit": causes.habit.model_copy(update={"source": "experiment"})})
+    return causes
 
 
 def rebound_cause(measured: Interval | None, source: Source) -> Cause:
