@@ -73,6 +73,8 @@ class ResponseRules:
     usual_2: Array
     means_3: Array
     day_minutes: float
+    grip_kept: float
+    """The slope of the mean grip of a user's later videos on that of their earlier ones."""
     weights_k2: dict[str, Array]
 
     @classmethod
@@ -83,15 +85,16 @@ class ResponseRules:
         means_3 = sessions.relative(sessions.usual())[0] @ sessions.usable / max(sessions.usable.sum(), 1)
         days = 1 + np.count_nonzero(np.diff(views.start_minute[sessions.first] // DAY_MINUTES))
         day_minutes = max(views.minutes.sum() / days, 1e-6)
-        rules = cls(whole, by_hour / by_hour.sum(), sessions.usual(), means_3.clip(1e-6), day_minutes, {})
+        later, earlier = _later_and_earlier_grip(views, history)
+        grip_kept = later @ earlier / max(earlier @ earlier, 1e-9)
+        rules = cls(whole, by_hour / by_hour.sum(), sessions.usual(), means_3.clip(1e-6), day_minutes, grip_kept, {})
         return replace(rules, weights_k2={name: _predictor(own, views) for name, own in rules._periods(views).items()})
 
     def sums(self, log: Log, luck: Luck) -> ResponseSums:
         """Of one partition."""
         views, history, tests = _local(log, luck.history), luck.history, {}
         from_past, clusters = luck.given_the_past(), user_clusters(history.feed)
-        day, earlier_grip = views.start_minute // DAY_MINUTES, views.traits_kn[-1]
-        later = _later_change(history.series_3n[1:].sum(0), earlier_grip, views.user, day, WEEK)
+        later = np.array([1, -self.grip_kept]) @ _later_and_earlier_grip(views, history)
 
         def sums(z: Array, x: Array, y: Array, used: Array) -> InstrumentSums:
             return InstrumentSums.of(z, x, y, history.feed.user, clusters, used - 1, 1, CLUSTERS)[0]
@@ -131,18 +134,25 @@ def _earlier_mean(values: Array, user: Array) -> Array:
     return means
 
 
+def _later_and_earlier_grip(views: LocalViews, history: History) -> Array:
+    """The mean grip of the user's videos after the next seven days, and before this view. Both are shrunk alike."""
+    later, kept = _later_mean(history.series_3n[1:].sum(0), views.user, views.start_minute // DAY_MINUTES, WEEK)
+    return np.array([later, kept * views.traits_kn[-1]])
+
+
 @numba.njit(cache=True, nogil=True)
-def _later_change(values: Array, earlier: Array, user: Array, day: Array, week: int) -> Array:
-    """How far the mean over the user's views after the next seven days is above `earlier`. It is 0 without any."""
-    changes, total, end, first = np.empty(len(values)), 0.0, len(values), len(values)
+def _later_mean(values: Array, user: Array, day: Array, week: int) -> Array:
+    """Over the user's views more than a week later, shrunk towards zero, and the share that shrinking keeps."""
+    out_2n, total, end, first = np.empty((2, len(values))), 0.0, len(values), len(values)
     for view in range(len(values) - 1, -1, -1):
         if view + 1 < len(values) and user[view] != user[view + 1]:
             total, end, first = 0.0, view + 1, view + 1
         while day[first - 1] > day[view] + week:
             first -= 1
             total += values[first]
-        changes[view] = (total - (end - first) * earlier[view]) / (end - first + _PRIOR_VIEWS)
-    return changes
+        count = end - first
+        out_2n[0, view], out_2n[1, view] = total / (count + _PRIOR_VIEWS), count / (count + _PRIOR_VIEWS)
+    return out_2n
 
 
 def _predictor(periods: Periods, views: LocalViews) -> Array:
@@ -209,7 +219,8 @@ def _finding(
         lows, highs = zip(*(own.interval(alpha) for own in estimates), strict=True)
         return min(lows), max(highs)
 
-    (low, high), effect = interval(0.05), sum(own.value for own in estimates) / len(estimates)
+    low, high = interval(0.05)
+    effect = np.average([own.value for own in estimates], weights=[own.standard_error**-2 for own in estimates]).item()
     found: dict[str, Any] = {"first_stage_f": plain.first_stage_f, "users": users}
     # A weak first stage says nothing of the error, so the luck's effect on the view itself stands in for it.
     chance_error = of_view.standard_error
