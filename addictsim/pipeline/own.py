@@ -65,10 +65,13 @@ def load_predictions(source: Any) -> pl.DataFrame:
         mark = decimal_mark(rows[name] for name in values)
     except InputError:
         raise InputError("The commas in predicted_seconds could be read two ways: write a decimal point.") from None
-    names = as_labels(rows["simulator"], BLANK) if "simulator" in rows.columns else pl.lit(DEFAULT_NAME)
-    rows = rows.with_columns(*(as_numbers(rows[name], mark) for name in (*KEYS[1:], *values)), simulator=names)
-    if rows["simulator"].has_nulls():
-        raise InputError("The predictions have a blank in the simulator column: fill it in, or drop the column.")
+    names = as_labels(rows.get_column("simulator", default=pl.Series(dtype=pl.String)), BLANK)
+    if names.count() and names.has_nulls():
+        raise InputError(
+            f"The predictions name no simulator in row {names.is_null().arg_true()[0] + 1:,}: fill it in or drop the row."
+        )
+    numbers = [as_numbers(rows[name], mark) for name in (*KEYS[1:], *values)]
+    rows = rows.with_columns(*numbers, simulator=names if names.count() else pl.lit(DEFAULT_NAME))
     return rows.with_row_index("row", 1)
 
 

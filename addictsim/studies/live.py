@@ -28,6 +28,8 @@ OBSERVATION_NAMES = [
     "long_stock",
 ]
 """The columns of an observation, which has one row for each video on offer."""
+DAY_OBSERVATION_NAMES = [*OBSERVATION_NAMES, "night", "log_day_minutes"]
+"""Those of an environment over days."""
 OBSERVATION_BOUND, CHOICES, MAX_CHOICES = 100.0, 10, 1000
 _COLUMNS = [FEATURE_NAMES.index(name) for name in OBSERVATION_NAMES[1:]]
 
@@ -39,6 +41,12 @@ def observe(basis: Features, offers: Context, choices: int) -> Array:
     """Session × video on offer × the columns in OBSERVATION_NAMES."""
     columns = np.column_stack([basis.clicks.score(offers.showing), offers.features[:, _COLUMNS]]).astype(np.float32)
     return columns.clip(-OBSERVATION_BOUND, OBSERVATION_BOUND).reshape(-1, choices, len(OBSERVATION_NAMES))
+
+
+def with_days(observations: Array, night: Array, day_minutes: Array) -> Array:
+    """With the columns in DAY_OBSERVATION_NAMES, given whether it is night and the day's minutes for each session."""
+    added = np.column_stack([night, np.log1p(day_minutes)])[:, None].repeat(observations.shape[1], axis=1)
+    return np.concatenate([observations, added], axis=2, dtype=np.float32)
 
 
 class Live(ABC):
@@ -62,19 +70,24 @@ class Agent(Live):
     """A policy that acts on the Gymnasium environment's observations, to be given to `whatif` in `custom`.
 
     `policy` takes a batch of observations, and returns an action for each. It may also be a Stable-Baselines3 model,
-    which then acts deterministically and knows its `choices`.
+    which then acts deterministically and knows the other arguments. With `days` it gets the observations of an
+    environment over days, as in the first session of a day, by daylight.
     """
 
-    def __init__(self, policy: Any, choices: int | None = None) -> None:
+    def __init__(self, policy: Any, choices: int = CHOICES, days: bool = False) -> None:
         is_model = hasattr(policy, "predict") and hasattr(policy, "action_space")
         function = (lambda observations: policy.predict(observations, deterministic=True)[0]) if is_model else policy
-        super().__init__(function, (policy.action_space.n if is_model else CHOICES) if choices is None else choices)
+        super().__init__(function, policy.action_space.n if is_model else choices)
+        self.days = policy.observation_space.shape[-1] == len(DAY_OBSERVATION_NAMES) if is_model else days
 
     def start(self, who: str, basis: Features, sessions: int) -> Choose:
         """See `Live`."""
 
         def choose(rows: Array, offers: Context, _before: Step | None) -> Array:
             observations = observe(basis, offers, self.choices)
+            if self.days:
+                minutes = np.expm1(observations[:, 0, OBSERVATION_NAMES.index("log_minutes")])
+                observations = with_days(observations, np.zeros(len(rows)), minutes)
             answer = call_own(f"{who}, given observations of shape {observations.shape},", self.function, observations)
             action = as_answers(who, answer, len(rows), "one action")
             if len(wrong := action[~np.isin(action, np.arange(self.choices))]):

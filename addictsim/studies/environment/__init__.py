@@ -13,20 +13,37 @@ from addictsim.simulators.fast import FastSimulator
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.own import OwnSimulator
+from addictsim.studies.environment.days import DayEpisodes, Futures
 from addictsim.studies.environment.episodes import EnvironmentConfig, Episodes
-from addictsim.studies.live import OBSERVATION_NAMES
+from addictsim.studies.live import DAY_OBSERVATION_NAMES, OBSERVATION_NAMES
 
-__all__ = ["OBSERVATION_NAMES", "EnvironmentConfig", "FeedEnv", "FeedVectorEnv"]
+__all__ = ["DAY_OBSERVATION_NAMES", "OBSERVATION_NAMES", "EnvironmentConfig", "FeedEnv", "FeedVectorEnv"]
+
+
+def _episodes(
+    basis: Features, simulator: Simulator, config: EnvironmentConfig | None, futures: Futures | None
+) -> Episodes:
+    config = config or EnvironmentConfig()
+    if config.days and not futures:
+        raise InputError("An environment over days needs the run's forecast of them: make it with Run.environment.")
+    return DayEpisodes(basis, simulator, config, futures) if futures else Episodes(basis, simulator, config)
 
 
 class FeedEnv(gymnasium.Env[Array, Any]):
     """One session of a random user, played by one of the simulator's refits. It ends when the user leaves.
 
+    With `futures`, it is all of the user's sessions in the coming days.
     `reset(options={"user_ids": [...]})` draws the user from those. `info` holds codes: rows of the catalog's tables.
     """
 
-    def __init__(self, basis: Features, simulator: Simulator, config: EnvironmentConfig | None = None) -> None:
-        self._episodes, self._running = Episodes(basis, simulator, config or EnvironmentConfig()), False
+    def __init__(
+        self,
+        basis: Features,
+        simulator: Simulator,
+        config: EnvironmentConfig | None = None,
+        futures: Futures | None = None,
+    ) -> None:
+        self._episodes, self._running = _episodes(basis, simulator, config, futures), False
         self.observation_space = self._episodes.observation_space
         self.action_space = spaces.Discrete(self._episodes.config.choices)
 
@@ -58,7 +75,12 @@ class FeedVectorEnv(VectorEnv[Array, Array, Array]):
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
 
     def __init__(
-        self, basis: Features, simulator: Simulator, num_envs: int, config: EnvironmentConfig | None = None
+        self,
+        basis: Features,
+        simulator: Simulator,
+        num_envs: int,
+        config: EnvironmentConfig | None = None,
+        futures: Futures | None = None,
     ) -> None:
         if not isinstance(simulator, FastSimulator | OwnSimulator):
             raise InputError(
@@ -66,7 +88,7 @@ class FeedVectorEnv(VectorEnv[Array, Array, Array]):
             )
         if num_envs < 1:
             raise InputError("num_envs must be at least 1.")
-        self._episodes, self.num_envs = Episodes(basis, simulator, config or EnvironmentConfig()), num_envs
+        self._episodes, self.num_envs = _episodes(basis, simulator, config, futures), num_envs
         self._ended: Array | None = None
         self._no_facts: dict[str, Array] = {}
         """What `info` gets when every episode has just ended, so that the simulator has nothing to play."""

@@ -35,6 +35,14 @@ class EnvironmentConfig(Settings):
     """A session's minutes beyond these count as compulsive."""
     penalty: float = Field(2.0, ge=0)
     """What the tradeoff reward takes off for each compulsive minute. At 2, such a minute costs what another earns."""
+    days: int | None = Field(None, ge=1, le=90)
+    """An episode is all of a user's sessions in this many days, in place of one session."""
+    daily_minutes: float = Field(60.0, gt=0)
+    """Over days, a day's minutes beyond these count as compulsive too, and so do all at night."""
+    rebound: float | None = Field(None, ge=-1, le=1)
+    """Over days, the share of a minute less that is made up by coming back sooner. By default the run's estimate."""
+    habit: float | None = Field(None, ge=-1, le=1)
+    """Over days, the minutes that one more adds in the next week, apart from rebound. By default the run's estimate."""
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> Self:
@@ -48,6 +56,11 @@ class EnvironmentConfig(Settings):
             raise InputError(f"The environment's {first['loc'][0]}: {first['msg']}{function}.") from None
 
 
+def observation_space(choices: int, names: list[str]) -> spaces.Box:
+    """A row for each video on offer, with these columns."""
+    return spaces.Box(-OBSERVATION_BOUND, OBSERVATION_BOUND, (choices, len(names)), np.float32)
+
+
 class Episodes:
     """The episodes of either environment, each of one session."""
 
@@ -56,24 +69,26 @@ class Episodes:
             raise InputError(f"An agent's order cannot be tested on this log: {reason}. Use a fuller log.")
         self.basis, self.simulator, self.config = basis, simulator, config
         self.popularity = np.cumsum(basis.popularity)
-        shape = config.choices, len(OBSERVATION_NAMES)
-        self.observation_space = spaces.Box(-OBSERVATION_BOUND, OBSERVATION_BOUND, shape, np.float32)
+        self.observation_space = observation_space(config.choices, OBSERVATION_NAMES)
+
+    def users_of(self, options: dict[str, Any] | None) -> Array:
+        """The codes of the users that `reset` draws from."""
+        if not options or "user_ids" not in options:
+            return np.arange(len(self.basis.catalog.users), dtype=np.int32)
+        users = self.basis.catalog.user_codes([str(user_id) for user_id in options["user_ids"]])
+        if not len(users) or users.min() < 0:
+            raise InputError("user_ids must name at least one user, and only users of `run.sample`.")
+        return users
 
     def open(self, count: int, rng: np.random.Generator, options: dict[str, Any] | None) -> None:
         """Start this many episodes."""
-        self.users = np.arange(len(self.basis.catalog.users), dtype=np.int32)
-        if options and "user_ids" in options:
-            self.users = self.basis.catalog.user_codes([str(user_id) for user_id in options["user_ids"]])
-            if not len(self.users) or self.users.min() < 0:
-                raise InputError("user_ids must name at least one user, and only users of `run.sample`.")
-        member = rng.integers(self.simulator.members, size=count)
-        self.sessions = Sessions(self.basis, self.simulator, np.zeros(count, np.uint64), member)
+        self.users, self.member = self.users_of(options), rng.integers(self.simulator.members, size=count)
         self.user, self.views, self.minutes = np.zeros(count, np.int32), np.zeros(count, np.int64), np.zeros(count)
         self.restart(np.arange(count), rng)
 
     def restart(self, rows: Array, rng: np.random.Generator) -> None:
         """Start new episodes in these places."""
-        self._open_sessions(rows, rng)
+        self.open_sessions(rows, rng)
         self.user[rows] = rng.choice(self.users, len(rows))
 
     def offer(self, rng: np.random.Generator) -> tuple[Array, dict[str, Any]]:
@@ -119,6 +134,10 @@ class Episodes:
             return facts["minutes"] - self.config.penalty * facts["compulsive_minutes"]
         return facts[reward]
 
-    def _open_sessions(self, rows: Array, rng: np.random.Generator) -> None:
+    def open_sessions(self, rows: Array, rng: np.random.Generator) -> None:
+        """Start new sessions in these places."""
+        if len(rows) == len(self.user):
+            # Also for the next session of a single environment, as an LLM's follower cannot start over.
+            self.sessions = Sessions(self.basis, self.simulator, np.zeros(len(rows), np.uint64), self.member)
         self.sessions.restart(rows, rng.integers(2**63, size=len(rows)))
         self.views[rows], self.minutes[rows] = 0, 0.0
