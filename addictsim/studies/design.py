@@ -31,6 +31,9 @@ TOLERANCE = 0.1
 """Two changes agree when they are surely within this share of the baseline's minutes of each other."""
 REORDERABLE_VIEWS, MIN_REORDERABLE_SESSIONS, MIN_REORDERABLE_SHARE = 5, 30, 0.1
 """Order effects are learned from sessions of this many views, which must be this many and this share of all."""
+UNSEEN_FACTOR = 2.0
+"""That a ranker showed a video is itself a sign that it suits the user. A simulator learns only from videos that were
+shown, and so thinks too well of those that nothing chose. By how much is assumed, as no log shows it."""
 _ATTRIBUTES = ("age", "age_group", "gender", "residence", "income", FREQUENCY)
 _ON_BASELINE = ("cap", "stop", "live", "day")
 _ADJUSTING = (*_ON_BASELINE, "rerank")
@@ -200,6 +203,8 @@ def compare_policies(design: Design, simulation: Simulation, whole: Chunk, sums_
     def estimates(arms: list[Arm], group: int = 0) -> dict[str, OutcomeEstimate | None]:
         base = None if arms is design.policies[design.baseline] else measure(simulation.arms[0], group)
         each = [measure(arm, group).estimates(base) for arm in arms]
+        if arms[0].role == "feed":
+            each.append({name: _if_understated(name, own) for name, own in each[0].items()})
         return {name: span(*(own[name] for own in each)) for name in OUTCOMES if name not in design.withheld}
 
     def played(arm: Arm) -> Array:
@@ -263,7 +268,21 @@ def _verdict(change: Interval | None, changed: float) -> Literal["shorter", "lon
     return "shorter" if change.mean < 0 else "longer"
 
 
+def _if_understated(name: str, estimate: OutcomeEstimate | None) -> OutcomeEstimate | None:
+    """A headline outcome, had the simulator found only part of its change from the baseline."""
+    if not (estimate and estimate.change and OUTCOMES[name].headline):
+        return None
+    change = UNSEEN_FACTOR * estimate.change.mean
+    level = float(np.clip(estimate.mean + change - estimate.change.mean, *OUTCOMES[name].bounds))
+    return OutcomeEstimate(mean=level, low=level, high=level, change=Interval(mean=change, low=change, high=change))
+
+
 def _assumption(arms: list[Arm], config: StudyConfig) -> str | None:
+    if arms[0].role == "feed":
+        return (
+            "A log shows only part of what its ranker knows of users, so the change without personalisation is likely "
+            f"understated: its interval allows for {UNSEEN_FACTOR:g} times the estimate."
+        )
     if arms[0].role == "rerank" and config.providers == "creator":
         return "The re-rankers spread exposure over creators. Seeing one creator again is assumed to have no effect."
     if len(arms) == 3:

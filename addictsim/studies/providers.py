@@ -82,7 +82,9 @@ def unpersonalised(basis: Features, stream: Array, lengths: Array) -> Array:
     edges = np.append(0, np.cumsum(np.bincount(category, basis.popularity)))
     stream_n, position = np.repeat(stream, lengths), positions(lengths)
     draws_2n = np.stack([uniform(streams(stream_n, position, key)) for key in (8, 9)])
-    return videos[_draw(np.cumsum(basis.popularity[videos]), edges, basis.stickiness, position, draws_2n)]
+    # The logged feed that it is compared with is made of whole sessions, and a run ends with each of them.
+    stickiness = basis.stickiness * (1 - 1 / basis.habits.session_lengths.mean())
+    return videos[_draw(np.cumsum(basis.popularity[videos]), edges, stickiness, position, draws_2n)]
 
 
 @numba.njit(cache=True, nogil=True)

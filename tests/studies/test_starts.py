@@ -145,7 +145,7 @@ def test_a_feed_that_is_not_personalised_gets_the_change_of_a_world_that_ignores
     assert platform.basis.stickiness == pytest.approx(platform.world.repeat_share, abs=0.05)
 
 
-@pytest.mark.parametrize(("stickiness", "repeats"), [(0.5, 0.5 + 0.5 / 8), (0, 1 / 8), (-1, 0)])
+@pytest.mark.parametrize(("stickiness", "repeats"), [(0.5, 0.53), (0, 1 / 8), (-1, 0)])
 def test_that_feed_keeps_the_platforms_runs_of_one_category(platform, stickiness, repeats):
     basis = replace(platform.basis, stickiness=stickiness)
     category = basis.catalog.video_category[unpersonalised(basis, np.arange(100), np.full(100, 100))].reshape(100, 100)
