@@ -91,10 +91,11 @@ class UserChunk:
 
     def __call__(self) -> Users:
         sessions, profiles = self.read()
-        return self.users(_coded(sessions, profiles), profiles)
+        return self.users(with_user_codes(sessions, profiles), profiles)
 
 
-def _coded(sessions: pl.DataFrame, profiles: pl.DataFrame) -> pl.DataFrame:
+def with_user_codes(sessions: pl.DataFrame, profiles: pl.DataFrame) -> pl.DataFrame:
+    """Sessions with `user`, the row of their user in `profiles`, in place of `user_id`."""
     codes = profiles.select("user_id").with_row_index("user").with_columns(pl.col.user.cast(pl.Int32))
     return sessions.drop("user", strict=False).join(codes, "user_id", maintain_order="left").drop("user_id")
 
@@ -105,7 +106,7 @@ def sample_tables(run: Run, days: WholeDays) -> tuple[pl.DataFrame, pl.DataFrame
     chosen = chunks[: -(-len(chunks) * SAMPLE_USERS // run.audit.users)]
     sessions, profiles = zip(*(chunk.read() for chunk in chosen), strict=True)
     users = pl.concat(profiles, how="vertical_relaxed")
-    return _coded(pl.concat(sessions), users), users
+    return with_user_codes(pl.concat(sessions), users), users
 
 
 def sample_past(run: Run, days: WholeDays) -> Past:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, wraps
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
@@ -11,7 +12,6 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load_file
 
-import addictsim
 from addictsim.addiction.findings import Audit
 from addictsim.arguments import checked
 from addictsim.basics import InputError, Record, Result
@@ -27,7 +27,7 @@ from addictsim.report.summary import summarise
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend, LlmConfig
-from addictsim.simulators.own import OwnSimulator, UserModel
+from addictsim.simulators.own import UserModel
 from addictsim.stats.small_groups import MIN_USERS, is_plain
 from addictsim.store import Stage
 from addictsim.store.folder import RunFolder
@@ -496,17 +496,8 @@ class Run(Result):
 
         `simulator` is a trained one's name, or a model of your own. `options` are those of `EnvironmentConfig`.
         """
-        from addictsim.studies.environment import EnvironmentConfig, FeedEnv, FeedVectorEnv
-
-        config, name = EnvironmentConfig.of(options), simulator if isinstance(simulator, str) else "fast"
-        self.stage(name)
-        addictsim.update(self)
-        basis = self.basis(name)
-        if isinstance(simulator, str):
-            parts = basis, self.simulator(simulator, basis)
-        else:
-            parts = basis, OwnSimulator.fitted("own", simulator, basis.catalog, self.sample, leaving=True)
-        return FeedEnv(*parts, config) if sessions is None else FeedVectorEnv(*parts, sessions, config)
+        # Loaded on first use, like the verbs, as it is built on this class.
+        return import_module("addictsim.pipeline.environment").open_environment(self, sessions, simulator, options)
 
     def _arms_in_log(self) -> list[str]:
         """For a run with simulators and no experiment: what became of the rows of any arms that its log names."""

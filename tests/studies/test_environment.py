@@ -1,11 +1,21 @@
+from collections import defaultdict
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
+import addictsim
 from addictsim.basics import InputError
-from addictsim.studies.environment import OBSERVATION_NAMES, EnvironmentConfig, FeedEnv, FeedVectorEnv
+from addictsim.studies.environment import (
+    DAY_OBSERVATION_NAMES,
+    OBSERVATION_NAMES,
+    EnvironmentConfig,
+    FeedEnv,
+    FeedVectorEnv,
+)
 
 
 @pytest.mark.filterwarnings("error")
@@ -80,3 +90,52 @@ def test_a_wrong_setting_or_reward_gets_its_cause(planted, options, message):
         env = planted.run.environment(**options)
         env.reset(seed=0)
         env.step(0)
+
+
+@pytest.fixture(scope="module")
+def with_days(tmp_path_factory):
+    log = addictsim.generate(users=50, videos=100, days=10, seed=3).log
+    run = addictsim.audit(log, tmp_path_factory.mktemp("days") / "run", timezone="UTC", quiet=True)
+    return addictsim.train(run, simulator="fast", fast_members=2, fast_epochs=1, quiet=True)
+
+
+def play_days(run, views, **options):
+    """Each episode's totals, for users who watch this many videos of a minute in every session."""
+    model = SimpleNamespace(watch=lambda v, _: np.full(len(v), 60), leave=lambda v, _: v["position"] >= views - 1)
+    envs, names = run.environment(400, model, days=4, choices=1, **options), ("left", "minutes", "night_minutes")
+    (observation, _), running, totals = envs.reset(seed=0), np.ones(400, bool), defaultdict(float)
+    while running.any():
+        night = observation[:, 0, DAY_OBSERVATION_NAMES.index("night")]
+        observation, _, ended, _, info = envs.step(np.zeros(400, int))
+        assert (info["night_minutes"] == night * info["minutes"]).all() and info["day"].max() <= 4
+        for name in (*names, "compulsive_minutes"):
+            totals[name] += (running * info[name]).mean()
+        running &= ~ended
+    return totals
+
+
+def test_over_days_users_come_as_often_as_in_the_log_and_compulsive_minutes_add_up(with_days):
+    totals, logged = play_days(with_days, 2, rebound=0, habit=0), with_days.sessions
+    assert totals["left"] == pytest.approx(4 * logged["opens"].sum() / (50 * 10), rel=0.25)
+    night_share = logged["night_minutes"].sum() / logged["minutes"].sum()
+    assert (
+        totals["compulsive_minutes"]
+        == totals["night_minutes"]
+        == pytest.approx(night_share * totals["minutes"], rel=0.3)
+    )
+    assert (
+        play_days(with_days, 2, rebound=0, habit=0, daily_minutes=2)["compulsive_minutes"]
+        > 1.5 * totals["night_minutes"]
+    )
+
+
+def test_short_sessions_bring_more_of_them_by_rebound_and_fewer_by_habit(with_days):
+    plain, rebound, habit = (play_days(with_days, 1, rebound=r, habit=h)["left"] for r, h in ((0, 0), (0.5, 0), (0, 1)))
+    assert rebound > 1.2 * plain and habit < 0.95 * plain
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_environment_over_days_passes_the_checker_and_a_short_log_is_refused(with_days, planted):
+    check_env(with_days.environment(days=3), skip_render_check=True)
+    with pytest.raises(InputError, match="needs 7 whole days"):
+        planted.run.environment(days=3)
