@@ -16,8 +16,8 @@ from addictsim.pipeline.options import CONFIGS, Options
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = ("api.md", "cluster.md")
-NOT_HERE = re.compile(r"s3://|--recipe gpu|^addictsim (serve|reproduce|submit) ")
-"""These need a server, a GPU or many minutes, so only their options are checked."""
+NOT_HERE = re.compile(r"s3://|--recipe gpu|^addictsim (serve|reproduce|submit|experiment) ")
+"""These need a server, a GPU, an experiment or many minutes, so only their options are checked."""
 
 
 def blocks(page, language):

@@ -20,9 +20,11 @@ from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
 from addictsim.simulators.own import UserModel
+from addictsim.stats.intervals import Interval
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
+from addictsim.studies.days.calibration import say_take_up_is_measured
 from addictsim.studies.days.policies import session_config
 from addictsim.studies.live import Live
 from addictsim.studies.results import Study
@@ -79,8 +81,8 @@ def study_stage(
     has_videos, has_own = run.audit.source.has_videos, feeds is not None or bool(custom)
     if not has_videos:
         config = config.model_copy(update={"days": config.days or SESSION_LOG_DAYS})
-    if not config.days:
-        config = _with_measured_take_up(run, config)
+    if take_up := _measured_take_up(run, config):
+        config = config.model_copy(update={"take_up_low": take_up.low, "take_up_high": take_up.high})
     of_sessions = session_config(config, has_own) if config.days else config
     if not (has_videos or has_own or models):
         of_sessions = None
@@ -102,6 +104,7 @@ def study_stage(
         simulators = fit_models(models or {}, basis.catalog, views, config.leaving)
         simulators |= run.simulators(basis, options.get(Inference).backend)
         study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
+        study = say_take_up_is_measured(study) if take_up else study
         return study.model_copy(update={"sample": sample_of(run, views)})
 
     def write(out: Path, progress: Progress) -> None:
@@ -134,12 +137,10 @@ def study_stage(
         work.folder.copy("whatif", latest, {file: "whatif.json"})
 
 
-def _with_measured_take_up(run: Run, config: StudyConfig) -> StudyConfig:
-    """An experiment's take-up of a break prompt, unless the user assumes another."""
-    measured = causes_of(run).take_up.get("break")
-    if not measured or config.model_fields_set & {"take_up_low", "take_up_high"}:
-        return config
-    return config.model_copy(update={"take_up_low": measured.low, "take_up_high": measured.high})
+def _measured_take_up(run: Run, config: StudyConfig) -> Interval | None:
+    """An experiment's take-up of a break prompt, for a study of sessions in which the user assumes no other."""
+    is_assumed = config.model_fields_set & {"take_up_low", "take_up_high"}
+    return None if config.days or is_assumed else causes_of(run).take_up.get("break")
 
 
 def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str]) -> str:

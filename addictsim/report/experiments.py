@@ -125,7 +125,7 @@ def track_record_sentences(experiment: Experiment | None) -> list[str]:
         return []
     sentences = [_prediction(own) for own in experiment.track_record if own.period == "during"]
     if experiment.calibration and experiment.calibration.fits:
-        sentences.append("Studies now use the take-up, rebound and habit that reproduce the experiment.")
+        sentences.append("Studies from now on use the take-up, rebound and habit that reproduce the experiment.")
     elif experiment.calibration:
         sentences.append("No take-up, rebound and habit reproduce the experiment, so studies keep their assumptions.")
     return sentences
