@@ -130,6 +130,11 @@ def test_escalation_is_found_and_those_who_stop_are_zeros():
     assert everyone.weeks[-1].active_share.mean == pytest.approx(900 / 1900, abs=0.001)
 
 
+def test_steady_use_has_no_trend():
+    everyone, heavy = trends_of(np.full((80, 56), 33.3))
+    assert (everyone.direction, everyone.rising_share.mean, heavy) == ("no clear trend", 0, None)
+
+
 @pytest.mark.parametrize(
     ("low", "high", "verdict"),
     [

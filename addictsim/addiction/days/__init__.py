@@ -68,7 +68,8 @@ def usage_of(figures: dict[str, Figure]) -> Usage:
 
 def meaningless(sample: pl.DataFrame, facts: LogFacts, whole: WholeDays | None) -> dict[str, str]:
     """Why each figure that the log cannot give even for one user is withheld."""
-    has_times = np.ptp(local_microseconds(sample, facts) % 86_400_000_000) > 0
+    time_of_day_us = local_microseconds(sample, facts) % 86_400_000_000
+    has_times = time_of_day_us.any() if facts.whole_sessions else np.ptp(time_of_day_us) > 0
     days, has_zone = whole.count if whole else 0, bool(facts.timezone or facts.own_zones)
     rules: list[_Rule] = [
         (facts.sampled_feed, _TOTALS, "the log holds only a sample of each feed, so totals would be too low"),

@@ -97,7 +97,7 @@ class UserTrends:
     def change(self) -> Array:
         """The least-squares slope of minutes a day on the week."""
         week = np.arange(self.minutes_cw.shape[1]) - (self.minutes_cw.shape[1] - 1) / 2
-        return self.minutes_cw @ week / (week @ week)
+        return (self.minutes_cw @ week / (week @ week)).round(9)  # or steady use would have a trend of rounding errors
 
     def sums(self, chosen: Array) -> TrendSums:
         """Of the cohort's users among those that a mask marks."""
