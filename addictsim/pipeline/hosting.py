@@ -9,19 +9,22 @@ from typing import Any
 
 from addictsim.basics import InputError, Progress
 from addictsim.distributed import serving
+from addictsim.pipeline.days import study_days
 from addictsim.pipeline.lookups import with_known
 from addictsim.pipeline.options import Inference, Options
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.update import update
+from addictsim.report.day_studies import day_study_notes
 from addictsim.service import ServeConfig
 from addictsim.service.answers import Answerer, describe_policies, describe_profile, study_config
-from addictsim.service.messages import RunDescription, StudyRequest, WhatifAnswer
+from addictsim.service.messages import DaysAnswer, RunDescription, StudyRequest, WhatifAnswer
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.config import Backend
 from addictsim.studies import StudyConfig
+from addictsim.studies.days.policies import session_config
 from addictsim.studies.feeds import horizon_of
-from addictsim.studies.results import warnings_of
+from addictsim.studies.results import Study, warnings_of
 from addictsim.studies.study import run_study
 
 
@@ -87,15 +90,20 @@ class ServedRun:
         if asked.sessions:
             return answerer.compare(asked, asked.sessions, progress).model_dump_json()
         simulator, audit = answerer.simulator_for(answerer.basis), opened.audit
-        study = run_study(
-            answerer.basis,
-            opened.sample,
-            {asked.simulator: simulator},
-            study_config(asked, asked.samples, simulator.members, sessions=asked.held_out),
-            asked.seed,
-            progress=progress,
-            facts=audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed}),
-        )
+        config = study_config(asked, asked.samples, simulator.members, sessions=asked.held_out)
+        facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
+
+        def study_sessions(own: StudyConfig) -> Study:
+            simulators = {asked.simulator: simulator}
+            return run_study(answerer.basis, opened.sample, simulators, own, asked.seed, progress=progress, facts=facts)
+
+        if asked.days:
+            of_sessions = session_config(config, has_own=False)
+            sessions = study_sessions(of_sessions) if of_sessions else None
+            over_days = study_days(opened, config, asked.seed, False, sessions, progress=progress)
+            about = {"run": run, "simulator": asked.simulator, "days": asked.days, "causes": over_days.causes}
+            return DaysAnswer(**dict(over_days.main), **about, warnings=day_study_notes(over_days)).model_dump_json()
+        study = study_sessions(config)
         found, warnings = dict(study.simulators[asked.simulator]), warnings_of(study) + study.notes
         return WhatifAnswer(**found, run=run, simulator=asked.simulator, warnings=warnings).model_dump_json()
 

@@ -22,7 +22,7 @@ from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies import StudyConfig
 from addictsim.studies.design import in_group, untestable_reasons
-from addictsim.studies.policies import POLICIES, SESSION_POLICIES
+from addictsim.studies.policies import POLICIES, SESSION_POLICIES, needs_days
 from addictsim.studies.results import RAN_OUT_WARNING
 from addictsim.studies.study import compare_sessions
 
@@ -211,6 +211,7 @@ class Answerer:
 def study_config(request: CompareRequest, plays: int | None, members: int, **more: int) -> StudyConfig:
     """A study counts its samples for each member."""
     shared = request.model_dump(include={"policies", "group", "leaving", "rerank_from"})
+    shared |= request.model_dump(include={"days", "compliance"}, exclude_none=True)
     return StudyConfig.model_validate(shared | {"samples": plays and -(-plays // members)} | more)
 
 
@@ -250,6 +251,7 @@ def check_request(
     plays, videos, field = request.plays, sum(len(feed.video_ids) for feed in request.sessions or ()), "sessions"
     if isinstance(request, CompareRequest):
         _check_group(request.group, run)
+        _check_days(request, run)
         members = run.members if fast else 1
         plays = (
             -(-plays // members)
@@ -268,6 +270,19 @@ def check_request(
             f"{field}: this would simulate {views:,} views, over {limit:,}. Send fewer, lower samples{job}."
         )
     return views
+
+
+def _check_days(request: CompareRequest, run: RunDescription) -> None:
+    study = request if isinstance(request, messages.StudyRequest) else messages.StudyRequest()
+    if study.days is None:
+        if name := next(filter(needs_days, request.policies), None):
+            raise InputError(f"policies: {name} acts across days. Submit it to /v1/studies, with days.")
+        if study.compliance is not None:
+            raise InputError("compliance: it applies only over days. Give days too.")
+    elif study.sessions:
+        raise InputError("sessions: a study over days plays the log's own users. Leave out sessions or days.")
+    elif (played := run.users * study.days * (study.samples or 1) * len(study.policies)) > messages.MAX_PLAYED_DAYS:
+        raise InputError(f"days: this would play {played:,} days, over {messages.MAX_PLAYED_DAYS:,}. Ask for less.")
 
 
 def _check_newcomers(request: SimulateRequest | CompareRequest, run: RunDescription) -> None:

@@ -107,7 +107,7 @@ def build_app(run: RunDescription, backend: Backend, counts: RequestCounts, dige
         """Stop a study. One that has ended stays as it is."""
         return (await look_up(id, cancel=True))[0]
 
-    @app.get("/v1/studies/{id}/result", response_model=messages.WhatifAnswer)
+    @app.get("/v1/studies/{id}/result", response_model=messages.WhatifAnswer | messages.DaysAnswer)
     async def fetch(id: StudyId) -> Response:
         """What a study found, once it is done."""
         status, result = await look_up(id, result=True)

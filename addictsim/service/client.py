@@ -11,14 +11,16 @@ from typing import Any, Self, TypedDict, Unpack
 
 import httpx
 import polars as pl
+from pydantic import TypeAdapter
 
 from addictsim.arguments import checked, described
 from addictsim.basics import InputError
 from addictsim.service import TOKEN_VARIABLE, messages
 from addictsim.service.frames import Changes, Plays, presented
-from addictsim.service.messages import RunDescription, StudyStatus, WhatifAnswer
+from addictsim.service.messages import DaysAnswer, RunDescription, StudyStatus, WhatifAnswer
 from addictsim.service.middleware import is_loopback
 
+_ANSWERS: TypeAdapter[WhatifAnswer | DaysAnswer] = TypeAdapter(WhatifAnswer | DaysAnswer)
 _LABELS = ("user_id", "video_id", "session_id", "category", "surface")
 
 
@@ -121,10 +123,13 @@ class Client:
         policies: str | Sequence[str],
         group: str | Sequence[str] | None = None,
         held_out: int = 2000,
+        days: int | None = None,
+        compliance: float | None = None,
         **options: Unpack[RequestOptions],
     ) -> str:
-        """Start `whatif` as a job, and return its id. Without feeds it plays the log's held-out sessions."""
-        body = _encoded(_compare_request(feeds, policies, group, options) | {"held_out": held_out})
+        """Start `whatif` as a job, and return its id. Without feeds it plays the log's held-out sessions, or `days`."""
+        of_study = {"held_out": held_out, "days": days, "compliance": compliance}
+        body = _encoded(_compare_request(feeds, policies, group, options) | of_study)
         return json.loads(self._call("POST", "/v1/studies", body))["id"]
 
     @checked
@@ -199,10 +204,12 @@ def _path(study: str) -> str:
 
 def _table(content: bytes) -> Changes:
     """A table has no place for the reasons to doubt it, so they become Python warnings."""
-    answer = WhatifAnswer.model_validate_json(content)
-    untestable = [f"This log cannot test {name}: {reason}." for name, reason in answer.untestable.items()]
-    untestable += [f"This log cannot give {name}: {reason}." for name, reason in answer.withheld.items()]
-    for text in answer.warnings + untestable:
+    answer = _ANSWERS.validate_json(content)
+    doubts = list(answer.warnings)
+    if isinstance(answer, WhatifAnswer):
+        doubts += [f"This log cannot test {name}: {reason}." for name, reason in answer.untestable.items()]
+        doubts += [f"This log cannot give {name}: {reason}." for name, reason in answer.withheld.items()]
+    for text in doubts:
         warnings.warn(text, stacklevel=4)
     return Changes.of(answer)
 

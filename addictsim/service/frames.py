@@ -9,7 +9,7 @@ from addictsim.arguments import checked
 from addictsim.basics import InputError
 from addictsim.report import Cell, Table
 from addictsim.report.presentation import Presentation
-from addictsim.service.messages import RunDescription, StudyStatus, WhatifAnswer
+from addictsim.service.messages import DaysAnswer, RunDescription, StudyStatus, WhatifAnswer
 from addictsim.stats.intervals import Interval
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate
 
@@ -33,7 +33,7 @@ class Changes(pl.DataFrame):
     """A Polars table with a row for each policy, group and outcome: its level and its change from the baseline."""
 
     @classmethod
-    def of(cls, answer: WhatifAnswer) -> "Changes":
+    def of(cls, answer: WhatifAnswer | DaysAnswer) -> "Changes":
         """From the service's answer."""
         rows = [
             (name, group, outcome, *_ends(estimate), *_ends(estimate.change))
@@ -46,11 +46,13 @@ class Changes(pl.DataFrame):
         return cls(rows, dict.fromkeys(["policy", "group", "outcome"], pl.String) | figures, orient="row")
 
     @checked
-    def plot(self, outcome: str = "minutes_per_session", group: str = "everyone") -> "Figure":  # type: ignore[override]
-        """Each policy's change in one outcome."""
+    def plot(self, outcome: str | None = None, group: str = "everyone") -> "Figure":  # type: ignore[override]
+        """Each policy's change in one outcome, by default in minutes."""
+        from addictsim.addiction.days.outcomes import DAY_OUTCOMES
         from addictsim.report.figures import table_forest
 
         changed = self.drop_nulls("change")
+        outcome = outcome or ("minutes_per_day" if "minutes_per_day" in self["outcome"] else "minutes_per_session")
         if not len(own := changed.filter(outcome=outcome, group=group)):
             column = "group" if outcome in changed["outcome"] else "outcome"
             known = ", ".join(changed[column].unique(maintain_order=True)) or "none"
@@ -59,8 +61,8 @@ class Changes(pl.DataFrame):
             [policy, Interval(mean=mean, low=low, high=high)]
             for policy, mean, low, high in own.select("policy", "change", "change_low", "change_high").iter_rows()
         ]
-        heading = f"Change in {OUTCOMES[outcome].heading.lower()}"
-        return table_forest(Table({"Policy": "", heading: OUTCOMES[outcome].spec}, rows)).figure()
+        shown = OUTCOMES.get(outcome) or DAY_OUTCOMES[outcome]
+        return table_forest(Table({"Policy": "", f"Change in {shown.heading.lower()}": shown.spec}, rows)).figure()
 
 
 def _ends(interval: Any) -> tuple[float | None, ...]:

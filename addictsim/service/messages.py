@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
 from addictsim.basics import InputError, Record
-from addictsim.studies import MAX_POLICIES
+from addictsim.studies import MAX_DAYS, MAX_POLICIES
+from addictsim.studies.days.results import Causes, DayComparison
 from addictsim.studies.outcomes import OUTCOMES
-from addictsim.studies.policies import MAX_FEED_VIEWS, Policy
+from addictsim.studies.policies import MAX_FEED_VIEWS, combined
 from addictsim.studies.results import Comparison
 
 MAX_BODY_BYTES = 16 << 20
@@ -17,13 +18,15 @@ MAX_VIEWS, MAX_LLM_VIEWS = 20_000_000, 20_000
 """Videos in all feeds, times samples, times policies."""
 STUDY_FACTOR = 100
 """A study may simulate this many times as much as a request."""
+MAX_PLAYED_DAYS = 300_000_000
+"""Of a study over days: users, times days, times samples, times policies."""
 OPEN_STUDIES, KEPT_STUDIES = 8, 100
 STUDY_SECONDS, STUDY_KEPT_SECONDS = 3600, 24 * 3600
 
 
 def _known_policy(name: str) -> str:
     try:
-        Policy.parse(name)
+        combined(name)
     except InputError as error:
         raise ValueError(str(error).replace(", or give it in --feeds", "")) from None
     return name
@@ -141,6 +144,11 @@ class StudyRequest(CompareRequest):
     """Without them, the study plays the log's held-out sessions, as `addictsim whatif` does."""
     held_out: int = Field(2000, ge=1, le=MAX_STUDY_SESSIONS)
     """The most held-out sessions to play."""
+    days: int | None = Field(None, ge=1, le=MAX_DAYS)
+    """Play this many days after the log's end, for all its users. Then `daily-limit` and `curfew` can be tested, and
+    policies can be joined with +."""
+    compliance: float | None = Field(None, ge=0, le=1)
+    """Over days, the share of users who keep to a policy. By default all do, unless an experiment measured it."""
 
 
 StudyState = Literal["queued", "running", "done", "failed", "cancelled"]
@@ -186,6 +194,17 @@ class WhatifAnswer(Comparison):
     simulator: str
     warnings: list[str]
     """Why these answers may not hold."""
+
+
+class DaysAnswer(DayComparison):
+    """Policies played over days."""
+
+    run: str
+    simulator: str
+    days: int
+    causes: Causes
+    warnings: list[str]
+    """What these answers rest on, and what could not be tested."""
 
 
 class StudyStatus(Record):

@@ -132,19 +132,16 @@ _CLOCK = _Clock(float(DAY_MINUTES), 60.0 * NIGHT_HOURS[0], 60.0 * NIGHT_HOURS[1]
 
 
 @numba.njit(cache=True, inline="always")
-def _night_share(clock: _Clock, start: float, span: float, stretch: float, logged_share: float) -> float:
-    """Of a session that lasts `stretch` times its `span`."""
-    if stretch in (0, 1):
-        return logged_share
-    end = start + stretch * span
-    return (max(min(end, clock.night_end) - start, 0) + max(end - max(start, clock.night_start), 0)) / (end - start)
+def _at_night(clock: _Clock, start: float, end: float) -> float:
+    """The minutes on the clock between two times of one day that are at night."""
+    return max(min(end, clock.night_end) - start, 0) + max(end - max(start, clock.night_start), 0)
 
 
 @numba.njit(cache=True, inline="always")
 def _limited(
-    limits: Limits, clock: _Clock, start: float, span: float, minutes: float, earlier: float, used: float, draw: float
+    limits: Limits, clock: _Clock, start: float, pace: float, minutes: float, earlier: float, used: float, draw: float
 ) -> float:
-    """The minutes that a policy leaves of a session, which takes `span` minutes on the clock."""
+    """The minutes that a policy leaves of a session, which has `pace` minutes of watching for each on the clock."""
     longest = limits.session_minutes
     if limits.take_up > 0:
         dismissed = math.floor(math.log1p(-draw) / math.log1p(-limits.take_up)) if limits.take_up < 1 else 0
@@ -154,7 +151,7 @@ def _limited(
     if opens != closes:
         if (start - earlier - opens) % clock.day < (closes - opens) % clock.day:
             return 0.0
-        allowed = min(allowed, ((opens - start + earlier) % clock.day - earlier) * minutes / span)
+        allowed = min(allowed, ((opens - start + earlier) % clock.day - earlier) * pace)
     return max(allowed, 0.0)
 
 
@@ -216,7 +213,6 @@ def _live(
     start: Array,
     end: Array,
     minutes: Array,
-    night: Array,
     earlier: Array,
     opens: Array,
 ) -> tuple[Array, Array, Array]:
@@ -228,15 +224,13 @@ def _live(
             walk, row = _next_session(walk, response, clock, days, bounds, draws_n3, start)
             if row < 0:
                 break
-            day, watched, at_night = walk.day, float(minutes[row]), float(night[row])
+            day, watched, opened = walk.day, float(minutes[row]), float(start[row])
+            pace = max(watched, 1e-9) / max(end[row] - opened, 1e-3)
             if day < until[play]:
-                span, used = max(end[row] - start[row], 1e-3), minutes_ud[play, day]
-                watched = _limited(limits, clock, start[row], span, watched, earlier[row], used, draws_n3[row, 2])
-                at_night = watched * _night_share(
-                    clock, start[row], span, watched / minutes[row], at_night / minutes[row]
-                )
+                used = minutes_ud[play, day]
+                watched = _limited(limits, clock, opened, pace, watched, earlier[row], used, draws_n3[row, 2])
                 walk = _answer(walk, response, watched - minutes[row])
             minutes_ud[play, day] += watched
-            night_ud[play, day] += at_night
+            night_ud[play, day] += pace * _at_night(clock, opened, opened + watched / pace)
             opens_ud[play, day] += opens[row] and watched > 0
     return minutes_ud, night_ud, opens_ud

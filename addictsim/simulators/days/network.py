@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from addictsim.addiction.days.outcomes import WEEK
 from addictsim.basics import Array, Progress, Rows
 
 _WIDTH = 32
@@ -44,12 +45,17 @@ def train_networks(examples: Examples, shapes_sk: Array, seed: int, progress: Pr
     ]
     optimiser = torch.optim.AdamW(groups, _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, epochs * batches)
+    same_weekday_dd = functional.normalize(
+        ((torch.arange(dates)[:, None] - torch.arange(dates)) % WEEK == 0).float(), 1
+    )
     for epoch in range(epochs):
         for batch in np.array_split(rng.permutation(rows), batches):
             optimiser.zero_grad()
             prior = (weights["dates"] ** 2).sum() / (2 * _CALENDAR_SPREAD**2 * rows)
             (_loss(weights, examples[batch], torch.from_numpy(shapes_sk)) + prior).backward()
             optimiser.step()
+            with torch.no_grad():  # what the dates of one weekday share is for the networks, which can forecast it
+                weights["dates"] -= same_weekday_dd @ weights["dates"]
             schedule.step()
         progress(epoch + 1, epochs)
     return {name: own.detach().numpy() for name, own in weights.items()}

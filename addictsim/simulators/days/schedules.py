@@ -1,6 +1,6 @@
 """When in a day its minutes are watched. A simulated day takes the sessions of a real day of about its size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -17,17 +17,16 @@ _APART = 100.0
 """More than any difference in the logarithm of minutes, so that one sorted key can hold a group and a size."""
 _NIGHT_CLASSES, _USUAL_DAYS = 4, 3
 _SATURDAY = 5
-_COLUMNS = ("start_minute", "end_minute", "minutes", "night_minutes", "earlier_minutes", "opens")
+_COLUMNS = ("start_minute", "end_minute", "minutes", "earlier_minutes", "opens")
 
 
 @dataclass(frozen=True)
 class Schedule(Rows):
-    """Sessions, with the columns of the session table."""
+    """Sessions, with columns of the session table."""
 
     start_minute: Array
     end_minute: Array
     minutes: Array
-    night_minutes: Array
     earlier_minutes: Array
     opens: Array
 
@@ -100,5 +99,4 @@ class RealDays:
         real = self._sessions[np.repeat(self._first[chosen], counts) + positions(counts)]
         stretch = np.repeat(minutes / self._minutes[chosen], counts).astype(np.float32)
         end = (real.start_minute + stretch * (real.end_minute - real.start_minute)).clip(max=DAY_MINUTES)
-        watched = stretch * real.minutes, stretch * real.night_minutes, real.earlier_minutes
-        return Schedule(real.start_minute, end, *watched, real.opens), np.append(0, np.cumsum(counts))
+        return replace(real, end_minute=end, minutes=stretch * real.minutes), np.append(0, np.cumsum(counts))

@@ -70,7 +70,7 @@ class Service:
 
 @pytest.fixture(scope="package")
 def service(tmp_path_factory, brief):
-    log = addictsim.generate(users=120, videos=150, seed=6).log
+    log = addictsim.generate(users=120, videos=150, days=9, sessions_per_day=0.9, seed=6).log
     log = log.with_columns(log["residence"].replace("urban", MARKUP))
     run = addictsim.audit(log, tmp_path_factory.mktemp("served") / "run", quiet=True)
     addictsim.train(run, fast_members=2, fast_epochs=2, engine="local", quiet=True, **brief)

@@ -4,6 +4,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from addictsim import InputError
+from addictsim.pipeline.days import study_days
 from addictsim.service.messages import OPEN_STUDIES
 from addictsim.studies import StudyConfig
 from addictsim.studies.study import run_study
@@ -25,6 +26,17 @@ def test_a_job_gives_what_a_request_or_the_library_gives(service, client, feeds)
     row = client.result(held_out).filter(policy="cap", group="everyone", outcome="minutes_per_session")
     assert row["change"].item() == found.minutes_per_session.change.mean
     assert client.cancel(given).state == "done"
+
+
+def test_a_job_over_days_gives_what_the_library_gives(service, http, client):
+    asked = {"policies": ["daily-limit:3+limit:2"], "days": 3, "compliance": 0.5}
+    with pytest.warns(UserWarning, match="50% of users are assumed to keep to a policy"):
+        rows = client.result(client.submit(**asked))
+    found = study_days(service.run, StudyConfig(**asked), 0, False, None).main.policies["daily-limit:3+limit:2"]
+    row = rows.filter(policy="daily-limit:3+limit:2", group="everyone", outcome="minutes_per_day")
+    assert row["change"].item() == pytest.approx(found.change("minutes_per_day").mean) and row["change"].item() < 0
+    refusal = http.post("/v1/studies", json={"policies": ["curfew"]})
+    assert refusal.status_code == 422 and "with days" in refusal.json()["detail"]
 
 
 def test_a_job_can_use_the_llm_and_can_fail(client, feeds):
