@@ -17,7 +17,6 @@ from addictsim.pipeline.submit import Submission
 from addictsim.service.client import Client as Client
 from addictsim.studies.feeds import CustomPolicy
 from addictsim.studies.live import Agent as Agent
-from addictsim.studies.live import Live
 from addictsim.studies.live import LiveRanker as LiveRanker
 from addictsim.training.rewards import Reward
 
@@ -250,7 +249,7 @@ def update(
 
 def whatif(
     run: str | Path | Run, feeds: Any = None, export_feeds: str | Path | None = None, custom: Mapping[str,
-    CustomPolicy | Live] | None = None, simulators: Mapping[str, Any] | None = None, *,
+    CustomPolicy | Agent | LiveRanker] | None = None, simulators: Mapping[str, Any] | None = None, *,
     method: Literal["default", "paper"] = "default", seed: int = 0, engine: Literal["auto", "local", "ray"] = "auto",
     address: str | None = None, partitions: int | None = None, quiet: bool = False, overwrite: bool = False,
     name: str | None = None, backend: Literal["transformers", "vllm"] = "transformers",

@@ -26,7 +26,7 @@ from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
 from addictsim.studies.days.calibration import say_take_up_is_measured
 from addictsim.studies.days.policies import session_config
-from addictsim.studies.live import Live
+from addictsim.studies.live import Agent, Live, LiveRanker
 from addictsim.studies.results import Study
 from addictsim.studies.study import run_study
 
@@ -41,7 +41,7 @@ def whatif(
     run: str | Path | Run,
     feeds: Any = None,
     export_feeds: str | Path | None = None,
-    custom: Mapping[str, own_feeds.CustomPolicy | Live] | None = None,
+    custom: Mapping[str, own_feeds.CustomPolicy | Agent | LiveRanker] | None = None,
     simulators: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:

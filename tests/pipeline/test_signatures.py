@@ -34,7 +34,6 @@ from addictsim.pipeline.submit import Submission
 from addictsim.service.client import Client as Client
 from addictsim.studies.feeds import CustomPolicy
 from addictsim.studies.live import Agent as Agent
-from addictsim.studies.live import Live
 from addictsim.studies.live import LiveRanker as LiveRanker
 from addictsim.training.rewards import Reward
 """
