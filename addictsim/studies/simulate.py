@@ -226,7 +226,7 @@ class Simulation:
         # the golden ratio), and is the same for all members, so that they differ by their models and not by chance.
         offset = (uniform(streams(self.seed, 7)) + (chunk.first + rows) * (5**0.5 - 1) / 2) % 1
         resolve = None if self.one_user else (copy % self.samples + np.tile(offset, self._copies)) / self.samples
-        pick = live and live.picker(self.basis, feeds, stream, np.tile(chunk.treated[rows], self._copies))
+        pick = live.picker(self.basis, feeds, stream, np.tile(chunk.treated[rows], self._copies)) if live else None
         played = play(self.basis, self.simulator, feeds, stream, member, leaving, KEPT_COLUMNS, resolve, pick)
         # Most of an extended feed is never reached, and needs no score.
         reached, click_score = np.flatnonzero(np.bincount(played.source)), np.zeros(len(showing))
