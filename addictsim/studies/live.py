@@ -139,7 +139,7 @@ class LivePolicy:
         takes the place of the chosen one.
         """
         choose, choices = self.live.start(f"The policy {self.name!r}", basis, len(stream)), self.live.choices
-        order_sk = np.tile(np.arange(feeds.lengths.max(), dtype=np.int16), (len(stream), 1))
+        order_sk = np.tile(np.arange(feeds.lengths.max(initial=0), dtype=np.int16), (len(stream), 1))
 
         def pick(sessions: Sessions, rows: Array, position: int, before: Step | None) -> Array:
             places_nc = position + _offers(stream[rows], position, feeds.lengths[rows] - position, choices)
