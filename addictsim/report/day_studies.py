@@ -189,17 +189,6 @@ def day_study_short(study: DayStudy) -> Table:
     return day_study_tables(study)["days_causes"]
 
 
-def day_study_estimates(study: DayStudy) -> Table:
-    """One row for each estimate of the whole period."""
-    rows: list[list[Cell]] = [
-        [*start, name, estimate, estimate.change]
-        for start, own in _by_audience(study)
-        for name in DAY_OUTCOMES
-        if (estimate := own[name])
-    ]
-    return Table(dict.fromkeys(("Group", "Policy", "Outcome", "Estimate", "Change"), ""), rows)
-
-
 def _by_audience(study: DayStudy) -> Iterator[tuple[list[Cell], DayOutcomes]]:
     """Other simulators differ only in what a feed does, so they add only those policies."""
     for audience in audiences(study.main.policies[study.baseline]):

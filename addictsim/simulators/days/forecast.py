@@ -176,15 +176,16 @@ def _shapes(minutes_k: Array, counts_k: Array) -> Array:
 
 
 def _coming_dates(effects_d2: Array) -> Array:
-    """Member × 2: what the coming dates do to everyone. The members differ by how much that has varied.
+    """Member × 2: what the coming dates do to everyone. The members differ by how far that has moved within a week.
 
     Only the part of a date's effect that it shares with the next dates lasts. The rest is chance, or a single event.
     """
     centred_d2, weights = effects_d2 - effects_d2.mean(0), 0.5 ** (np.arange(len(effects_d2))[::-1] / _DATE_HALF_LIFE)
     weights /= weights.sum()
-    lasting = np.mean([(centred_d2[lag:] * centred_d2[:-lag]).sum(0) for lag in (1, 2, 3)], axis=0).clip(0) / len(
-        weights
-    )
-    trust = lasting / (lasting + (centred_d2.var(0) - lasting) * (weights**2).sum() + 1e-12)
+    passing = np.minimum((np.diff(centred_d2, axis=0) ** 2).mean(0) / 2, centred_d2.var(0))
+    lasting = centred_d2.var(0) - passing
+    expected = effects_d2.mean(0) + lasting / (lasting + passing * (weights**2).sum() + 1e-12) * (weights @ centred_d2)
+    moves_d2 = centred_d2[WEEK:] - centred_d2[:-WEEK]
+    moved = ((moves_d2**2).sum(0) / max(len(moves_d2), 1) / 2 - passing).clip(0)
     contrasts_m = np.linspace(-1, 1, MEMBERS) / np.linspace(-1, 1, MEMBERS).std()
-    return effects_d2.mean(0) + trust * (weights @ centred_d2) + np.sqrt(lasting) * contrasts_m[:, None]
+    return expected + np.sqrt(moved) * contrasts_m[:, None]

@@ -1,6 +1,7 @@
 """Train the networks that forecast a user's day, all members in one batch. Only training needs PyTorch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def train_networks(examples: Examples, shapes_sk: Array, seed: int, progress: Pr
     weights = _initial_weights(examples, shapes_sk, dates, torch.Generator().manual_seed(seed))
     epochs = min(_EPOCHS, -(-_PASSED_DAYS // rows))
     batches = -(-rows // int(np.clip(rows // _BATCHES, *_BATCH_LIMITS)))
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [own for name, own in weights.items() if name.startswith("w")]},
         {"params": [own for name, own in weights.items() if not name.startswith("w")], "weight_decay": 0},
     ]

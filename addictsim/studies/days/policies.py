@@ -40,7 +40,8 @@ class DayDesign:
 
 def limits_of(text: str, take_up: float = 0.0, stretch: float = 1.0) -> Limits:
     """`take_up` is that of a break prompt, and `stretch` what the policy's feed does to a session's length."""
-    parts, numbers = combined(text), {}
+    parts = combined(text)
+    numbers: dict[str, float] = {}
     for part in parts:
         numbers.update(zip(POLICIES[part.kind].sets, (part.strength, part.until), strict=False))
     prompts = any(POLICIES[part.kind].is_prompt for part in parts)
