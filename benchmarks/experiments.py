@@ -1,6 +1,6 @@
 """Experiments: speed beside Polars and tea-tasting, coverage in generated worlds, and false alarms in real logs.
 
-python -m benchmarks.experiments [speed] [worlds] [prediction] [--real FOLDER] [--repeats N]
+python -m benchmarks.experiments [speed] [worlds] [logs] [prediction] [--real FOLDER] [--repeats N]
 
 FOLDER holds logs of sessions with the columns pid, session_start and session_end.
 """
@@ -89,7 +89,7 @@ def speed(rows: int, with_audit: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="speed | worlds | prediction")
+    parser.add_argument("parts", nargs="*", metavar="speed | worlds | logs | prediction")
     parser.add_argument("--real", type=Path, metavar="FOLDER")
     parser.add_argument("--repeats", type=int, help="Splits of a real log, or logs of a world.")
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -99,7 +99,9 @@ def main() -> None:
     if "speed" in parts:
         speed(given.rows, given.audit)
     if "worlds" in parts:
-        experiments_worlds.coverage(given.repeats or 100)
+        experiments_worlds.coverage(given.repeats or 200)
+    if "logs" in parts:
+        experiments_worlds.coverage(given.repeats or 100, source=experiments_worlds.from_logs)
     if "prediction" in parts:
         experiments_worlds.prediction(given.repeats or 10)
     if given.real:

@@ -1,6 +1,7 @@
 """Experiments in generated worlds, against their truth."""
 
 import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -8,6 +9,15 @@ import numpy as np
 import polars as pl
 
 import addictsim
+from addictsim.addiction.days.whole_days import WholeDays
+from addictsim.experiments import ExperimentConfig
+from addictsim.experiments.arms import Assignment
+from addictsim.experiments.effects import conclude
+from addictsim.experiments.measure import Observed, compare
+from addictsim.experiments.results import Experiment
+from addictsim.experiments.sums import Use
+from addictsim.logs import LogFacts
+from addictsim.logs.read import ReadConfig
 from addictsim.logs.synthetic import FIRST_DAY, Intervention, World, generate_log, true_days, true_responses
 
 START, END, DAYS = 14, 27, 42
@@ -60,28 +70,48 @@ def true_changes(world: World, arm: Intervention) -> dict[str, float]:
     return {"during": change_ud[during].mean(), "after": change_ud[:, day > END].mean()}
 
 
-def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES)) -> None:
+def from_logs(case: Case, repeats: int, first_seed: int = 0) -> Iterator[Experiment]:
+    """Each from the views of a world of its own."""
+    for seed in range(first_seed, first_seed + repeats):
+        log, arms, _ = trial(case, seed)
+        yield addictsim.experiment(log.select(log.columns[:5]), arms, end=FIRST_DAY.date() + timedelta(END))
+
+
+def from_days(case: Case, repeats: int) -> Iterator[Experiment]:
+    """Far quicker: each draws 1,500 of 30,000 plays of one world's days, and takes a day for one session."""
+    world, rng, arm = world_of(case, 0), np.random.default_rng(1), trial(case, 0)[2]
+    natural_ud, treated_ud = (true_days(world, DAYS, *own, start=0).minutes_ud for own in ([], [arm]))
+    ids, config = pl.Series("user_id", map(str, range(world.users))), ExperimentConfig()
+    for _ in range(repeats):
+        rows, treated = rng.integers(len(natural_ud), size=world.users), rng.random(world.users) < 0.5
+        minutes_ud = np.where(treated[:, None], treated_ud[rows], natural_ud[rows])
+        user, day = np.nonzero(minutes_ud)
+        sessions = pl.DataFrame({"user": user, "day": day, "minutes": minutes_ud[user, day]})
+        use = Use(ids, sessions.with_columns(night_minutes=0.0, opens=True))
+        log = Observed([lambda use=use: use], ids.to_frame(), LogFacts(rows_read=0), WholeDays.of(0, DAYS - 1))
+        start = arm.first_day[rows % world.users].astype(np.int32)
+        arms = ids.to_frame().with_columns(arm=np.where(treated, "limit", "control"), start=start, end=END)
+        yield conclude(compare(log, Assignment.of(arms, config, ReadConfig(), DAYS - 1), config, {}, map), config)
+
+
+def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES), source: Callable = from_days) -> None:
     """For each world: how often the intervals hold the truth, and the verdicts on habit."""
     for name in names:
         case, rows = CASES[name], []
         habit = true_responses(world_of(case, 0)).habit
-        # The intervals are for the population that users are drawn from, so the truth is a mean over several draws.
-        truths = [true_changes(world_of(case, seed), trial(case, seed)[2]) for seed in range(3)]
+        seeds = range(1 if source is from_days else 4)
+        truths = [true_changes(world_of(case, seed), trial(case, seed)[2]) for seed in seeds]
         truths = pl.DataFrame(truths).mean().row(0, named=True)
-        for seed in range(repeats):
-            log, arms, _ = trial(case, seed)
-            found = addictsim.experiment(log.select(log.columns[:5]), arms, end=FIRST_DAY.date() + timedelta(END))
+        for found in source(case, repeats):
             row = {"broken": found.broken, "habit-forming": found.habit.verdict == "habit-forming"}
             for period, truth in truths.items():
                 change = getattr(found.arms["limit"], period)["minutes_per_day"].change
-                row[f"covers {period}"] = change.low <= truth <= change.high
+                row |= {f"covers {period}": change.low <= truth <= change.high, f"bias {period}": change.mean - truth}
             measured = found.habit.interval
-            rows.append(row | {"covers habit": measured and measured.low <= habit <= measured.high})
-            rows[-1]["habit"] = found.habit.effect
-        means = pl.DataFrame(rows).mean().row(0, named=True)
-        print(
-            f"{name} (true habit {habit:.2f}):", "; ".join(f"{key} {own:.2f}" for key, own in means.items()), flush=True
-        )
+            covers = measured and measured.low <= habit <= measured.high
+            rows.append(row | {"covers habit": covers, "habit": found.habit.effect})
+        means = "; ".join(f"{key} {own:.3f}" for key, own in pl.DataFrame(rows).mean().row(0, named=True).items())
+        print(f"{name} (true change {truths['during']:.2f}, true habit {habit:.2f}): {means}", flush=True)
 
 
 def prediction(repeats: int, first_seed: int = 0) -> None:

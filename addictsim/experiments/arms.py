@@ -18,7 +18,7 @@ from addictsim.logs.read import ReadConfig, Source, parse_source
 from addictsim.logs.read.files import locate
 from addictsim.logs.read.formats import frame_table, load_together, open_table
 from addictsim.logs.read.times import as_instants
-from addictsim.logs.read.values import BLANK, as_flags, as_labels, spell_ids, unreadable
+from addictsim.logs.read.values import BLANK, as_flags, as_labels, as_numbers, spell_ids, unreadable
 from addictsim.stats.small_groups import MIN_USERS, is_plain
 
 NO_END = np.iinfo(np.int32).max // 2
@@ -78,9 +78,12 @@ def read_arms(source: Any, config: ReadConfig) -> pl.DataFrame:
 
 def read_days(written: pl.Series, config: ReadConfig, what: str) -> pl.Series:
     """Dates or times as local days since 1970."""
+    mistake = InputError(f"{what} cannot be read as a date: write it as in 2025-03-17.")
+    if as_numbers(written).abs().lt(1e6).any():  # a day's number, or a spreadsheet's
+        raise mistake
     instants = as_instants(written, Source(written.name), config) if written.count() else written.cast(pl.Int64)
     if unreadable(written, instants).any():
-        raise InputError(f"{what} cannot be read as a date: write it as in 2025-03-17.")
+        raise mistake
     if not instants.count():
         return instants.cast(pl.Int32)
     return instants.dt.convert_time_zone(config.timezone or "UTC").dt.date().cast(pl.Int32)

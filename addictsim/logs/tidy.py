@@ -4,7 +4,7 @@ Most users' rows need no merging and no repair. One kernel finds those users, an
 Every other user goes through `Cleaning` whole, so the views are those of `partitions.first_pass`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -68,13 +68,9 @@ def tidy_pass(
     if form.actions or form.resend_seconds or zones.column or zones.offsets or "session_id" in sample.columns:
         return None
 
-    rows, count = pl.concat(chunks, rechunk=False), -(-reading.rows // _BUCKET_ROWS)
-    firsts = np.cumsum([0, *map(len, chunks)])
-    dealt = list(
-        in_threads(lambda k: _deal(reading, conventions, count, chunks[k], keys[k], firsts[k]), range(len(chunks)))
-    )
+    rows = pl.concat(chunks, rechunk=False)
     screen = partial(_screen, id_column(rows, inputs, "user_id"), sessions, use)
-    buckets = [own for own in in_threads(screen, list(zip(*dealt, strict=True))) if own]
+    buckets = list(in_threads(screen, _deal(reading, conventions, chunks, keys)))
     tidy_ids = pl.concat([pl.Series(dtype=pl.String), *(own.ids for own in buckets)])
     rest = cleaning(rows[np.sort(np.concatenate([own.rows for own in buckets]))].rechunk(), given=conventions)
     cleaned, users = rest.run()
@@ -106,7 +102,7 @@ def _load(reading: Reading, numbered: tuple) -> list[tuple[pl.DataFrame, Array, 
 class _RowChecks(Cleaning):
     """The steps of cleaning that look at one row at a time."""
 
-    def table(self) -> pl.DataFrame:
+    def table(self) -> dict[str, Array]:
         """Each row's time, watch time, and any category and hash of its profile. NaN marks a row with a fault."""
         self._convert()
         self._read_clock()
@@ -117,14 +113,14 @@ class _RowChecks(Cleaning):
             is_sound &= names.gather(places).is_not_null().to_numpy()
         watch = self.columns["watch_seconds"].to_numpy()
         table = {
-            "time_us": self.columns["timestamp"].to_physical().fill_null(0),
+            "time_us": self.columns["timestamp"].to_physical().fill_null(0).to_numpy(),
             "watch_seconds": watch if is_sound.all() else np.where(is_sound, watch, np.nan),
         }
         if "category" in self.columns:
             table["category"] = category_codes(self.columns["category"])
         if named := [*profiles.named_columns(self.rows, self.inputs, self.config.profile), *self.conventions.constant]:
-            table["profile"] = self.rows.select(*dict.fromkeys(named)).hash_rows()
-        return pl.DataFrame(table)
+            table["profile"] = self.rows.select(*dict.fromkeys(named)).hash_rows().to_numpy()
+        return table
 
 
 def category_codes(labels: pl.Series) -> Array:
@@ -133,38 +129,48 @@ def category_codes(labels: pl.Series) -> Array:
 
 
 def _deal(
-    reading: Reading, conventions: Conventions, count: int, rows: pl.DataFrame, keys: Array, first_row: int
+    reading: Reading, conventions: Conventions, chunks: Sequence[pl.DataFrame], keys: Sequence[Array]
 ) -> list[dict[str, Array]]:
-    """A chunk's columns, cut into `count` buckets of whole users."""
-    table = _RowChecks(rows, reading.inputs, [], reading.config, conventions).table()
-    columns = {column.name: column.to_numpy() for column in table}
-    columns |= {"key": keys, "row": np.arange(first_row, first_row + len(keys), dtype=np.int32)}
-    places, ends = _by_bucket(keys, count)
-    columns = {name: _moved(values, places) for name, values in columns.items()}
-    return [{name: own[start:end] for name, own in columns.items()} for start, end in pairwise([0, *ends])]
+    """The columns of `_RowChecks`, with each row's `key` and its number as `row`, in buckets of whole users."""
+    firsts = np.cumsum([0, *map(len, chunks)])
+    sizes_cb = np.array(list(in_threads(partial(_bucket_sizes, count=-(-firsts[-1] // _BUCKET_ROWS)), keys)))
+    ends_b = sizes_cb.sum(0).cumsum()
+    starts_cb = ends_b - sizes_cb[::-1].cumsum(0)[::-1]
+
+    def columns_of(number: int, rows: pl.DataFrame) -> dict[str, Array]:
+        table = _RowChecks(rows, reading.inputs, [], reading.config, conventions).table()
+        return table | {"key": keys[number], "row": np.arange(*firsts[number : number + 2], dtype=np.int32)}
+
+    def deal(number: int) -> None:
+        for name, values in columns_of(number, chunks[number]).items():
+            _scatter(values, keys[number], starts_cb[number].copy(), dealt[name])
+
+    dealt = {name: np.empty(firsts[-1], values.dtype) for name, values in columns_of(0, chunks[0][:1]).items()}
+    list(in_threads(deal, range(len(chunks))))
+    spans = [(start, end) for start, end in pairwise([0, *ends_b]) if start < end]
+    return [{name: values[start:end] for name, values in dealt.items()} for start, end in spans]
+
+
+@numba.njit(cache=True, inline="always")
+def _bucket(key: np.uint64, count: int) -> np.uint64:
+    return (key >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
 
 
 @numba.njit(cache=True, nogil=True)
-def _by_bucket(keys: Array, count: int) -> tuple[Array, Array]:
-    """A counting sort by the keys' high bits: each row's place, and where each bucket ends."""
-    places, sizes = np.empty(len(keys), np.uint32), np.zeros(count, np.int64)
-    for row in range(len(keys)):
-        places[row] = (keys[row] >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
-        sizes[places[row]] += 1
-    ends = np.cumsum(sizes) - sizes
-    for row in range(len(keys)):
-        bucket = places[row]
-        places[row] = ends[bucket]
-        ends[bucket] += 1
-    return places, ends
+def _bucket_sizes(keys: Array, count: int) -> Array:
+    sizes = np.zeros(count, np.int64)
+    for key in keys:
+        sizes[_bucket(key, count)] += 1
+    return sizes
 
 
 @numba.njit(cache=True, nogil=True)
-def _moved(values: Array, places: Array) -> Array:
-    moved = np.empty(len(values), values.dtype)
-    for row in range(len(values)):
-        moved[places[row]] = values[row]
-    return moved
+def _scatter(values: Array, keys: Array, places_b: Array, out: Array) -> None:
+    """Write each value at its bucket's next place."""
+    for row in range(len(keys)):
+        bucket = _bucket(keys[row], len(places_b))
+        out[np.uint64(places_b[bucket])] = values[row]
+        places_b[bucket] += 1
 
 
 @dataclass(frozen=True)
@@ -180,11 +186,8 @@ def _screen(
     written_ids: pl.Series,
     sessions: SessionConfig,
     use: Callable[[pl.DataFrame, pl.Series], Result],
-    parts: tuple[dict[str, Array], ...],
-) -> _Screened[Result] | None:
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    if not len(columns["key"]):
-        return None
+    columns: dict[str, Array],
+) -> _Screened[Result]:
     user = pl.Series(columns["key"]).to_arrow().dictionary_encode().indices.to_numpy()
     order, time_us = by_user_and_time(user, columns["time_us"])
     counts = np.bincount(user)
