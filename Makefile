@@ -6,7 +6,7 @@ WRAP ?=
 VLLM_PYTHON ?= $(BIN)/python
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces rerankers 'fast_simulator --speed' \
-	whatif experiments carryover habit donations against_trl training_step
+	whatif unpersonalised 'days truth' 'days scale' experiments carryover habit donations against_trl training_step
 # The tests that start Ray or a server. They mostly keep one core busy, so the others run beside them.
 SERVER_TESTS := tests/cluster tests/distributed tests/service/live tests/store
 PYTEST := $(WRAP) $(BIN)/python -m pytest -q --durations=10
