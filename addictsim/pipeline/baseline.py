@@ -24,12 +24,10 @@ def baseline_stage(work: Work, treated_from: pl.DataFrame) -> None:
 
     def write(out: Path, _progress: Progress) -> None:
         treated_from.write_parquet(out / TREATED, mkdir=True)
-        facts, (views, profiles) = (
-            run.audit.source,
-            (pl.read_parquet(run.path / f, glob=False) for f in run.audit_files),
-        )
+        facts = run.audit.source
         if not facts.has_videos:
             return
+        views, profiles = (pl.read_parquet(run.path / file, glob=False) for file in run.audit_files)
         first_day = views.select("user_id").join(treated_from, "user_id", "left", maintain_order="left")["day"]
         is_treated = (first_day <= pl.Series(local_days(views, facts))).fill_null(False)
         # Whole sessions, as one that was cut at midnight would look like leaving.
@@ -46,12 +44,19 @@ def baseline_stage(work: Work, treated_from: pl.DataFrame) -> None:
 
 
 def baseline_from_log(work: Work) -> None:
-    """Before any `experiment`: where the log's own column names a control, every other arm's rows are treated."""
+    """Bring the baseline up to date before a simulator is fitted.
+
+    Until `experiment` says otherwise, a control in the log's own column makes every other arm's rows treated.
+    """
     run = work.run
-    if work.folder.finished("baseline") or ARM not in run.dataset("views").schema.names:
+    if (treated_from := run.treated_from) is not None:
+        if "baseline" in work.folder.outdated():
+            baseline_stage(work, treated_from)
+        return
+    if ARM not in run.dataset("views").schema.names:
         return
     labels = pl.concat(load() for load in observe_run(run).labels).drop_nulls("arm")
     labels = labels.with_columns(pl.col.arm.str.to_lowercase())
-    if control := named_control(labels["arm"].unique().to_list()):
+    if labels["arm"].n_unique() > 1 and (control := named_control(labels["arm"].unique().to_list())):
         treated = labels.filter(pl.col.arm != control)
         baseline_stage(work, treated.group_by("user_id").agg(pl.col.day.min()).sort("user_id"))

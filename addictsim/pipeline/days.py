@@ -82,12 +82,19 @@ class UserChunk:
         return pl.DataFrame(sessions.to_table(filter=wanted)), profiles
 
     def users(self, sessions: pl.DataFrame, profiles: pl.DataFrame) -> Users:
-        """With each user's past up to the log's last whole day, or up to the day on which they were first treated."""
-        ids, cut = profiles.select("user_id"), pl.Series([self.days.last_day + 1] * len(profiles))
-        if self.treated_from is not None:
-            first = ids.join(self.treated_from, "user_id", "left", maintain_order="left")["day"]
-            cut = first.fill_null(cut).clip(self.days.first_day, self.days.last_day + 1)
-        return Users(Past.of(sessions, len(ids), self.days.first_day, cut.to_numpy()), profiles)
+        """With each user's past up to the log's last whole day, or up to the day on which they were first treated.
+
+        A treated user with no past is left out. They would be forecast never to come.
+        """
+        first_day, end = self.days.first_day, self.days.last_day + 1
+        if self.treated_from is None:
+            return Users(Past.of(sessions, len(profiles), first_day, end), profiles)
+        treated = profiles.select("user_id").join(self.treated_from, "user_id", "left", maintain_order="left")
+        cut = treated["day"].fill_null(end).clip(first_day, end).to_numpy()
+        user, day = sessions["user"].to_numpy(), sessions["day"].to_numpy()
+        kept = (cut == end) | (np.bincount(user, (day >= first_day) & (day < cut[user]), len(cut)) > 0)
+        sessions = sessions.with_columns(user=(np.cumsum(kept, dtype=np.int32) - 1)[user]).filter(kept[user])
+        return Users(Past.of(sessions, int(kept.sum()), first_day, cut[kept]), profiles.filter(kept))
 
     def __call__(self) -> Users:
         sessions, profiles = self.read()

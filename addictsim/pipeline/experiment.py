@@ -101,7 +101,7 @@ def _experiment_stage(work: Work, arms: Any, options: Options) -> None:
     table = arms_in_log(log, config, mapper) if table is None else table
     assignment = Assignment.of(table, config, reading, log.days.last_day)
     settings = {"experiment": config, "arms": hashlib.sha256(table.sort(pl.all()).write_csv().encode()).hexdigest()}
-    if work.is_done("experiment", settings, ["audit.json"]) and work.folder.finished("baseline"):
+    if work.is_done("experiment", settings, ["audit.json"]) and run.treated_from is not None:
         work.display.say("Measure the experiment: already done")
         return
     with work.display.task("Measure the experiment"):

@@ -503,7 +503,9 @@ class Run(Result):
         """For a run with simulators and no experiment: what became of the rows of any arms that its log names."""
         if "baseline" in self.folder.stages():
             return ["The log holds an experiment. The simulators learned only from its untreated rows."]
-        if any(map(_NAMES_ARMS.search, self.dataset("profiles").schema.names)):
+        profiles = self.dataset("profiles")
+        suspects = profiles.to_table(columns=list(filter(_NAMES_ARMS.search, profiles.schema.names))).columns
+        if any(len(column.drop_null().unique()) > 1 for column in suspects):
             return [
                 "The log seems to hold an experiment, and the simulators learned from all its arms alike, treated "
                 "rows included. Name the control with `addictsim experiment`, and train again."

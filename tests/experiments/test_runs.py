@@ -11,6 +11,8 @@ import addictsim
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.evaluation.randomised import can_check, check_randomised
 from addictsim.logs.synthetic import FIRST_DAY, Intervention, World, generate_log, true_days
+from addictsim.pipeline.days import sample_past
+from addictsim.report.tables import all_tables
 from addictsim.simulators.config import FastConfig
 
 WORLD = World(users=500, videos=100, days=24, session_views=3, habit=0.5, rebound=0.3, seed=2)
@@ -64,10 +66,10 @@ def test_treated_rows_train_no_simulator(run):
     assert "baseline/treated.parquet" in run.stage("days").needs
 
 
-def test_nothing_shared_holds_a_private_name(run, tmp_path):
-    folder = addictsim.export(run, tmp_path / "export").path
-    assert (folder / "experiment_effects.csv").is_file() and (folder / "experiment_track_record.csv").is_file()
-    texts = [str(run), str(run.experiment), *(file.read_text("utf-8") for file in folder.glob("*.[ch][st]*"))]
+def test_nothing_shared_holds_a_private_name(run):
+    tables = {name: table.to_csv() for name, table in all_tables(run.shared()).items()}
+    assert {"experiment_effects", "experiment_weeks", "experiment_groups", "experiment_track_record"} <= tables.keys()
+    texts = [str(run), str(run.experiment), run.report.read_text("utf-8"), *tables.values()]
     assert not any("example.com" in text for text in texts)
 
 
@@ -82,6 +84,7 @@ def test_arms_in_the_log_never_train_the_baseline_unnoticed(sample_log, tmp_path
     arm = pl.when(pl.col.user_id % 2 == 0).then(pl.lit("Control")).otherwise(pl.lit("new"))
     run = addictsim.train(addictsim.audit(sample_log.with_columns(experiment_arm=arm), tmp_path, quiet=True), **FAST)
     assert set(run.basis().profiles["experiment_arm"]) == {"Control"} and "only from its untreated rows" in str(run)
+    assert len(sample_past(run, run.audit.whole_days)) == 30
 
 
 def test_a_simulator_from_before_the_experiment_is_refitted(own_run):
