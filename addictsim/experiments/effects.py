@@ -180,7 +180,7 @@ class Comparison:
             # A control user has nothing to comply with, whatever the table says of them.
             return stated and stated.treated
         past = self.joint(PAST, during) if self.limit else None
-        return (past.treated / past.control).scaled(-1, 1) if past and _is_strong(past.control) else None
+        return (past.treated / past.control).scaled(-1, 1) if past and is_strong(past.control) else None
 
     def compliance(self) -> Compliance:
         """The take-up, what it implies for those who complied, and how much of the cut came back."""
@@ -189,9 +189,9 @@ class Comparison:
         found = {}
         if take_up:
             found["take_up"] = Interval(**{name: np.clip(value, 0, 1) for name, value in take_up.interval(alpha)})
-        if minutes and take_up and take_up.value > 0 and _is_strong(take_up):
+        if minutes and take_up and take_up.value > 0 and is_strong(take_up):
             found["effect_on_compliers"] = _quotient(minutes.change, take_up, alpha)
-        if minutes and beyond and _is_strong(beyond.change) and beyond.change.value < 0:
+        if minutes and beyond and is_strong(beyond.change) and beyond.change.value < 0:
             found["rebound"] = _quotient(beyond.change - minutes.change, beyond.change, alpha)
         return Compliance(**found)
 
@@ -215,7 +215,7 @@ class Comparison:
             return MeasuredHabit.unknown("The log has no whole day after the experiment's end.")
         among_returning = self.lost_users()
         during, after = (self.joint(RETURNED if among_returning else ALL, own) for own in (PERIODS["during"], week))
-        if not (during and after and _is_strong(during.change)):
+        if not (during and after and is_strong(during.change)):
             whose = " of the users whom it did not drive away" if among_returning else ""
             return MeasuredHabit.unknown(f"The arm did not change the minutes{whose} enough to show what persists.")
         # Until a week has passed, the figure changes from day to day.
@@ -253,7 +253,8 @@ def persistence(days: Mapping[Period, int]) -> float:
     return built * fading / (1 - HABIT_KEPT) / days_after
 
 
-def _is_strong(estimate: Estimate) -> bool:
+def is_strong(estimate: Estimate) -> bool:
+    """Whether an estimate is far enough from zero to be divided by."""
     return abs(estimate.value) > _STRONG * estimate.error
 
 

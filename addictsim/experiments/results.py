@@ -116,9 +116,9 @@ class Prediction(Record):
 class Calibration(Record):
     """The causal numbers with which the simulator reproduces an experiment. Later studies use them."""
 
-    rebound: Interval
-    habit: Interval
-    """Apart from rebound."""
+    rebound: Interval | None
+    habit: Interval | None
+    """Apart from rebound. Both are null where no arm changed minutes enough to say anything of them."""
     take_up: dict[str, Interval]
     """By the kind of policy."""
     fits: bool = True

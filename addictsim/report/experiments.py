@@ -125,7 +125,8 @@ def track_record_sentences(experiment: Experiment | None) -> list[str]:
         return []
     sentences = [_prediction(own) for own in experiment.track_record if own.period == "during"]
     if experiment.calibration and experiment.calibration.fits:
-        sentences.append("Studies from now on use the take-up, rebound and habit that reproduce the experiment.")
+        used = "take-up, rebound and habit" if experiment.calibration.habit else "take-up"
+        sentences.append(f"Studies from now on use the {used} with which the simulator reproduces the experiment.")
     elif experiment.calibration:
         sentences.append("No take-up, rebound and habit reproduce the experiment, so studies keep their assumptions.")
     return sentences
@@ -134,7 +135,7 @@ def track_record_sentences(experiment: Experiment | None) -> list[str]:
 def _prediction(own: Prediction) -> str:
     return (
         f"Track record: for {own.policy} the simulator predicted {show(own.predicted, '+z.2f')} minutes a day, and the "
-        f"experiment gave {show(own.observed, '+z.2f')}: {'they agree' if own.agrees else 'the simulator was off'}."
+        f"experiment gave {show(own.observed, '+z.2f')}: {'they agree within those ranges' if own.agrees else 'the simulator was off'}."
     ) + ("" if own.at_take_up is None else f" At the measured take-up it predicts {show(own.at_take_up, '+z.2f')}.")
 
 

@@ -10,7 +10,7 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.special import chdtri
 
 from addictsim.basics import Array
-from addictsim.experiments.effects import Comparison
+from addictsim.experiments.effects import Comparison, is_strong
 from addictsim.experiments.moments import Estimate
 from addictsim.experiments.results import Calibration, Period, Prediction
 from addictsim.experiments.sums import ALL, BEYOND, RETURNED
@@ -29,8 +29,10 @@ from addictsim.studies.results import Study
 _PLAYED_DAYS = 200_000
 _REBOUNDS, _HABITS = np.linspace(0, 1, 4), np.array([-0.5, -0.2, 0, 0.2, 0.5, 1])
 _TAKE_UPS = np.array([0, 0.1, 0.25, 0.5, 1])
-_HABIT_SPREAD, _TAKE_UP_ERROR = 0.35, 0.02
-"""The prior spread of the habit around none, and how far a log's sign of take-up may be from the take-up."""
+_REBOUND_SPREAD, _HABIT_SPREAD = 0.5, 0.35
+"""Of their priors, around none."""
+_TAKE_UP_ERROR = 0.02
+"""How far what a log shows of the take-up may be from the take-up."""
 _AFTER_SHARE = 0.2
 """The model's error in what persists, as a share of that. It assumes how fast a habit fades."""
 _DRAWS = 100_000
@@ -149,11 +151,11 @@ def _windows(comparison: Comparison) -> dict[Period, int]:
 def calibrate(trials: Sequence[Trial], replays: Replays, causes: Causes, seed: int) -> Calibration:
     """Weigh draws of the rebound, the habit and each take-up by how well they reproduce every arm.
 
-    What the log showed before the experiment is the prior, as the middle of a range at least as wide as it had.
+    What the audit measured is part of the prior.
     """
     rng = np.random.default_rng([seed, 16])
     rebound, habit = rng.uniform(0, 1, _DRAWS), rng.uniform(_HABITS[0], _HABITS[-1], _DRAWS)
-    prior = (habit / _HABIT_SPREAD) ** 2
+    prior = (rebound / _REBOUND_SPREAD) ** 2 + (habit / _HABIT_SPREAD) ** 2
     for values, cause in ((rebound, causes.rebound), (habit, causes.habit)):
         if not cause.is_open:
             # Twice its error, as the audit measured it on treated rows too.
@@ -178,9 +180,11 @@ def calibrate(trials: Sequence[Trial], replays: Replays, causes: Causes, seed: i
         low, high = np.quantile(values, [0.025, 0.975], weights=np.resize(weights, len(values)), method="inverted_cdf")
         return Interval(mean=np.average(values, weights=np.resize(weights, len(values))), low=low, high=high)
 
+    changes = (trial.comparison.joint(ALL, PERIODS["during"]) for trial in trials)
+    informs = any(own and is_strong(own.change) for own in changes)
     return Calibration(
-        rebound=summary(rebound),
-        habit=summary(habit),
+        rebound=summary(rebound) if informs else None,
+        habit=summary(habit) if informs else None,
         take_up={kind: summary(np.concatenate(values)) for kind, values in take_ups.items()},
         fits=bool(misfit.min() < chdtri(freedom, _MISFIT_CHANCE)),
     )

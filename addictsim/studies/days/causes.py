@@ -31,12 +31,15 @@ def measured_causes(audit: Audit, experiment: Experiment | None) -> Causes:
     """What an experiment measured takes the place of the assumptions. `audit` is from the log alone."""
     causes = audited_causes(audit)
     if experiment and (found := experiment.calibration) and found.fits:
+        causes = causes.model_copy(update={"take_up": found.take_up})
+        if not (found.rebound and found.habit):
+            return causes
         # These reproduce the experiment together, so neither is shrunk.
         rebound, habit = (
             Cause(**dict(own), source="experiment", is_open=own.high - own.low > _OPEN_WIDTH)
             for own in (found.rebound, found.habit)
         )
-        return causes.model_copy(update={"rebound": rebound, "habit": habit, "take_up": found.take_up})
+        return causes.model_copy(update={"rebound": rebound, "habit": habit})
     if experiment and closer(audit.habit, experiment.habit) is experiment.habit:
         causes = audited_causes(audit.model_copy(update={"habit": experiment.habit}))
         return causes.model_copy(update={"habit": causes.habit.model_copy(update={"source": "experiment"})})
