@@ -1,18 +1,20 @@
 """addictsim experiment."""
 
 import hashlib
+import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from addictsim.addiction.days.verdicts import Habit
 from addictsim.basics import InputError, Mapper, Progress, in_threads
 from addictsim.experiments import ExperimentConfig, PlanConfig
 from addictsim.experiments.arms import Assignment, read_arms
 from addictsim.experiments.effects import Comparison, conclude
 from addictsim.experiments.measure import Observed, arms_in_log, compare
-from addictsim.experiments.results import Experiment
+from addictsim.experiments.results import Experiment, closer
 from addictsim.logs.read import ReadConfig
 from addictsim.logs.read.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
@@ -32,6 +34,7 @@ from addictsim.simulators.days.forecast import TooFewDays
 from addictsim.store import MANIFEST
 from addictsim.store.files import local_path, replacing_own
 from addictsim.store.filesystem import StoragePath
+from addictsim.store.folder import Stages
 from addictsim.studies.days.policies import feed_of
 from addictsim.studies.policies import combined
 
@@ -119,6 +122,36 @@ def _experiment_stage(work: Work, arms: Any, options: Options) -> None:
 
     # A track record outlasts the simulator that earned it.
     work.stage("experiment", "Predict the arms" if policies else "Keep the results", write, settings, ["audit.json"])
+    _amend_audit(work, found.habit)
+
+
+def _amend_audit(work: Work, habit: Habit) -> None:
+    """Give audit.json the habit that the report shows. No stage reads it there, so all stay as valid as they were."""
+    run = work.run
+    stored, own = json.loads((run.path / "audit.json").read_bytes()), run.logged_audit.habit
+    shown = closer(own, habit)
+    amended = {name: value for name, value in stored.items() if name != "habit_in_log"} | {"habit": shown.model_dump()}
+    if shown != own:
+        amended["habit_in_log"] = own.model_dump()
+    if amended == stored:
+        return
+
+    def revise(stages: Stages) -> Stages:
+        earlier, digest = (
+            ("audit.json", stages["audit"].files["audit.json"]),
+            stages.pop("amendment").files["audit.json"],
+        )
+
+        def renewed(files: dict[str, str]) -> dict[str, str]:
+            return {item[0]: digest if item == earlier else item[1] for item in files.items()}
+
+        return {
+            name: stage.model_copy(update={"files": renewed(stage.files), "needs": renewed(stage.needs)})
+            for name, stage in stages.items()
+        }
+
+    with work.folder.writing("amendment", {}, revise=revise) as out:
+        (out / "audit.json").write_text(json.dumps(amended, indent=1, ensure_ascii=False), encoding="utf-8")
 
 
 def _simulators(work: Work, options: Options, policies: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load_file
 
+from addictsim.addiction.days.verdicts import Habit
 from addictsim.addiction.findings import Audit
 from addictsim.arguments import checked
 from addictsim.basics import InputError, Record, Result
@@ -66,6 +67,12 @@ _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 _Result = TypeVar("_Result", bound=Record)
 _Optional = TypeVar("_Optional", bound=Record | None)
+
+
+class _HabitInLog(Record):
+    """Where audit.json has an experiment's habit, it keeps its own under this name."""
+
+    habit_in_log: Habit | None = None
 
 
 def _reading_once(method: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
@@ -250,8 +257,10 @@ class Run(Result):
 
     @property
     def logged_audit(self) -> Audit:
-        """audit.json as it stands: what the log shows without its experiment."""
-        return Audit.model_validate_json((self.path / "audit.json").read_bytes())
+        """What the log shows without its experiment."""
+        text = (self.path / "audit.json").read_bytes()
+        audit, own = Audit.model_validate_json(text), _HabitInLog.model_validate_json(text).habit_in_log
+        return audit.model_copy(update={"habit": own}) if own else audit
 
     @property
     def evaluation(self) -> Evaluation | None:

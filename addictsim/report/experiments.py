@@ -133,10 +133,12 @@ def track_record_sentences(experiment: Experiment | None) -> list[str]:
 
 
 def _prediction(own: Prediction) -> str:
+    result = "they agree within those ranges" if own.agrees else "the simulator was off"
+    known = "" if own.at_take_up is None else f" At the measured take-up it predicts {show(own.at_take_up, '+z.2f')}."
     return (
         f"Track record: for {own.policy} the simulator predicted {show(own.predicted, '+z.2f')} minutes a day, and the "
-        f"experiment gave {show(own.observed, '+z.2f')}: {'they agree within those ranges' if own.agrees else 'the simulator was off'}."
-    ) + ("" if own.at_take_up is None else f" At the measured take-up it predicts {show(own.at_take_up, '+z.2f')}.")
+        f"experiment gave {show(own.observed, '+z.2f')}: {result}.{known}"
+    )
 
 
 def plan_sentences(plan: Plan) -> list[str]:

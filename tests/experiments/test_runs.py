@@ -1,6 +1,7 @@
 """An experiment on a run: light users, treated rows, the simulator's track record, and what is shared."""
 
 import json
+import shutil
 from datetime import timedelta
 
 import numpy as np
@@ -58,6 +59,15 @@ def test_a_study_takes_what_was_measured_and_predicts_another_strength(run):
 
 def test_the_experiments_habit_is_the_one_that_readers_see(run):
     assert run.audit.habit.interval == run.experiment.habit.interval != run.logged_audit.habit.interval
+    assert json.loads((run.path / "audit.json").read_text())["habit"]["effect"] == run.experiment.habit.effect
+    assert not run.outdated and run.folder.finished("days")
+
+
+def test_a_broken_experiment_takes_its_habit_back(run, tmp_path):
+    copy = addictsim.Run(shutil.copytree(run.path, tmp_path / "run"))
+    addictsim.experiment(copy, ARMS, split="control=9,ann@example.com=1", quiet=True, **DAYS)
+    assert json.loads((copy.path / "audit.json").read_text())["habit"] == run.logged_audit.habit.model_dump()
+    assert copy.experiment.broken and "no verdict" in copy.report.read_text()
 
 
 def test_treated_rows_train_no_simulator(run):
