@@ -82,7 +82,9 @@ def study_stage(
     if not has_videos:
         config = config.model_copy(update={"days": config.days or SESSION_LOG_DAYS})
     if take_up := _measured_take_up(run, config):
-        config = config.model_copy(update={"take_up_low": take_up.low, "take_up_high": take_up.high})
+        config = config.model_copy(
+            update={f"take_up_{end}": round(getattr(take_up, end), 2) for end in ("low", "high")}
+        )
     of_sessions = session_config(config, has_own) if config.days else config
     if not (has_videos or has_own or models):
         of_sessions = None

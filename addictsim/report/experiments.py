@@ -124,11 +124,13 @@ def track_record_sentences(experiment: Experiment | None) -> list[str]:
     if not experiment or not experiment.track_record:
         return []
     sentences = [_prediction(own) for own in experiment.track_record if own.period == "during"]
-    if experiment.calibration and experiment.calibration.fits:
-        used = "take-up, rebound and habit" if experiment.calibration.habit else "take-up"
-        sentences.append(f"Studies from now on use the {used} with which the simulator reproduces the experiment.")
-    elif experiment.calibration:
+    found = experiment.calibration
+    if found and not found.fits:
         sentences.append("No take-up, rebound and habit reproduce the experiment, so studies keep their assumptions.")
+    elif found and (found.take_up or found.habit):
+        used = "rebound and habit" if found.habit else ""
+        used = ", ".join(filter(None, ["take-up" if found.take_up else "", used]))
+        sentences.append(f"Studies from now on use the {used} with which the simulator reproduces the experiment.")
     return sentences
 
 

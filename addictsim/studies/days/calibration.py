@@ -180,7 +180,9 @@ def calibrate(trials: Sequence[Trial], replays: Replays, causes: Causes, seed: i
         low, high = np.quantile(values, [0.025, 0.975], weights=np.resize(weights, len(values)), method="inverted_cdf")
         return Interval(mean=np.average(values, weights=np.resize(weights, len(values))), low=low, high=high)
 
-    changes = (trial.comparison.joint(ALL, PERIODS["during"]) for trial in trials)
+    signs = [(trial.comparison, ALL) for trial in trials]
+    signs += [(trial.comparison, BEYOND) for trial in trials if trial.comparison.limit]
+    changes = (comparison.joint(measure, PERIODS["during"]) for comparison, measure in signs)
     informs = any(own and is_strong(own.change) for own in changes)
     return Calibration(
         rebound=summary(rebound) if informs else None,
