@@ -62,7 +62,7 @@ def day_study_sentences(study: DayStudy) -> list[str]:
     if study.group:
         lines.append(f"The policies apply only to users with {study.group}.")
     if len(policies) > _LISTED_POLICIES:
-        lines.append(f"Of {len(policies)} policies, these cut the most time; the report has them all.")
+        lines.append(f"Of {len(policies)} policies, these {_LISTED_POLICIES} cut the most time.")
     largest = sorted(policies, key=_time_saved, reverse=True)[:_LISTED_POLICIES]
     lines += [_policy_sentence(policy, study.group) for policy in policies if policy in largest]
     if len(policies) > 1:

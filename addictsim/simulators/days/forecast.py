@@ -176,16 +176,22 @@ def _shapes(minutes_k: Array, counts_k: Array) -> Array:
 
 
 def _coming_dates(effects_d2: Array) -> Array:
-    """Member × 2: what the coming dates do to everyone. The members differ by how far that has moved within a week.
+    """Member × 2: what the coming week does to everyone. The members differ by how far that has moved within a week.
 
-    Only the part of a date's effect that it shares with the next dates lasts. The rest is chance, or a single event.
+    A trend goes on, the more so the longer it has been seen. Of the rest, only what neighbouring dates share lasts.
     """
-    centred_d2, weights = effects_d2 - effects_d2.mean(0), 0.5 ** (np.arange(len(effects_d2))[::-1] / _DATE_HALF_LIFE)
+    dates = len(effects_d2)
+    ago = np.arange(dates)[::-1]
+    weights = 0.5 ** (ago / _DATE_HALF_LIFE)
     weights /= weights.sum()
-    passing = np.minimum((np.diff(centred_d2, axis=0) ** 2).mean(0) / 2, centred_d2.var(0))
-    lasting = centred_d2.var(0) - passing
-    expected = effects_d2.mean(0) + lasting / (lasting + passing * (weights**2).sum() + 1e-12) * (weights @ centred_d2)
-    moves_d2 = centred_d2[WEEK:] - centred_d2[:-WEEK]
-    moved = ((moves_d2**2).sum(0) / max(len(moves_d2), 1) / 2 - passing).clip(0)
+    slope, now = np.polyfit(-ago, effects_d2, 1, w=0.5 ** (ago / _RECENCY_HALF_LIFE / 2))
+    rest_d2, lag = effects_d2 - (now - ago[:, None] * slope), weights @ ago
+    trend = now + slope * (dates / (dates + 4 * WEEK) * (lag + (WEEK + 1) / 2) - lag)
+    passing = np.minimum((np.diff(rest_d2, axis=0) ** 2).mean(0) / 2, rest_d2.var(0))
+    lasting = rest_d2.var(0) - passing
+    expected = trend + lasting / (lasting + passing * (weights**2).sum() + 1e-12) * (weights @ rest_d2)
+    # The weekdays' means were taken out, which leaves `passing` this share of what it was.
+    moves, left = max(dates - WEEK, 1), max(dates - WEEK, 1) / dates
+    moved = (((rest_d2[WEEK:] - rest_d2[:-WEEK]) ** 2).sum(0) / moves / 2 - passing / left).clip(0)
     contrasts_m = np.linspace(-1, 1, MEMBERS) / np.linspace(-1, 1, MEMBERS).std()
     return expected + np.sqrt(moved) * contrasts_m[:, None]
