@@ -67,9 +67,8 @@ def load_predictions(source: Any) -> pl.DataFrame:
         raise InputError("The commas in predicted_seconds could be read two ways: write a decimal point.") from None
     names = as_labels(rows.get_column("simulator", default=pl.Series(dtype=pl.String)), BLANK)
     if names.count() and names.has_nulls():
-        raise InputError(
-            f"The predictions name no simulator in row {names.is_null().arg_true()[0] + 1:,}: fill it in or drop the row."
-        )
+        row = names.is_null().arg_true()[0] + 1
+        raise InputError(f"The predictions name no simulator in row {row:,}: fill it in or drop the row.")
     numbers = [as_numbers(rows[name], mark) for name in (*KEYS[1:], *values)]
     rows = rows.with_columns(*numbers, simulator=names if names.count() else pl.lit(DEFAULT_NAME))
     return rows.with_row_index("row", 1)

@@ -57,13 +57,16 @@ def by_statsmodels(log):
     return fit(log), {str(user): fit(rows) for user, rows in log.groupby("user_id")}
 
 
-def test_a_log_of_whole_sessions_is_audited_as_it_is_locally(tmp_path, assert_alike):
+def test_a_log_of_whole_sessions_is_audited_and_studied_as_it_is_locally(tmp_path, assert_alike):
     views = addictsim.generate(users=80, days=21, session_views=2).log
     log = views.select("user_id", "timestamp", end=pl.col.timestamp + pl.duration(minutes=5))
     settings = {"columns": {"video_id": "none"}, "partitions": 2, "sample_views": 1000, "min_views": 60, "quiet": True}
     on_ray, local = (addictsim.audit(log, tmp_path / engine, engine=engine, **settings) for engine in ("ray", "local"))
     assert_alike(on_ray.audit.model_dump(mode="json"), local.audit.model_dump(mode="json"))
     assert on_ray.audit.trend and on_ray.sessions.equals(local.sessions) and on_ray.has_table("light_views")
+    asked = {"days": 3, "policies": ["daily-limit:10"], "samples": 1, "quiet": True}
+    studies = [addictsim.whatif(local, engine=engine, name=engine, **asked).study for engine in ("ray", "local")]
+    assert_alike(*(study.model_dump(mode="json") for study in studies))
 
 
 @pytest.mark.parametrize("engine", ["local", "ray"])
