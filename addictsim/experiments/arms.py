@@ -110,7 +110,7 @@ class Assignment:
     @classmethod
     def of(cls, table: pl.DataFrame, config: ExperimentConfig, reading: ReadConfig, last_day: int) -> "Assignment":
         """From a table like that of `read_arms`. `last_day` is the log's last whole day."""
-        table, notes = _one_spelling(table.drop_nulls("arm")), []
+        table, notes = _one_spelling(table.drop_nulls("arm")), list[str]()
         names = _ordered(table["arm"].unique().sort().to_list(), config.control)
         table = table.with_columns(pl.col.arm.cast(pl.Enum(names)).to_physical().cast(pl.Int32))
         table = _with_days(table.with_columns(key=keys_of(table["user_id"])).sort("key"), config, reading, notes)
@@ -130,13 +130,13 @@ class Assignment:
                 f"{f'The arm {small}' if is_plain(small) else 'One arm'} has fewer than {MIN_USERS} users, too few to "
                 "compare: correct its name, or remove its rows."
             )
-        arrays = (table[name].to_numpy() for name in ("key", "arm", "start", "end"))
+        keys, arm, start, end = (table[name].to_numpy() for name in ("key", "arm", "start", "end"))
         complied = table["complied"].to_numpy() if "complied" in table.columns else None
-        return cls(names, table["user_id"], *arrays, complied, in_two_arms, notes, treated_from)  # type: ignore[call-arg]
+        return cls(names, table["user_id"], keys, arm, start, end, complied, in_two_arms, notes, treated_from)
 
     def by_arm(self, pairs: Sequence[str], option: str) -> dict[str, str]:
         """Read ARM=VALUE texts. A value alone belongs to the only treated arm."""
-        values = {}
+        values: dict[str, str] = {}
         for pair in pairs:
             arm, equals, value = pair.rpartition("=")
             if not equals and len(self.names) > 2:

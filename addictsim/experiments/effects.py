@@ -162,10 +162,8 @@ class Comparison:
 
     def _against_the_rest(self, key: tuple[str, int], shown: list[tuple[str, int]]) -> float:
         sides, others = (self.control.groups, self.treated.groups), [k for k in shown if k[0] == key[0] and k != key]
-        own, rest = (
-            self.contrast(tuple(reduce(add, (side[k][MINUTES] for k in keys)) for side in sides), PERIODS["during"])
-            for keys in ([key], others)
-        )
+        pooled = ([reduce(add, (side[k][MINUTES] for k in keys)) for side in sides] for keys in ([key], others))
+        own, rest = (self.contrast((control, treated), PERIODS["during"]) for control, treated in pooled)
         if not (own and rest):
             return 1.0
         gap, freedom = own.change.value - rest.change.value, min(own.change.freedom, rest.change.freedom)
@@ -289,7 +287,11 @@ def conclude(comparisons: Mapping[str, Comparison], config: ExperimentConfig, no
     arms = {}
     for (name, own), effect, is_clear in zip(comparisons.items(), minutes, are_clear, strict=True):
         verdict = ("more minutes" if effect.change.mean > 0 else "fewer minutes") if is_clear else "no clear change"
-        found = {"users": own.treated.joint.users, "policy": policies.get(name), "verdict": None if broken else verdict}
+        found: dict[str, object] = {
+            "users": own.treated.joint.users,
+            "policy": policies.get(name),
+            "verdict": None if broken else verdict,
+        }
         found |= {"weeks": own.weeks(), "trend": own.trend(), "groups": own.groups(), "compliance": own.compliance()}
         habit = MeasuredHabit.unknown("The experiment is broken.") if broken else own.habit()
         arms[name] = Arm.model_validate(found | periods[name] | {"habit": habit})

@@ -89,7 +89,7 @@ def compare(
         assignment,
         Windows.of(assignment.start, assignment.end, log.days.first_day, log.days.last_day),
         _groups(log, rows, len(assignment.keys), {ARM, column_name(config.arm_column)}),
-        np.count_nonzero(rows >= 0) < (1 - _MOST_UNKNOWN_SHARE) * len(assignment.keys),
+        int(np.count_nonzero(rows >= 0)) < (1 - _MOST_UNKNOWN_SHARE) * len(assignment.keys),
         list(dict.fromkeys(limits.values())),
         config.cap_minutes,
     )

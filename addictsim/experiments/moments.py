@@ -67,7 +67,7 @@ class Moments:
 
     def counts(self, metric: Metric) -> bool:
         """Whether the metric has a denominator."""
-        return self.users > 1 and _selectors(metric, len(self.means))[1] @ self.means > 0
+        return self.users > 1 and bool(_selectors(metric, len(self.means))[1] @ self.means > 0)
 
     def ratio(self, metric: Metric) -> tuple[float, Array]:
         """The metric, and its gradient in the columns' means."""

@@ -27,7 +27,8 @@ ALL, RETURNED, COMPLIED, BEYOND, PAST = range(5)
 and then for each limit the minutes beyond it and the times that it was passed."""
 _CHUNK_CELLS = 1 << 18
 """Users × days at a time, so that the arrays stay in the processor's cache."""
-_NO_SESSIONS = dict.fromkeys(("user", "day"), pl.Int32) | {"opens": pl.Boolean}
+_NO_SESSIONS: dict[str, type[pl.DataType]] = dict.fromkeys(("user", "day"), pl.Int32)
+_NO_SESSIONS["opens"] = pl.Boolean
 _NO_SESSIONS |= dict.fromkeys(("start_minute", "end_minute", "minutes", "night_minutes", "earlier_minutes"), pl.Float32)
 
 

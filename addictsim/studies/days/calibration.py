@@ -142,8 +142,9 @@ def predict(trial: Trial, replays: Replays, causes: Causes) -> list[Prediction]:
 
 def _windows(comparison: Comparison) -> dict[Period, int]:
     """All days during the experiment, and the first week after it if there is one."""
-    after = comparison.design.windows.weeks("after")[:1]
-    periods: dict[Period, int] = {"during": PERIODS["during"]} | dict(zip(["after"], after, strict=False))
+    periods: dict[Period, int] = {"during": PERIODS["during"]}
+    if weeks := comparison.design.windows.weeks("after"):
+        periods["after"] = weeks[0]
     pair = comparison.control.joint, comparison.treated.joint
     return {period: window for period, window in periods.items() if comparison.users(window, pair) >= MIN_USERS}
 

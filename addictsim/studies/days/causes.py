@@ -41,8 +41,8 @@ def measured_causes(audit: Audit, experiment: Experiment | None) -> Causes:
         )
         return causes.model_copy(update={"rebound": rebound, "habit": habit})
     if experiment and closer(audit.habit, experiment.habit) is experiment.habit:
-        causes = audited_causes(audit.model_copy(update={"habit": experiment.habit}))
-        return causes.model_copy(update={"habit": causes.habit.model_copy(update={"source": "experiment"})})
+        # Unlike the audit's, it holds next to none of the rebound that crosses midnight.
+        return causes.model_copy(update={"habit": habit_cause(experiment.habit.interval, causes.rebound, "experiment")})
     return causes
 
 
