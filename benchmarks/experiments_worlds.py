@@ -70,18 +70,20 @@ def true_changes(world: World, arm: Intervention) -> dict[str, float]:
     return {"during": change_ud[during].mean(), "after": change_ud[:, day > END].mean()}
 
 
-def from_logs(case: Case, repeats: int, first_seed: int = 0) -> Iterator[Experiment]:
-    """Each from the views of a world of its own."""
-    for seed in range(first_seed, first_seed + repeats):
-        log, arms, _ = trial(case, seed)
-        yield addictsim.experiment(log.select(log.columns[:5]), arms, end=FIRST_DAY.date() + timedelta(END))
+def from_logs(case: Case, repeats: int) -> Iterator[tuple[Experiment, dict[str, float]]]:
+    """Each from the views of a world of its own, with that world's true changes."""
+    for seed in range(repeats):
+        log, arms, arm = trial(case, seed)
+        found = addictsim.experiment(log.select(log.columns[:5]), arms, end=FIRST_DAY.date() + timedelta(END))
+        yield found, true_changes(world_of(case, seed), arm)
 
 
-def from_days(case: Case, repeats: int) -> Iterator[Experiment]:
+def from_days(case: Case, repeats: int) -> Iterator[tuple[Experiment, dict[str, float]]]:
     """Far quicker: each draws 1,500 of 30,000 plays of one world's days, and takes a day for one session."""
     world, rng, arm = world_of(case, 0), np.random.default_rng(1), trial(case, 0)[2]
     natural_ud, treated_ud = (true_days(world, DAYS, *own, start=0).minutes_ud for own in ([], [arm]))
     ids, config = pl.Series("user_id", map(str, range(world.users))), ExperimentConfig()
+    truths = true_changes(world, arm)
     for _ in range(repeats):
         rows, treated = rng.integers(len(natural_ud), size=world.users), rng.random(world.users) < 0.5
         minutes_ud = np.where(treated[:, None], treated_ud[rows], natural_ud[rows])
@@ -91,7 +93,8 @@ def from_days(case: Case, repeats: int) -> Iterator[Experiment]:
         log = Observed([lambda use=use: use], ids.to_frame(), LogFacts(rows_read=0), WholeDays.of(0, DAYS - 1))
         start = arm.first_day[rows % world.users].astype(np.int32)
         arms = ids.to_frame().with_columns(arm=np.where(treated, "limit", "control"), start=start, end=END)
-        yield conclude(compare(log, Assignment.of(arms, config, ReadConfig(), DAYS - 1), config, {}, map), config)
+        assignment = Assignment.of(arms, config, ReadConfig(), DAYS - 1)
+        yield conclude(compare(log, assignment, config, {}, map), config), truths
 
 
 def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES), source: Callable = from_days) -> None:
@@ -99,10 +102,7 @@ def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES), source: Callab
     for name in names:
         case, rows = CASES[name], []
         habit = true_responses(world_of(case, 0)).habit
-        seeds = range(1 if source is from_days else 4)
-        truths = [true_changes(world_of(case, seed), trial(case, seed)[2]) for seed in seeds]
-        truths = pl.DataFrame(truths).mean().row(0, named=True)
-        for found in source(case, repeats):
+        for found, truths in source(case, repeats):
             row = {"broken": found.broken, "habit-forming": found.habit.verdict == "habit-forming"}
             for period, truth in truths.items():
                 change = getattr(found.arms["limit"], period)["minutes_per_day"].change
@@ -111,13 +111,13 @@ def coverage(repeats: int, names: tuple[str, ...] = tuple(CASES), source: Callab
             covers = measured and measured.low <= habit <= measured.high
             rows.append(row | {"covers habit": covers, "habit": found.habit.effect})
         means = "; ".join(f"{key} {own:.3f}" for key, own in pl.DataFrame(rows).mean().row(0, named=True).items())
-        print(f"{name} (true change {truths['during']:.2f}, true habit {habit:.2f}): {means}", flush=True)
+        print(f"{name} (true habit {habit:.2f}): {means}", flush=True)
 
 
-def prediction(repeats: int, first_seed: int = 0) -> None:
+def prediction(repeats: int) -> None:
     """After an experiment at one daily limit, the error of a study of two others, in a world with habit and rebound."""
     case, errors = CASES["habit and rebound"], []
-    for seed in range(first_seed, first_seed + repeats):
+    for seed in range(repeats):
         (log, arms, arm), world = trial(case, seed), world_of(case, seed)
         with tempfile.TemporaryDirectory() as folder:
             run = addictsim.audit(log, folder, timezone="UTC", quiet=True)
