@@ -49,18 +49,29 @@ def scores(effects: list[DayEffect], truth: float, finding: str) -> list[str]:
     ]
 
 
+def truth_of(world: World) -> tuple[float, float]:
+    """The rebound of the wait after a session, and the habit.
+
+    The generator's rebound is that of the sessions a day. It also counts that a shorter session ends sooner, which is
+    all that it finds where no rebound is planted.
+    """
+    truth = true_responses(world)
+    ends_sooner = (true_responses(world.model_copy(update={"rebound": 0.0})) if world.rebound else truth).rebound
+    return (truth.rebound - ends_sooner) / (1 - ends_sooner), truth.habit
+
+
 def run_case(name: str, users: int, seeds: range) -> list[str]:
     """One row. An interval without ends counts as a miss."""
-    worlds, found, trends, sizes, truths = [World(users=users, seed=s, **CASES[name]) for s in seeds], [], [], [], []
-    for world in worlds:
+    found, trends, sizes, truths = [], [], [], []
+    for seed in seeds:
+        world = World(users=users, seed=seed, days=None if name in RULES else 28, **CASES[name])
         if name in RULES:
             rows, rebound = other_log(world, name)
             truths.append((rebound, np.nan))
         else:
-            rows = generate_log(world := world.model_copy(update={"days": 28}))
-            rows = knowing_ranker(rows, world.seed) if name == KNOWING else rows
-            if len(truths) < 5:
-                truths.append(true_responses(world))
+            rows = knowing_ranker(generate_log(world), seed) if name == KNOWING else generate_log(world)
+            if len(truths) < 3:
+                truths.append(truth_of(world))
         sizes.append(len(rows))
         found.append(responses_of(log := log_of(rows)))
         sums = day_sums_of(log)
@@ -84,10 +95,10 @@ def audit_large(settings: dict[str, Any], users: int, seed: int) -> None:
             rows = generate_log(world).with_columns(pl.col("user_id", "video_id") + piece * PIECE_USERS)
             rows.write_parquet(Path(folder, "log", f"part-{piece}.parquet"), mkdir=True)
         audit = addictsim.audit(Path(folder, "log"), Path(folder, "run"), timezone="UTC", engine="local").audit
-    truth = true_responses(world)
+    rebound, habit = truth_of(world)
     print(f"{audit.views:,} views of {audit.users:,} users")
-    print(f"Habit: {audit.habit.interval:+.2f}, {audit.habit.verdict}. The truth is {truth.habit:+.2f}.")
-    print(f"Rebound: {audit.rebound.interval:+.3f}, {audit.rebound.verdict}. The truth is {truth.rebound:+.3f}.")
+    print(f"Habit: {audit.habit.interval:+.2f}, {audit.habit.verdict}. The truth is {habit:+.2f}.")
+    print(f"Rebound: {audit.rebound.interval:+.3f}, {audit.rebound.verdict}. The truth is {rebound:+.3f}.")
 
 
 def main() -> None:
