@@ -55,8 +55,9 @@ def reliefs(study: DayStudy) -> list[Relief]:
 def day_study_sentences(study: DayStudy) -> list[str]:
     """The findings in plain words."""
     baseline, policies = study.main.policies[study.baseline], policies_of(study)
+    period = f"Over the {study.days} days" if study.days > 1 else "On the day"
     lines = [
-        f"Over the {study.days} days after the log, with no change, its {study.users:,} users would watch "
+        f"{period} after the log, with no change, its {study.users:,} users would watch "
         f"{baseline['minutes_per_day']:.1f} minutes a day."
     ]
     if study.group:

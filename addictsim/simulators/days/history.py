@@ -48,7 +48,7 @@ class Past:
     def of(cls, sessions: pl.DataFrame, users: int, first_day: int, cut: int | Array) -> "Past":
         """From a session table whose `user` is below `users`. Whatever lies after the cut is dropped here."""
         cuts = np.broadcast_to(cut, users).astype(np.int64)
-        days, own = min(int(cuts.max()) - first_day, HISTORY_DAYS), cuts[sessions["user"].to_numpy()]
+        days, own = min(int(cuts.max(initial=first_day)) - first_day, HISTORY_DAYS), cuts[sessions["user"].to_numpy()]
         day = sessions["day"].to_numpy()
         return cls(sessions.filter((day < own) & (day >= np.maximum(own - days, first_day))), cuts, days)
 

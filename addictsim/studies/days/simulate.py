@@ -64,9 +64,11 @@ class DaySimulation:
     group: tuple[str, ...]
     seed: int
 
-    def __call__(self, chunk: tuple[int, Callable[[], Users]]) -> DaySums:
+    def __call__(self, chunk: tuple[int, Callable[[], Users]]) -> DaySums | None:
         number, load = chunk
         past, profiles = load()
+        if not past.sessions["minutes"].sum():  # a tiny partition, whose users came only on a day that is not whole
+            return None
         users, rng = len(past), np.random.default_rng([self.seed, 14, number])
         treated = in_group(profiles, self.group)[:-1]
         groups_gu = np.stack([np.ones(users, bool), treated, _under_18(profiles)])

@@ -1,7 +1,6 @@
 """Run a study over days: turn each policy into the cases to play, and their sums into estimates."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -12,6 +11,7 @@ from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
 from addictsim.simulators.days.forecast import MEMBERS, DaySimulator
 from addictsim.simulators.days.loop import Response
+from addictsim.stats import add
 from addictsim.stats.intervals import Interval, margin_with_refits
 from addictsim.stats.small_groups import MIN_USERS, shown_groups
 from addictsim.studies import StudyConfig
@@ -83,11 +83,11 @@ def run_day_study(
     cases |= {case: True for own in planned.values() for case in (own.central, own.cut)} | {NO_POLICY: True}
     simulation = DaySimulation(simulator, cases, days, plays, config.group, seed)
 
-    def counted(done: int, sums: DaySums) -> DaySums:
+    def counted(done: int, sums: DaySums | None) -> DaySums | None:
         progress(done + 1, len(chunks))
         return sums
 
-    sums = reduce(operator.add, map(counted, range(len(chunks)), mapper(simulation, list(enumerate(chunks)))))
+    sums = reduce(add, map(counted, range(len(chunks)), mapper(simulation, list(enumerate(chunks)))))
     groups = _groups_to_show(sums.users_g2, design.group)
 
     def policy(label: str, assumptions: Sequence[str], own: _Cases | None) -> DayPolicy:
