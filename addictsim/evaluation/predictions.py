@@ -60,6 +60,6 @@ def match_predictions(table: pl.DataFrame, views: pl.DataFrame, rows: Array) -> 
     if not is_valid.all():
         raise InputError(
             f"{who} have no predicted_seconds from 0 to {MAX_SECONDS:,} in {(~is_valid).sum():,} held-out rows, such "
-            f"as row {table.filter(pl.Series(~is_valid))['row'][0]:,}: give each a plain number of seconds."
+            f"as row {table['row'][int(np.argmin(is_valid))]:,}: give each a plain number of seconds."
         )
     return to_consumption(quantiles_of(np.sort(seconds_nv, axis=1), LEVELS))

@@ -20,7 +20,8 @@ from addictsim.logs.read.reading import LogSource, Reading
 from addictsim.logs.sessions import SessionConfig
 from addictsim.pipeline.donations import Exports
 from addictsim.pipeline.options import Execution, General, Options, stored_config, with_settings
-from addictsim.pipeline.results import SAMPLE_FILES, Run
+from addictsim.pipeline.results import Run
+from addictsim.pipeline.run_tables import SAMPLE_FILES
 from addictsim.pipeline.stages import Work, working
 
 _HASH_HERE_BYTES = 8 << 30

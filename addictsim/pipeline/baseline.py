@@ -14,7 +14,7 @@ from addictsim.logs.read import ARM
 from addictsim.logs.sessions import SessionConfig, with_sessions
 from addictsim.pipeline.observed import observe_run
 from addictsim.pipeline.options import stored_config
-from addictsim.pipeline.results import BASELINE_FILES, TREATED
+from addictsim.pipeline.run_tables import BASELINE_FILES, TREATED
 from addictsim.pipeline.stages import Work
 
 

@@ -15,7 +15,8 @@ from addictsim.evaluation import Evaluation
 from addictsim.evaluation.days import HeldOutWeek, score_week
 from addictsim.logs.keys import keys_of
 from addictsim.pipeline.baseline import baseline_from_log
-from addictsim.pipeline.results import DAY_WEIGHTS, TREATED, Run
+from addictsim.pipeline.results import DAY_WEIGHTS, Run
+from addictsim.pipeline.run_tables import TREATED
 from addictsim.pipeline.stages import Work
 from addictsim.simulators.days.forecast import MIN_DAYS, DaySimulator, TooFewDays, fit_days
 from addictsim.simulators.days.history import Past

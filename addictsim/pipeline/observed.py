@@ -20,7 +20,8 @@ from addictsim.logs.read.dropped_rows import LIGHT_USER
 from addictsim.logs.read.reading import Reading
 from addictsim.logs.sessions import SessionConfig
 from addictsim.logs.tidy import TIDY_COLUMNS, tidy_pass
-from addictsim.pipeline.results import Run, Table
+from addictsim.pipeline.results import Run
+from addictsim.pipeline.run_tables import Table
 from addictsim.store.filesystem import StoragePath
 from addictsim.studies.observed import VIEW_COLUMNS, use_of
 

@@ -1,12 +1,12 @@
 """A run as it stands on disk. Every verb that works on a run returns one."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import partial, wraps
 from importlib import import_module
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,7 @@ from addictsim.arguments import checked
 from addictsim.basics import InputError, Record, Result
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.experiments.results import Experiment, Experiments, Plan, closer
-from addictsim.logs import DURATION_SECONDS
-from addictsim.logs.keys import look_up, video_table
+from addictsim.pipeline.run_tables import RunTables
 from addictsim.report import escape_formulas
 from addictsim.report.notebook import present_run, presented
 from addictsim.report.presentation import Presentation
@@ -37,18 +36,13 @@ from addictsim.studies.results import Study
 from addictsim.training.config import TrainingLog
 
 if TYPE_CHECKING:
-    from pyarrow.dataset import Dataset
-
     from addictsim.report.personal import OwnUse
     from addictsim.simulators.days.forecast import DaySimulator
     from addictsim.simulators.fast import FastSimulator
 
 FAST_WEIGHTS = "simulators/fast.safetensors"
 DAY_WEIGHTS = "simulators/days.safetensors"
-SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
 UNUSABLE = "unusable.csv"
-BASELINE_FILES = ("baseline/views.parquet", "baseline/profiles.parquet")
-TREATED = "baseline/treated.parquet"
 STUDY = "study-"
 """Before a kept study's name, it gives that of its stage. The stage "whatif" is a copy of the latest."""
 RESULTS = {
@@ -61,7 +55,6 @@ RESULTS = {
     "reproduction": ("the reproduction", "reproduce"),
 }
 """What the user calls each stage of a fixed name that they see, and the verb that makes it."""
-Table: TypeAlias = Literal["views", "users", "profiles", "sessions", "light_views", "light_profiles"]
 _NAMES_ARMS = re.compile(r"(^|_)(arm|variant|experiment|treatment|treated|ab)($|_)")
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
@@ -86,14 +79,13 @@ def _reading_once(method: Callable[_Arguments, _Value]) -> Callable[_Arguments, 
     return wrapped
 
 
-class Run(Result):
+class Run(RunTables, Result):
     """A run's results, read when asked for. One that the run lacks is None; `outdated` names those not to rely on."""
 
     @checked
     def __init__(self, path: "str | Path | Run") -> None:
-        self.folder = RunFolder(path if isinstance(path, str | Path) else path.location)
+        super().__init__(RunFolder(path if isinstance(path, str | Path) else path.location))
         self.location: str = self.folder.location
-        self.path: Path = self.folder.path
         if damaged := self.folder.damaged("audit"):
             raise InputError(
                 f"{self.location}/{damaged[0]} is missing or damaged: restore it, or run `addictsim audit` again with "
@@ -286,11 +278,6 @@ class Run(Result):
         return Experiments(self._result("experiment", Experiment), self._result("plan", Plan))
 
     @property
-    def treated_from(self) -> pl.DataFrame | None:
-        """The `day` from which each treated `user_id`'s rows must not train a simulator. This is sensitive."""
-        return pl.read_parquet(self.path / TREATED, glob=False) if self.folder.finished("baseline") else None
-
-    @property
     def study(self) -> Study | DayStudy | None:
         """The latest study."""
         return self.read_study("whatif")
@@ -328,10 +315,6 @@ class Run(Result):
         study = self._result(stage, Study)
         return self._presented(study and study.checked(self.find_users), "study", stage)
 
-    def find_users(self, ids: Sequence[str]) -> pl.Series:
-        """Those of these ids that are users of the log."""
-        return self.profiles(ids)["user_id"]
-
     @property
     def reproduction(self) -> Reproduction | None:
         """The paper's grid, compared over seeds."""
@@ -349,81 +332,6 @@ class Run(Result):
         names = sorted(name for name in self.folder.stages() if name.startswith("llm-") and self.folder.finished(name))
         files = {name: self.path / "simulators" / name / "training.json" for name in names}
         return {name: TrainingLog.model_validate_json(file.read_bytes()) for name, file in files.items()}
-
-    @property
-    def users(self) -> pl.DataFrame:
-        """Each user's fits and measures of time spent. This is sensitive."""
-        return self._table("users.parquet")
-
-    @property
-    def views(self) -> pl.DataFrame:
-        """The log as it was read, with sessions, split, stock and preference. For a large log, use `dataset`."""
-        return self._table("views.parquet")
-
-    @property
-    def sessions(self) -> pl.DataFrame:
-        """A row for each session and local day that it touches. This is sensitive. For a large log, use `dataset`."""
-        return self._table("sessions.parquet")
-
-    @checked
-    def has_table(self, table: Table) -> bool:
-        """Whether the audit stored it. The light tables hold any users who were dropped for having too few views."""
-        return f"{table}.parquet" in self.folder.stages()["audit"].files or bool(self.parts(f"{table}.parquet"))
-
-    @checked
-    def dataset(self, table: Table) -> "Dataset":
-        """A table as an Arrow dataset, to be filtered or read in batches."""
-        if not self.has_table(table):
-            raise InputError(f"The audit stored no table of {table} for this log.")
-        return self.folder.storage.dataset(f"{table}.parquet")
-
-    @property
-    def sample(self) -> pl.DataFrame:
-        """The views that simulators are built on: a small log's or those of random users, less any treated ones."""
-        return pl.read_parquet(self.path / self.sample_files[0], glob=False)
-
-    @property
-    def sample_profiles(self) -> pl.DataFrame:
-        """The profiles of the users in `sample`."""
-        return pl.read_parquet(self.path / self.sample_files[1], glob=False)
-
-    @property
-    def sample_files(self) -> list[str]:
-        """The files of `sample` and `sample_profiles`."""
-        baseline = self.folder.stages().get("baseline")
-        return list(BASELINE_FILES) if baseline and BASELINE_FILES[0] in baseline.files else self.audit_files
-
-    @property
-    def audit_files(self) -> list[str]:
-        """The files of the audit's own sample, with any treated rows."""
-        return ["views.parquet", "profiles.parquet"] if self.whole else list(SAMPLE_FILES)
-
-    @property
-    def whole(self) -> bool:
-        """Whether the sample holds every view of the log."""
-        return SAMPLE_FILES[0] not in self.folder.stages()["audit"].files
-
-    @checked
-    def history(self, user_ids: Sequence[str | int]) -> pl.DataFrame:
-        """These users' views, in session order, from anywhere in the log. They have no `user` and `video` codes."""
-        return self._look_up("views.parquet", "user_id", user_ids).drop("user", "video", strict=False)
-
-    @checked
-    def profiles(self, user_ids: Sequence[str | int]) -> pl.DataFrame:
-        """The profile columns of those of these users that the log has."""
-        return self._look_up("profiles.parquet", "user_id", user_ids)
-
-    @checked
-    def videos(self, video_ids: Sequence[str | int]) -> pl.DataFrame:
-        """`video_id`, `duration_seconds`, `category` and `title` of those of these videos that the log has."""
-        table = "videos.parquet" if self.parts("videos.parquet") else "views.parquet"
-        return video_table(self._look_up(table, "video_id", video_ids)).with_columns(DURATION_SECONDS)
-
-    @property
-    def predictions(self) -> pl.DataFrame | None:
-        """Each simulator's prediction for each held-out view. This is sensitive."""
-        finished = self.folder.finished("evaluation")
-        return pl.read_parquet(self.path / "predictions.parquet", glob=False) if finished else None
 
     @property
     def general(self) -> dict[str, Any]:
@@ -520,16 +428,6 @@ class Run(Result):
                 "rows included. Name the control with `addictsim experiment`, and train again."
             ]
         return []
-
-    def parts(self, table: str) -> list[str]:
-        """The files of a large log's table, and none for a table that is one file."""
-        return sorted(name for name in self.folder.stages()["audit"].parts if name.startswith(f"{table}/"))
-
-    def _table(self, table: str) -> pl.DataFrame:
-        return pl.DataFrame(self.folder.storage.dataset(table).to_table())
-
-    def _look_up(self, table: str, column: str, ids: Sequence[str | int]) -> pl.DataFrame:
-        return look_up(self.folder.storage, table, self.parts(table), column, [*map(str, ids)])
 
     def _public(self, names: Collection[str]) -> list[str]:
         """Studies' names, with a number in place of one that could identify someone."""

@@ -83,7 +83,7 @@ def run_day_study(
     cases |= {case: True for own in planned.values() for case in (own.central, own.cut)} | {NO_POLICY: True}
     simulation = DaySimulation(simulator, cases, days, plays, config.group, seed)
 
-    def counted(done: int, sums: DaySums | None) -> DaySums | None:
+    def counted(done: int, sums: DaySums) -> DaySums:
         progress(done + 1, len(chunks))
         return sums
 
