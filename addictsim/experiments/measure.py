@@ -7,6 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from addictsim.addiction.days.calendar import DAY_MINUTES, local_microseconds
 from addictsim.addiction.days.whole_days import WholeDays
@@ -93,7 +94,8 @@ def compare(
         list(dict.fromkeys(limits.values())),
         config.cap_minutes,
     )
-    found, present = zip(*mapper(partial(_add_up, design), log.parts), strict=True)
+    with threadpool_limits(1, "blas"):  # the parts already take every core
+        found, present = zip(*mapper(partial(_add_up, design), log.parts), strict=True)
     sums = reduce(add, found)
     outcomes = dict.fromkeys(name for own in sums.values() for name in own.outcomes)
     sums = add(sums, design.add_up_absent(np.concatenate(present), outcomes))

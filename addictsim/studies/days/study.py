@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
@@ -87,7 +88,8 @@ def run_day_study(
         progress(done + 1, len(chunks))
         return sums
 
-    sums = reduce(add, map(counted, range(len(chunks)), mapper(simulation, list(enumerate(chunks)))))
+    with threadpool_limits(1, "blas"):  # the chunks already take every core
+        sums = reduce(add, map(counted, range(len(chunks)), mapper(simulation, list(enumerate(chunks)))))
     groups = _groups_to_show(sums.users_g2, design.group)
 
     def policy(label: str, assumptions: Sequence[str], own: _Cases | None) -> DayPolicy:
