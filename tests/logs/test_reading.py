@@ -178,7 +178,7 @@ def test_optional_columns_are_typed():
         (ROWS.with_columns(user_id=pl.lit("7.12346E+18")), {}, "rounded"),
         (ROWS.with_columns(pl.col.user_id.cast(pl.Float64)), {}, "rounded"),
         (ROWS.with_columns(pl.col.timestamp.cast(pl.Float32)), {}, "32-bit"),
-        ([1, 2], {}, "not a list"),
+        ([1, 2], {}, "must be a path or a Polars, pandas or Arrow table, and is a list"),
     ],
 )
 def test_a_mistake_gets_one_line_with_cause_and_fix(rows, options, message):

@@ -180,6 +180,8 @@ def test_help_and_the_training_step_import_nothing_heavy():
 
 
 def test_no_two_settings_share_a_keyword_by_accident():
-    for configs in CONFIGS.values():
+    for verb, configs in CONFIGS.items():
+        # `submit` takes the settings of every verb, and passes on those of one.
+        shared = {"leaving", "policies"} if verb == "submit" else {"leaving"}
         counts = Counter(keyword for config in configs for keyword in fields_of(config))
-        assert {keyword for keyword, count in counts.items() if count > 1} <= {"leaving"}
+        assert {keyword for keyword, count in counts.items() if count > 1} <= shared

@@ -14,7 +14,7 @@ from addictsim.stats.intervals import Interval
 from addictsim.studies.days.causes import habit_cause, rebound_cause
 from addictsim.studies.policies import combined
 
-WORLD = World(users=250, days=14, session_views=6, video_spread=0.3, rebound=0.3, minor_night=3, seed=1)
+WORLD = World(users=250, days=21, session_views=6, video_spread=0.3, rebound=0.3, minor_night=3, seed=1)
 QUICK = {"days": 7, "samples": 2, "quiet": True}
 
 
@@ -105,7 +105,8 @@ def test_a_file_of_sessions_is_evaluated_and_studied_with_rebound_left_open(run,
         "lower than that of the user's own last two weeks",
     ):
         assert words in str(played)
-    assert "week_errors.csv" in {file.name for file in addictsim.export(played, tmp_path / "export").iterdir()}
+    addictsim.export(played, tmp_path / "export")
+    assert "The simulator" in (tmp_path / "export" / "week_errors.csv").read_text()
 
 
 @pytest.mark.parametrize(

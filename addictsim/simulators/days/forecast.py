@@ -26,6 +26,8 @@ _MIN_ACTIVE_DAYS = 100
 _EDGES = np.concatenate([np.arange(19) / 20, [0.93, 0.95, 0.965, 0.98, 0.99, 0.995, 0.998, 1]])
 """The bins of an active day's minutes, as shares of such days. They are finer for the long days that limits cut."""
 _STEPS = 16
+SHORT_DAYS = 2 * WEEK
+"""A shorter log cannot tell a weekday from the length of a history, and shows little of who leaves."""
 _DATE_HALF_LIFE, _RECENCY_HALF_LIFE = 4.0, 21.0
 """In days: of what a date says about the coming ones, and of a day's weight in training."""
 
@@ -136,6 +138,8 @@ def fit_days(past: Past, seed: int, progress: Progress = no_progress) -> DaySimu
     )
     limits, centre, spread = np.stack([inputs.min(0), inputs.max(0)]), inputs.mean(0, float), inputs.std(0, float)
     scale = 1 / spread.clip(0.1)
+    if past.days < SHORT_DAYS:
+        scale[-WEEK:] = 0  # the weekdays
     inputs -= centre
     inputs *= scale
     minutes, date = minutes_ud[user, column], past.cut[user] - past.days + column

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from addictsim.addiction.findings import Audit
+from addictsim.simulators.days.forecast import SHORT_DAYS
 from addictsim.simulators.days.loop import Limits
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import FindUsers, is_plain, is_round
@@ -76,6 +77,8 @@ def plan_days(
     design, names = DayDesign(_public_group(config, find_users)), policy_names(config, has_own)
     if no_night := audit.usage_withheld.get("night_share"):
         design.withheld["night_minutes_per_day"] = no_night
+    if audit.whole_days and audit.whole_days.count < SHORT_DAYS:
+        design.notes.append("With under two weeks of log, minutes and their changes can be a fifth too large.")
     shown = shareable(sessions) if sessions else None
     comparisons: dict[str, Comparison | None] = dict(sessions.simulators) if sessions else {"fast": None}
     design.arms = {simulator: {} for simulator in comparisons}
