@@ -288,6 +288,8 @@ def _llms(job: Job) -> tuple[list[str], Resources | None]:
     run, options = Run(job.folder) if "run" in job.paths else None, job.options()
     if job.verb == "experiment":
         return [], None
+    if run and not run.folder.finished("fast") and (options.given.get("days") or not run.audit.source.has_videos):
+        return [], None  # limits over days need no simulator of sessions
     if run and job.verb != "train":
         run.stage("fast")
         names = run.llms if job.verb == "evaluate" else filter(None, [run.main_llm])
