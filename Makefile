@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 # A command to run the tests, the demo and the benchmarks under, such as a network sandbox.
 WRAP ?=
@@ -15,7 +15,7 @@ PYTEST := $(WRAP) $(BIN)/python -m pytest -q --durations=10
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -6,14 +6,14 @@ An error names the argument and the type that it was given, and never quotes the
 import inspect
 import numbers
 import os
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache, wraps
 from pathlib import Path, PurePath
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, Unpack, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, Literal, TypeAliasType, Union, Unpack, get_args, get_origin, get_type_hints
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _KINDS = {
     NoneType: "None",
     str: "text",
@@ -33,16 +33,16 @@ class _WrongType(Exception):
     """Its message says what was given."""
 
 
-def checked(function: Function, settings: Collection[str] | None = None) -> Function:
+def checked[Function: Callable[..., Any]](function: Function, settings: Collection[str] | None = None) -> Function:
     """Raise `InputError` for an argument that is unknown, missing or of the wrong type.
 
     `settings` are the keywords that the function's `**` takes. Their values are left for it to check.
     """
-    signature, name = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
+    # Annotations are read only when a call needs them, as they may name a class that is still being defined.
+    signature = inspect.signature(function, annotation_format=Format.STRING)
+    name = function.__qualname__.removesuffix(".__init__")
     rest = next((own for own in signature.parameters.values() if own.kind is own.VAR_KEYWORD), None)
     plain = [key for key, own in signature.parameters.items() if own is not rest and own.kind is not own.VAR_POSITIONAL]
-    typed = get_type_hints(get_args(rest.annotation)[0]) if rest and get_origin(rest.annotation) is Unpack else {}
-    takes_any = rest is not None and settings is None and not typed
 
     @cache
     def annotation(key: str) -> Any:
@@ -51,6 +51,10 @@ def checked(function: Function, settings: Collection[str] | None = None) -> Func
             return eval(written, inspect.unwrap(function).__globals__) if isinstance(written, str) else written
         except NameError:  # of a type that is imported only for the type checker; the function checks that itself
             return Any
+
+    unpacked = annotation(rest.name) if rest else None
+    typed = get_type_hints(get_args(unpacked)[0]) if get_origin(unpacked) is Unpack else {}
+    takes_any = rest is not None and settings is None and not typed
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -92,9 +96,18 @@ def conformed(name: str, value: Any, annotation: Any) -> Any:
         raise InputError(f"{name} must be {_expected(annotation)}, and is {wrong}.{hint}") from None
 
 
+def _taken_apart(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
+    if isinstance(annotation, TypeAliasType):
+        try:
+            return _taken_apart(annotation.__value__)
+        except NameError:  # as in `checked`
+            return Any, ()
+    return get_origin(annotation) or annotation, get_args(annotation)
+
+
 def _conform(value: Any, annotation: Any) -> Any:
-    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
-    if kind in (Union, UnionType):
+    kind, parts = _taken_apart(annotation)
+    if kind is Union:
         reasons = []
         for part in parts:
             try:
@@ -158,8 +171,8 @@ def _is_series(value: Any) -> bool:
 
 
 def _expected(annotation: Any) -> str:
-    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
-    if kind in (Union, UnionType):
+    kind, parts = _taken_apart(annotation)
+    if kind is Union:
         # Text beside a path stands for that path, and None for leaving the argument out.
         return " or ".join(
             _expected(own) for own in parts if own is not NoneType and not (own is str and Path in parts)

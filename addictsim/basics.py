@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
-    Array: TypeAlias = np.ndarray[Any, Any]
+    type Array = np.ndarray[Any, Any]
 else:
     Array = Any  # NumPy is not imported here, so that the command line starts at once.
 
@@ -46,17 +46,17 @@ class Result:
         return list(self._whole().drawings)
 
     @checked
-    def to_polars(self, table: str | None = None) -> "pl.DataFrame":
+    def to_polars(self, table: str | None = None) -> pl.DataFrame:
         """The main table, or the one of this name, unrounded and with an interval as three columns."""
         return self._whole().frame(table)
 
     @checked
-    def to_pandas(self, table: str | None = None) -> "pd.DataFrame":
+    def to_pandas(self, table: str | None = None) -> pd.DataFrame:
         """`to_polars` for pandas."""
         return self.to_polars(table).to_pandas()
 
     @checked
-    def plot(self, figure: str | None = None) -> "Figure":
+    def plot(self, figure: str | None = None) -> Figure:
         """The main figure, or the one of this name, as a Matplotlib figure."""
         return self._whole().plot(figure)
 
@@ -130,7 +130,7 @@ class Rows:
         return cls(*(field[0].join(field) if isinstance(field[0], Rows) else np.concatenate(field) for field in fields))
 
 
-Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+type Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """Like the built-in `map`. It is all that tells the engines apart."""
 
 
@@ -145,7 +145,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-Progress: TypeAlias = Callable[[int, int], None]
+type Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
 
 

@@ -296,7 +296,7 @@ def main(*first: str) -> None:
         sys.exit(getattr(result, "exit_code", 0))
     except (InputError, OSError) as error:
         sys.exit(f"Error: {' '.join(str(error).split())}")
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         sys.exit(130)
     except Exception as error:
         # Typer does not export the base class of its usage errors.

@@ -32,7 +32,7 @@ class Mock:
     columns: dict[str, Array]
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame, first_day: int, start: int, end: int, last_day: int) -> "Mock":
+    def of(cls, sessions: pl.DataFrame, first_day: int, start: int, end: int, last_day: int) -> Mock:
         known = sessions.filter(pl.col.day.min().over("user") < start).with_columns(pl.col.user.rank("dense") - 1)
         starts, ends = (np.full(known["user"].n_unique(), day) for day in (start, end))
         chunk = Chunk.of(Windows.of(starts, ends, first_day, last_day), starts, ends)

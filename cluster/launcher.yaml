@@ -1,4 +1,4 @@
-# Machines of your own, over SSH. Each needs Python 3.11, rsync, and the same storage mounted at /shared.
+# Machines of your own, over SSH. Each needs Python 3.14, rsync, and the same storage mounted at /shared.
 # From the root of the repository:
 #   python -m build --wheel && ray get-auth-token --generate >/dev/null && ray up cluster/launcher.yaml
 cluster_name: addictsim
@@ -15,9 +15,11 @@ file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
 setup_commands:
   - chmod 600 ~/.ray/auth_token
-  - python3.11 -m venv ~/addictsim/venv
+  - python3.14 -m venv ~/addictsim/venv
   # Leave out [vllm] on machines without GPUs.
-  - ~/addictsim/venv/bin/pip install --constraint ~/addictsim/constraints.txt "$(ls -t ~/addictsim/dist/*.whl | head -1)[vllm]"
+  # vLLM chooses the versions of four libraries.
+  - grep -vE '^(fastapi|numba|numpy|torch)==' ~/addictsim/constraints.txt > ~/addictsim/with-vllm.txt
+  - ~/addictsim/venv/bin/pip install --constraint ~/addictsim/with-vllm.txt "$(ls -t ~/addictsim/dist/*.whl | head -1)[vllm]"
   - >-
     grep -q addictsim/venv ~/.bashrc ||
     echo 'export PATH=~/addictsim/venv/bin:$PATH HF_HOME=/shared/huggingface RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc

@@ -46,11 +46,11 @@ class Catalog:
     categories: list[str]
     surfaces: list[str]
     """The commonest first, as only the first few have features of their own."""
-    fitted: "Catalog | None" = None
+    fitted: Catalog | None = None
     """The catalog that models were fitted to, where this one goes on with newcomers."""
 
     @classmethod
-    def of(cls, views: pl.DataFrame) -> "Catalog":
+    def of(cls, views: pl.DataFrame) -> Catalog:
         """Of views with `user` and `video` codes."""
         views = _with_labels(views)
         usual = views.group_by("user", "surface").agg(pl.col.user_id.first(), pl.len())
@@ -74,7 +74,7 @@ class Catalog:
             views.select(DURATION_SECONDS).to_series().to_numpy(),
         )
 
-    def extended(self, users: pl.DataFrame, videos: pl.DataFrame) -> "Catalog":
+    def extended(self, users: pl.DataFrame, videos: pl.DataFrame) -> Catalog:
         """With these after the last codes. Categories, surfaces and what stands for the unknown stay as they are."""
         usual = self._user_surface[UNKNOWN]
         users = users.with_columns(pl.col.surface.fill_null(pl.lit([*self.surfaces, None][usual], pl.String)))

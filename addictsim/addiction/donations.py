@@ -75,7 +75,7 @@ class Donation(Record):
     """Where none was named, and the survey has too many columns of numbers to try them all."""
 
     @classmethod
-    def of(cls, users: pl.DataFrame, unusable: Mapping[str, Problem], is_personal: bool, given: bool) -> "Donation":
+    def of(cls, users: pl.DataFrame, unusable: Mapping[str, Problem], is_personal: bool, given: bool) -> Donation:
         """From `Donated.participants` and their measures."""
         own = users["minutes_per_day"]
         cuts = [CutTotals(cut_minutes=None, minutes_per_day=own.to_numpy().mean(), change=0, agreement=None)]

@@ -1,7 +1,7 @@
 """The audit: everything that is found in one log, as aggregates that name no user."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -26,7 +26,7 @@ from addictsim.basics import Record
 from addictsim.logs import Log, LogFacts
 from addictsim.stats.intervals import Interval
 
-Writer: TypeAlias = Callable[[str, int, pl.DataFrame], None]
+type Writer = Callable[[str, int, pl.DataFrame], None]
 """Takes one partition's rows of `views`, `profiles`, `sessions`, `users` or `videos`."""
 
 

@@ -77,7 +77,7 @@ class ScoredSample:
     sum_rules: SumRules
 
     @classmethod
-    def of(cls, log: Log, config: UtilityConfig) -> "ScoredSample":
+    def of(cls, log: Log, config: UtilityConfig) -> ScoredSample:
         """Of views that have their scores."""
         sums = Sums.of(log.views)
         return cls(log, config, sums, SumRules(fit_pooled(sums).coefficients, find_rules(log, sums.views)))
@@ -106,7 +106,7 @@ class UserFitter:
     day_rules: DayRules
 
     @classmethod
-    def of(cls, sample: ScoredSample, log_sums: LogSums) -> "UserFitter":
+    def of(cls, sample: ScoredSample, log_sums: LogSums) -> UserFitter:
         """The prior comes from the sample, and the pooled fit and the groups from the whole log."""
         prior = Prior.fit(sample.sums, log_sums.moments.fit())
         scale = Scale.of(fit_users(sample.sums), prior.apply(sample.sums))

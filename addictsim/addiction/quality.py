@@ -62,7 +62,7 @@ class Period:
     first_us: int
     last_us: int
 
-    def __add__(self, other: "Period") -> "Period":
+    def __add__(self, other: Period) -> Period:
         return Period(min(self.first_us, other.first_us), max(self.last_us, other.last_us))
 
 
@@ -77,7 +77,7 @@ class Coverage(Additive):
     period: Period
 
     @classmethod
-    def of(cls, views: pl.DataFrame) -> "Coverage":
+    def of(cls, views: pl.DataFrame) -> Coverage:
         """Of views in session order."""
         batches, microseconds = _batches(views)
         sizes = np.diff(batches, append=len(views))
@@ -95,7 +95,7 @@ class VideoCounts(Additive):
     seen_once: int
 
     @classmethod
-    def of(cls, views_per_video: Array) -> "VideoCounts":
+    def of(cls, views_per_video: Array) -> VideoCounts:
         """Of videos that no other call counts."""
         return cls(int(np.count_nonzero(views_per_video)), int((views_per_video == 1).sum()))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError, RayTaskError
@@ -24,7 +24,6 @@ from addictsim.distributed.local import embedded
 
 Bundle = dict[str, float]
 """Ray's resources for one process, with memory in bytes."""
-Result = TypeVar("Result")
 SCALING_MINUTES = 20
 
 
@@ -99,7 +98,7 @@ def node_resources() -> list[Bundle]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def in_background(function: Callable[[], Result]) -> Future[Result]:
+def in_background[Result](function: Callable[[], Result]) -> Future[Result]:
     """On a thread that neither sees Ctrl-C nor keeps the program from ending."""
     future: Future[Result] = Future()
 
@@ -145,7 +144,7 @@ def on_every_worker(check: Callable[[Bundle], None]) -> int:
     return len(nodes)
 
 
-def on_gpu(function: Callable[[], Result]) -> Result:
+def on_gpu[Result](function: Callable[[], Result]) -> Result:
     """Call `function` in a task that holds one GPU."""
     require([{"GPU": 1}], "Running the LLM")
     return _result(_call.options(num_cpus=0, num_gpus=1).remote(function))

@@ -18,7 +18,7 @@ from ray.exceptions import RayTaskError
 
 from addictsim.basics import Array, InputError
 from addictsim.distributed.local import ONE_CORE
-from addictsim.logs.engine import PART, PLACE, Reader, Result, Shuffled
+from addictsim.logs.engine import PART, PLACE, Reader, Shuffled
 from addictsim.logs.read.formats import InputTable, Piece, frame_table, stack
 from addictsim.logs.read.values import as_text
 
@@ -29,7 +29,9 @@ _SHUFFLE_TASK_BYTES = 256 << 20
 class RayEngine:
     """An `Engine` on the Ray that is connected. Ray runs a task again if its node dies."""
 
-    def map(self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]) -> Iterator[Result]:
+    def map[Result](
+        self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]
+    ) -> Iterator[Result]:
         """See `Engine`."""
         dataset = _read([partial(_numbered_block, part, read) for part, read in tables.items()])
         dataset.context.target_max_block_size = None  # a table stays one block
@@ -66,7 +68,7 @@ class _ShuffledDataset:
         block = next(block for block, counts in self._counts if counts[part])
         return next(rows for own, rows in _parts_of(ray.get(block)) if own == part)
 
-    def map(self, function: Callable[[int, pl.DataFrame], Result]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[int, pl.DataFrame], Result]) -> Iterator[Result]:
         results = dict(_map_parts(self.dataset, function))
         return (results[part] for part in sorted(results))
 
@@ -163,11 +165,13 @@ def _count_parts(count: int, block: pa.Table) -> list[Array]:
     return [np.bincount(block[PART].to_numpy(), minlength=count)]
 
 
-def _map_parts(dataset: Dataset, function: Callable[[int, pl.DataFrame], Result]) -> Iterator[tuple[int, Result]]:
+def _map_parts[Result](
+    dataset: Dataset, function: Callable[[int, pl.DataFrame], Result]
+) -> Iterator[tuple[int, Result]]:
     return _map_blocks(dataset, lambda block: [(part, function(part, rows)) for part, rows in _parts_of(block)])
 
 
-def _map_blocks(dataset: Dataset, function: Callable[[pa.Table], list[Result]]) -> Iterator[Result]:
+def _map_blocks[Result](dataset: Dataset, function: Callable[[pa.Table], list[Result]]) -> Iterator[Result]:
     """The results of all blocks that have rows, in order."""
     shared = ray.put(function)
 

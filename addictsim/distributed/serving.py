@@ -115,7 +115,7 @@ class Api:
         if self._llm and request.simulator != "fast":
             try:
                 answer = await self._llm.answer.remote(request)
-            except (BackPressureError, DeploymentUnavailableError, ray.exceptions.RayActorError):
+            except BackPressureError, DeploymentUnavailableError, ray.exceptions.RayActorError:
                 raise Busy("simulator: the LLM is busy or starting. Try again shortly.") from None
         elif isinstance(request, SimulateRequest) and views + _looking_up(request) <= BATCHED_VIEWS:
             answer = await self._batched(request)

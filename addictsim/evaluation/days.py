@@ -27,7 +27,7 @@ class HeldOutWeek:
     week: Past
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame, users: int, first_day: int, last_day: int) -> "HeldOutWeek":
+    def of(cls, sessions: pl.DataFrame, users: int, first_day: int, last_day: int) -> HeldOutWeek:
         """From a session table, and the log's first and last whole days."""
         cut = last_day + 1 - WEEK
         seen = np.flatnonzero(Past.of(sessions, users, first_day, cut).use.minutes_ud.any(1))

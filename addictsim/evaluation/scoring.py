@@ -111,7 +111,7 @@ class HeldOut:
     seed: int
 
     @classmethod
-    def choose(cls, basis: Features, views: pl.DataFrame, limit: int, free_limit: int, seed: int) -> "HeldOut":
+    def choose(cls, basis: Features, views: pl.DataFrame, limit: int, free_limit: int, seed: int) -> HeldOut:
         """Sample whole test sessions, up to these numbers of views."""
         logged = basis.logged(views)
         rows, free_rows = (

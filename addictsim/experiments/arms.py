@@ -108,7 +108,7 @@ class Assignment:
     """`user_id` and `day` of everyone who was ever in a treated arm, those left out of the analysis included."""
 
     @classmethod
-    def of(cls, table: pl.DataFrame, config: ExperimentConfig, reading: ReadConfig, last_day: int) -> "Assignment":
+    def of(cls, table: pl.DataFrame, config: ExperimentConfig, reading: ReadConfig, last_day: int) -> Assignment:
         """From a table like that of `read_arms`. `last_day` is the log's last whole day."""
         table, notes = _one_spelling(table.drop_nulls("arm")), list[str]()
         names = _ordered(table["arm"].unique().sort().to_list(), config.control)

@@ -22,7 +22,7 @@ class Chunk:
     """By cohort, as `Windows.bounds` gives them."""
 
     @classmethod
-    def of(cls, windows: Windows, start: Array, end: Array) -> "Chunk":
+    def of(cls, windows: Windows, start: Array, end: Array) -> Chunk:
         """Of users with these first and last days."""
         _, first, cohort = np.unique((start.astype(np.int64) << 32) + end, return_index=True, return_inverse=True)
         return cls(windows, cohort, np.array([windows.bounds(int(start[k]), int(end[k])) for k in first]))

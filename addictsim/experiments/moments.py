@@ -40,14 +40,14 @@ class Moments:
     products_cc: Array
 
     @classmethod
-    def of(cls, columns_cu: Array) -> "Moments":
+    def of(cls, columns_cu: Array) -> Moments:
         """From each column's value for each user. The first column is all 1."""
         return cls(columns_cu @ columns_cu.T)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         return Moments(self.products_cc + other.products_cc)
 
-    def __sub__(self, other: "Moments") -> "Moments":
+    def __sub__(self, other: Moments) -> Moments:
         return Moments(self.products_cc - other.products_cc)
 
     @cached_property
@@ -90,18 +90,18 @@ class Estimate:
     gradients_2c: Array
     arms: tuple[Moments, Moments]
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         return Estimate(self.value - other.value, self.gradients_2c - other.gradients_2c, self.arms)
 
-    def __truediv__(self, other: "Estimate") -> "Estimate":
+    def __truediv__(self, other: Estimate) -> Estimate:
         value = self.value / other.value
         return Estimate(value, (self.gradients_2c - value * other.gradients_2c) / other.value, self.arms)
 
-    def scaled(self, factor: float, shift: float = 0.0) -> "Estimate":
+    def scaled(self, factor: float, shift: float = 0.0) -> Estimate:
         """factor × this + shift."""
         return Estimate(factor * self.value + shift, factor * self.gradients_2c, self.arms)
 
-    def covariance(self, other: "Estimate") -> float:
+    def covariance(self, other: Estimate) -> float:
         """With another estimate from the same moments."""
         parts = zip(self.gradients_2c, self.arms, other.gradients_2c, strict=True)
         return float(sum(first @ arm.covariance_cc @ second / arm.users for first, arm, second in parts))
@@ -141,7 +141,7 @@ class Contrast(NamedTuple):
     @classmethod
     def of(
         cls, control: Moments, treated: Moments, metric: Metric, covariates: Sequence[Metric] = ()
-    ) -> "Contrast | None":
+    ) -> Contrast | None:
         """None where an arm has nothing in the denominator. The slopes come from both arms together."""
         arms, both = (control, treated), control + treated
         if not all(arm.counts(metric) for arm in arms):

@@ -2,13 +2,12 @@
 
 import math
 from datetime import date
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from addictsim.addiction.days.verdicts import Habit
 from addictsim.basics import Record
 from addictsim.stats.intervals import Interval
 
-_Habit = TypeVar("_Habit", bound=Habit)
 Period = Literal["during", "after"]
 
 
@@ -183,6 +182,6 @@ class Experiments(NamedTuple):
 NO_EXPERIMENTS = Experiments()
 
 
-def closer(*habits: _Habit) -> _Habit:
+def closer[Own: Habit](*habits: Own) -> Own:
     """The habit with the narrowest interval, or else the first."""
     return min(habits, key=lambda own: own.interval.high - own.interval.low if own.interval else math.inf)

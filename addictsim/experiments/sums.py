@@ -49,11 +49,11 @@ class Extremes:
 
     columns_cu: Array
 
-    def __add__(self, other: "Extremes") -> "Extremes":
+    def __add__(self, other: Extremes) -> Extremes:
         return Extremes.of(np.hstack([self.columns_cu, other.columns_cu]))
 
     @classmethod
-    def of(cls, columns_cu: Array) -> "Extremes":
+    def of(cls, columns_cu: Array) -> Extremes:
         """Keep those with the most minutes during the experiment."""
         minutes = columns_cu[1 + 2 * PERIODS["during"]]
         return cls(columns_cu[:, np.argsort(-minutes, kind="stable")[:EXTREME_USERS]])

@@ -30,7 +30,7 @@ class Windows:
     """The most that any user has been seen for."""
 
     @classmethod
-    def of(cls, start: Array, end: Array, first_day: int, last_day: int) -> "Windows":
+    def of(cls, start: Array, end: Array, first_day: int, last_day: int) -> Windows:
         """For users with these first and last days."""
         during, after = np.minimum(end, last_day) - start + 1, last_day - end
         return cls(first_day, last_day, {"during": int(during.max()), "after": max(int(after.max()), 0)})

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -21,9 +21,8 @@ PART = " part"
 PLACE = " place"
 """Another: a number whose size puts them back in order. No column of a log has a name that starts with a space."""
 
-Reader: TypeAlias = Callable[[], Iterable[pl.DataFrame]]
+type Reader = Callable[[], Iterable[pl.DataFrame]]
 """Gives some rows, a chunk at a time, on any machine and as often as it is called."""
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -73,14 +72,16 @@ class Shuffled(Protocol):
     def take(self, part: int) -> pl.DataFrame:
         """One partition, in this process."""
 
-    def map(self, function: Callable[[int, pl.DataFrame], Result]) -> Iterable[Result]:
+    def map[Result](self, function: Callable[[int, pl.DataFrame], Result]) -> Iterable[Result]:
         """Call with each partition that has rows, and give the results in order. The rows are gone afterwards."""
 
 
 class Engine(Protocol):
     """Where the passes run. A task is a plain function of its rows, so one that dies can be run again."""
 
-    def map(self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]) -> Iterable[Result]:
+    def map[Result](
+        self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]
+    ) -> Iterable[Result]:
         """Call with each table's number and rows, and give the results in order."""
 
     def shuffle(self, readers: Sequence[Reader], count: int) -> Shuffled:
@@ -94,7 +95,9 @@ class LocalEngine:
     scratch: Scratch = field(default_factory=Scratch)
     threads: int | None = None
 
-    def map(self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]) -> Iterable[Result]:
+    def map[Result](
+        self, function: Callable[[int, pl.DataFrame], Result], tables: dict[int, Reader]
+    ) -> Iterable[Result]:
         """See `Engine`."""
         # With a table on every core, BLAS's own threads would only wait for each other.
         with threadpool_limits(1, "blas") if len(tables) > 1 else nullcontext():
@@ -126,7 +129,7 @@ class _Stored:
     def take(self, part: int) -> pl.DataFrame:
         return stack([self.engine.scratch.get(name, part) for name, n in self.chunks.items() if n[part]]).rechunk()
 
-    def map(self, function: Callable[[int, pl.DataFrame], Result]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[int, pl.DataFrame], Result]) -> Iterator[Result]:
         parts = np.flatnonzero(self.sizes).tolist()
         yield from self.engine.map(function, {part: partial(one_table, self.take, part) for part in parts})
         for name in self.chunks:

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from addictsim.basics import Array, InputError, Settings
 from addictsim.logs import Log, LogFacts
-from addictsim.logs.engine import PART, PLACE, Engine, Reader, Result, Scratch, one_table
+from addictsim.logs.engine import PART, PLACE, Engine, Reader, Scratch, one_table
 from addictsim.logs.keys import keys_of, part_of
 from addictsim.logs.read.cleaning import PLACEHOLDER_ID, Cleaning, id_column
 from addictsim.logs.read.dropped_rows import Account
@@ -63,13 +63,13 @@ class Partitions:
     """The optional columns that have nothing in them anywhere."""
     prefix: str = ""
     """Of the names of its tables."""
-    light: "Partitions | None" = None
+    light: Partitions | None = None
     """The users who were dropped for having too few views, if any were."""
 
     @classmethod
     def read(
         cls, reading: Reading, sessions: SessionConfig, engine: Engine, scratch: Scratch, count: int, small_rows: int
-    ) -> "Partitions":
+    ) -> Partitions:
         """Make the first pass, and keep what it gives."""
         keep, keep_light = partial(_keep, scratch, ""), partial(_keep, scratch, LIGHT)
         facts, account, kept = first_pass(reading, sessions, engine, count, small_rows, keep, keep_light)
@@ -80,18 +80,20 @@ class Partitions:
         return cls(scratch, count, occupied, facts, blank, light=dropped)
 
     @classmethod
-    def of(cls, log: Log) -> "Partitions":
+    def of(cls, log: Log) -> Partitions:
         """A log that is in memory, as one partition. Only a `LocalEngine` can reach it."""
         scratch = Scratch()
         _keep(scratch, "", 0, log.views, log.profiles)
         return cls(scratch, 1, [0], log.facts)
 
-    def map(self, engine: Engine, function: Callable[[int, Log], Result]) -> Iterable[Result]:
+    def map[Result](self, engine: Engine, function: Callable[[int, Log], Result]) -> Iterable[Result]:
         """A pass over the views."""
         tables = {part: partial(one_table, self.scratch.get, f"{self.prefix}views-{part}") for part in self.occupied}
         return engine.map(partial(self._call, function), dict[int, Reader](tables))
 
-    def regroup(self, engine: Engine, name: str, function: Callable[[int, pl.DataFrame], Result]) -> Iterable[Result]:
+    def regroup[Result](
+        self, engine: Engine, name: str, function: Callable[[int, pl.DataFrame], Result]
+    ) -> Iterable[Result]:
         """Shuffle the tables that a pass stored as NAME-PART by their `key`, and call with each range of keys."""
         readers = [partial(self._keyed_rows, name, part) for part in self.occupied]
         return engine.shuffle(readers, self.count).map(lambda part, rows: function(part, rows.drop(PLACE)))
@@ -117,7 +119,7 @@ class Partitions:
         profiles = self.scratch.get(f"{self.prefix}profiles-{part}")
         return Log(views.drop(self.blank_columns, strict=False), profiles, self.facts)
 
-    def _call(self, function: Callable[[int, Log], Result], part: int, views: pl.DataFrame) -> Result:
+    def _call[Result](self, function: Callable[[int, Log], Result], part: int, views: pl.DataFrame) -> Result:
         return function(part, self._log(part, views))
 
     def _keyed_rows(self, name: str, part: int) -> list[pl.DataFrame]:
@@ -126,7 +128,7 @@ class Partitions:
         return [rows.with_columns(**{PART: part_of(rows["key"].to_numpy(), self.count), PLACE: place})]
 
 
-def first_pass(
+def first_pass[Result](
     reading: Reading,
     sessions: SessionConfig,
     engine: Engine,
@@ -188,7 +190,7 @@ def recode(logs: Sequence[Log]) -> Log:
     return Log(views.rechunk(), profiles.select(column for column in profiles if column.count()), logs[0].facts)
 
 
-def _finish(
+def _finish[Result](
     sessions: SessionConfig, uses: Sequence[Callable[..., Result] | None], part: int, cleaning: Cleaning
 ) -> tuple[Account, list[Result]]:
     results = []

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Generic
 
 import numba
 import numpy as np
@@ -16,7 +15,6 @@ import polars as pl
 
 from addictsim.basics import Array, in_threads
 from addictsim.logs import LogFacts
-from addictsim.logs.engine import Result
 from addictsim.logs.partitions import CONVENTION_ROWS, CONVENTION_USERS
 from addictsim.logs.read import profiles
 from addictsim.logs.read.cleaning import OVERLAPS_BY_CHANCE, PLACEHOLDER_ID, Cleaning, Conventions, id_column
@@ -33,7 +31,7 @@ TIDY_COLUMNS = ("user", "timestamp", "watch_seconds", "position", "category")
 
 
 @dataclass(frozen=True)
-class TidyPass(Generic[Result]):
+class TidyPass[Result]:
     """What the pass gives."""
 
     facts: LogFacts
@@ -43,7 +41,7 @@ class TidyPass(Generic[Result]):
     """The views of the users who needed cleaning, and the first view of each of the others."""
 
 
-def tidy_pass(
+def tidy_pass[Result](
     reading: Reading, sessions: SessionConfig, use: Callable[[pl.DataFrame, pl.Series], Result]
 ) -> TidyPass[Result] | None:
     """Call `use` with some users' views in session order, which have at least `TIDY_COLUMNS`, and with their ids.
@@ -174,7 +172,7 @@ def _scatter(values: Array, keys: Array, places_b: Array, out: Array) -> None:
 
 
 @dataclass(frozen=True)
-class _Screened(Generic[Result]):
+class _Screened[Result]:
     results: list[Result]
     ids: pl.Series
     """Of the tidy users."""
@@ -182,7 +180,7 @@ class _Screened(Generic[Result]):
     """Those that `Cleaning` has to see: all of the other users', and one of each tidy user's for their profile."""
 
 
-def _screen(
+def _screen[Result](
     written_ids: pl.Series,
     sessions: SessionConfig,
     use: Callable[[pl.DataFrame, pl.Series], Result],

@@ -66,7 +66,7 @@ class UserChunk:
     treated_from: pl.DataFrame | None
 
     @classmethod
-    def all_of(cls, run: Run, days: WholeDays) -> list["UserChunk"]:
+    def all_of(cls, run: Run, days: WholeDays) -> list[UserChunk]:
         """Each holds random users."""
         parts = [name.removeprefix("sessions.parquet") for name in run.parts("sessions.parquet")] or [""]
         count, treated = -(-run.audit.users // (CHUNK_USERS * len(parts))), run.treated_from

@@ -64,7 +64,7 @@ class Exports:
     cut_is_given: bool
 
     @classmethod
-    def read(cls, source: LogSource, options: Options, display: Display) -> "Exports | None":
+    def read(cls, source: LogSource, options: Options, display: Display) -> Exports | None:
         """None for an ordinary log. The participants who are left out are named on standard error, even when quiet."""
         config, survey = options.get(ReadConfig), options.get(DonationConfig)
         is_path = isinstance(source, str | Path) and _OF_A_LOG.isdisjoint(config.columns)

@@ -48,7 +48,7 @@ class ServedRun:
     backend: Backend = "transformers"
 
     @classmethod
-    def checked(cls, run: Run, options: Options) -> "ServedRun":
+    def checked(cls, run: Run, options: Options) -> ServedRun:
         """The run as it is to be served, after redoing what is outdated."""
         run.stage("fast")
         update(run)

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import add
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -28,7 +28,6 @@ from addictsim.studies.observed import VIEW_COLUMNS, use_of
 if TYPE_CHECKING:
     from pyarrow.dataset import Fragment
 
-_Value = TypeVar("_Value")
 _CLOCK = ["user_id", "timestamp", "utc_offset_minutes"]
 
 
@@ -52,16 +51,16 @@ def observe_run(run: Run) -> Observed:
     )
 
 
-def _stored(part: "Fragment", wanted: list[str]) -> pl.DataFrame:
+def _stored(part: Fragment, wanted: list[str]) -> pl.DataFrame:
     return pl.DataFrame(part.to_table(columns=[name for name in wanted if name in part.physical_schema.names]))
 
 
-def _stored_use(part: "Fragment", facts: LogFacts) -> Use:
+def _stored_use(part: Fragment, facts: LogFacts) -> Use:
     views = _stored(part, [*_CLOCK, *VIEW_COLUMNS]).with_columns(user=pl.col.user_id.rle_id().cast(pl.Int32))
     return use_of(views, views["user_id"].gather(views["user"].arg_unique()), facts)
 
 
-def _stored_labels(part: "Fragment", facts: LogFacts) -> pl.DataFrame:
+def _stored_labels(part: Fragment, facts: LogFacts) -> pl.DataFrame:
     return arm_labels(_stored(part, [*_CLOCK, ARM]), facts)
 
 
@@ -113,5 +112,5 @@ def _labels(reading: Reading, views: pl.DataFrame) -> list[pl.DataFrame]:
     return [arm_labels(views, _clock(reading, views))] if ARM in views.columns else []
 
 
-def _loaders(values: Sequence[_Value]) -> list[Callable[[], _Value]]:
+def _loaders[Value](values: Sequence[Value]) -> list[Callable[[], Value]]:
     return [partial(values.__getitem__, number) for number in range(len(values))]

@@ -5,7 +5,7 @@ import os
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 import yaml
 from pydantic import Field, ValidationError, model_validator
@@ -28,8 +28,6 @@ from addictsim.simulators.llm.config import Backend
 from addictsim.studies import StudyConfig
 from addictsim.training.config import Resources, TrainConfig
 
-Verb = TypeVar("Verb", bound=Callable[..., Any])
-Config = TypeVar("Config", bound=Settings)
 _BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 _LARGEST_BYTES = 1 << 16
 _UNQUOTED = ("users", "videos", "group")
@@ -219,7 +217,7 @@ def keywords(verb: str) -> dict[str, FieldInfo]:
     return {name: field for name, field in found.items() if name not in chosen_by_grid}
 
 
-def with_settings(verb: Verb) -> Verb:
+def with_settings[Verb: Callable[..., Any]](verb: Verb) -> Verb:
     """Check a verb's arguments, and show `help()` each keyword that its `**settings` stands for.
 
     __init__.pyi tells editors the same.
@@ -265,7 +263,7 @@ class Options:
         for config in CONFIGS[verb]:
             self.get(config)
 
-    def get(self, config: type[Config], recipe: dict[str, Any] | None = None) -> Config:
+    def get[Config: Settings](self, config: type[Config], recipe: dict[str, Any] | None = None) -> Config:
         """What was given wins over the method's preset, and that over the recipe."""
         values = (recipe or {}) | (PAPER if self._values.get("method") == "paper" else {}) | self._values
         names = dict(zip(config.model_fields, fields_of(config), strict=True))
@@ -316,7 +314,7 @@ def _change(keyword: str, then: Any, now: Any) -> str:
     return f"{flag(keyword)} was {then} and is now {now}"
 
 
-def stored_config(config: type[Config], values: dict[str, Any]) -> Config:
+def stored_config[Config: Settings](config: type[Config], values: dict[str, Any]) -> Config:
     """A config as a stage recorded it, perhaps when it had other fields."""
     return config(**{name: value for name, value in values.items() if name in config.model_fields})
 

@@ -6,7 +6,7 @@ from functools import partial, wraps
 from importlib import import_module
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -56,10 +56,6 @@ RESULTS = {
 }
 """What the user calls each stage of a fixed name that they see, and the verb that makes it."""
 _NAMES_ARMS = re.compile(r"(^|_)(arm|variant|experiment|treatment|treated|ab)($|_)")
-_Arguments = ParamSpec("_Arguments")
-_Value = TypeVar("_Value")
-_Result = TypeVar("_Result", bound=Record)
-_Optional = TypeVar("_Optional", bound=Record | None)
 
 
 class _HabitInLog(Record):
@@ -68,11 +64,11 @@ class _HabitInLog(Record):
     habit_in_log: Habit | None = None
 
 
-def _reading_once(method: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
+def _reading_once[**Arguments, Value](method: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     """For a method of `Run` that looks at every stage."""
 
     @wraps(method)
-    def wrapped(*arguments: Any, **keywords: Any) -> _Value:
+    def wrapped(*arguments: Any, **keywords: Any) -> Value:
         with arguments[0].folder.snapshot():
             return method(*arguments, **keywords)
 
@@ -83,7 +79,7 @@ class Run(RunTables, Result):
     """A run's results, read when asked for. One that the run lacks is None; `outdated` names those not to rely on."""
 
     @checked
-    def __init__(self, path: "str | Path | Run") -> None:
+    def __init__(self, path: str | Path | Run) -> None:
         super().__init__(RunFolder(path if isinstance(path, str | Path) else path.location))
         self.location: str = self.folder.location
         if damaged := self.folder.damaged("audit"):
@@ -213,7 +209,7 @@ class Run(RunTables, Result):
                 "report.html. For a study, audit a folder with an export for each participant."
             )
 
-    def _own_use(self) -> "OwnUse | None":
+    def _own_use(self) -> OwnUse | None:
         audit = self.audit
         if not (audit.donation and audit.donation.is_personal):
             return None
@@ -374,14 +370,14 @@ class Run(RunTables, Result):
         """The features that the simulators share. An outdated LLM can have its own."""
         return Features.load(self._home(simulator) / "basis")
 
-    def days(self) -> "DaySimulator":
+    def days(self) -> DaySimulator:
         """The simulator over days."""
         from addictsim.simulators.days.forecast import DaySimulator
 
         self.stage("days")
         return DaySimulator.load(self.path / DAY_WEIGHTS)
 
-    def fast(self, simulator: str = "fast") -> "FastSimulator":
+    def fast(self, simulator: str = "fast") -> FastSimulator:
         """The fast simulator, or the one that an LLM is built on."""
         from addictsim.simulators.fast import FastSimulator
 
@@ -454,9 +450,9 @@ class Run(RunTables, Result):
         return self.folder.finished(name)
 
     @_reading_once
-    def _presented(
-        self, result: _Optional, field: str, stage: str | None = None, path: str | None = None, **others: Any
-    ) -> _Optional:
+    def _presented[Found: Record | None](
+        self, result: Found, field: str, stage: str | None = None, path: str | None = None, **others: Any
+    ) -> Found:
         """A result that shows itself. `field` is its argument of `Shared.of`, beside any `others` that it needs.
 
         `path` is its place in that `Shared`, if that has another name.
@@ -468,7 +464,7 @@ class Run(RunTables, Result):
         outdated = stage in self.folder.outdated() or not self.folder.finished(stage)
         return presented(result, path or field, partial(Shared.of, self.audit, **results), outdated)
 
-    def _result(self, name: str, record: type[_Result]) -> _Result | None:
+    def _result[Stored: Record](self, name: str, record: type[Stored]) -> Stored | None:
         if not (stage := self._readable(name)):
             return None
         file = next(file for file in stage.files if file.endswith(".json"))

@@ -1,7 +1,7 @@
 """A run's tables of views, sessions and users, and look-ups in them. They all describe individuals."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SAMPLE_FILES = ("sample/views.parquet", "sample/profiles.parquet")
 BASELINE_FILES = ("baseline/views.parquet", "baseline/profiles.parquet")
 TREATED = "baseline/treated.parquet"
-Table: TypeAlias = Literal["views", "users", "profiles", "sessions", "light_views", "light_profiles"]
+type Table = Literal["views", "users", "profiles", "sessions", "light_views", "light_profiles"]
 
 
 class RunTables:
@@ -47,7 +47,7 @@ class RunTables:
         return f"{table}.parquet" in self.folder.stages()["audit"].files or bool(self.parts(f"{table}.parquet"))
 
     @checked
-    def dataset(self, table: Table) -> "Dataset":
+    def dataset(self, table: Table) -> Dataset:
         """A table as an Arrow dataset, to be filtered or read in batches."""
         if not self.has_table(table):
             raise InputError(f"The audit stored no table of {table} for this log.")

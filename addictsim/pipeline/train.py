@@ -26,7 +26,7 @@ MIN_TRAINING_VIEWS = 50
 
 
 @with_settings
-def train(run: str | Path | Run, reward: "str | Reward | None" = None, **settings: Any) -> Run:
+def train(run: str | Path | Run, reward: str | Reward | None = None, **settings: Any) -> Run:
     """Train the simulator over days, the fast simulator and, unless simulator="fast", the LLM.
 
     `reward` may be a function of your own.

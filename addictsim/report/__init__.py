@@ -50,7 +50,7 @@ class Table:
     sectioned: bool = False
     """On the page the first column becomes headings between the rows."""
 
-    def trimmed(self) -> "Table":
+    def trimmed(self) -> Table:
         """Without the columns that hold nothing."""
         kept = [k for k in range(len(self.columns)) if any(row[k] is not None for row in self.rows)]
         columns = list(self.columns.items())
@@ -65,7 +65,7 @@ class Table:
         """Those that hold any interval."""
         return [k for k in range(len(self.columns)) if any(isinstance(row[k], Interval) for row in self.rows)]
 
-    def marked(self, marks: dict[str, str]) -> "Table":
+    def marked(self, marks: dict[str, str]) -> Table:
         """With a column for each mark, which holds the same text in every row."""
         return Table(self.columns | dict.fromkeys(marks, ""), [[*row, *marks.values()] for row in self.rows])
 

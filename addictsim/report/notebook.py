@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from addictsim.addiction.donations import Donation
 from addictsim.addiction.findings import Audit
@@ -27,9 +27,6 @@ from addictsim.studies.results import Study, untestable_sentences, warnings_of
 
 if TYPE_CHECKING:
     from addictsim.report.rendering import Drawing
-
-_Record = TypeVar("_Record", bound=Record)
-_Named = TypeVar("_Named")
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Section:
     """Gives the result, if it is not at its path."""
 
     def of(
-        self, result: object, notes: list[str], tables: dict[str, Table], figures: dict[str, "Drawing"], mark: str
+        self, result: object, notes: list[str], tables: dict[str, Table], figures: dict[str, Drawing], mark: str
     ) -> Presentation:
         """A shareable result, with its own among these tables and figures, and its notes after these."""
         notes = [note for note in dict.fromkeys(notes + (self.notes(result) if self.notes else [])) if note]
@@ -171,7 +168,7 @@ class _ByName(Result, dict[str, Record]):
     """The same for a dict."""
 
 
-def presented(record: _Record, path: str, shared: Callable[[], Shared], outdated: bool) -> _Record:
+def presented[Shown: Record](record: Shown, path: str, shared: Callable[[], Shared], outdated: bool) -> Shown:
     """A copy of the record that shows itself, as do its parts. `shared` is called only when one of them is shown."""
     result = _Listed(record) if isinstance(record, list) else _ByName(record) if isinstance(record, dict) else record
     own = result.shown_by(partial(_present, path, shared, outdated))
@@ -224,5 +221,5 @@ def _presentation(section: Section, result: object, shared: Shared, outdated: bo
     return section.of(result, notes, tables, all_figures(shared), mark)
 
 
-def _matching(named: Mapping[str, _Named], patterns: str) -> dict[str, _Named]:
+def _matching[Named](named: Mapping[str, Named], patterns: str) -> dict[str, Named]:
     return {name: own for pattern in patterns.split() for name, own in named.items() if fnmatchcase(name, pattern)}

@@ -38,7 +38,7 @@ class OwnUse:
     """Day × hour."""
 
     @classmethod
-    def of(cls, facts: LogFacts, donation: Donation, users: pl.DataFrame, stretches: pl.DataFrame) -> "OwnUse":
+    def of(cls, facts: LogFacts, donation: Donation, users: pl.DataFrame, stretches: pl.DataFrame) -> OwnUse:
         """From the run's tables."""
         hour = local_microseconds(stretches, facts) // _HOUR_US
         first, last = hour.min() // _HOURS, hour.max() // _HOURS

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import polars as pl
 from rich.cells import cell_len
@@ -22,7 +22,6 @@ TIDY = "estimates"
 """The name of a result's table with a row for each estimate."""
 MAX_ROWS, MAX_COLUMNS = 25, 7
 _NOTE_WIDTH, _CELL_WIDTH = 120, 80
-_Named = TypeVar("_Named")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Presentation:
     notes: list[str]
     """What a reader must know before trusting the table, or why there is none."""
     tables: Mapping[str, Table] = field(default_factory=dict)
-    figures: "Mapping[str, Drawing]" = field(default_factory=dict)
+    figures: Mapping[str, Drawing] = field(default_factory=dict)
     """Of each, the first is the one that is given by default."""
     short: Table | None = None
     """What is displayed, if not the first table."""
@@ -41,7 +40,7 @@ class Presentation:
     """Written in the corner of each figure."""
 
     @property
-    def drawings(self) -> "Mapping[str, Drawing]":
+    def drawings(self) -> Mapping[str, Drawing]:
         """The figures or, where the report has none for this result, the intervals of each table."""
         from addictsim.report.figures import table_forest  # which imports Matplotlib
 
@@ -53,7 +52,7 @@ class Presentation:
         """The table of this name, or else the first."""
         return self._chosen(self.tables, name, "table").to_frame()
 
-    def plot(self, name: str | None) -> "Figure":
+    def plot(self, name: str | None) -> Figure:
         """The figure of this name, or else the first."""
         return self._chosen(self.drawings, name, "figure").figure(self.mark)
 
@@ -61,7 +60,7 @@ class Presentation:
         """For a terminal."""
         rows, numeric, notes = self._shown()
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(_padded, row, widths, numeric)).rstrip() for row in rows]
+        lines = ["  ".join(map(_padded, row, widths, numeric, strict=True)).rstrip() for row in rows]
         wrapped = [textwrap.fill(note, _NOTE_WIDTH, break_long_words=False, break_on_hyphens=False) for note in notes]
         return "\n".join([self.title, *lines, *wrapped])
 
@@ -91,11 +90,14 @@ class Presentation:
         if len(table.rows) > MAX_ROWS or len(table.columns) > MAX_COLUMNS:
             notes.insert(0, f"Part of a table of {len(table.rows):,} rows: .to_pandas() gives all of it.")
         specs = list(table.columns.values())[:MAX_COLUMNS]
-        rows = [list(table.columns)[:MAX_COLUMNS], *([*map(show, row, specs)] for row in table.rows[:MAX_ROWS])]
+        rows = [
+            list(table.columns)[:MAX_COLUMNS],
+            *([*map(show, row[:MAX_COLUMNS], specs, strict=True)] for row in table.rows[:MAX_ROWS]),
+        ]
         rows = [[_one_line(text, _CELL_WIDTH) for text in row] for row in rows]
         return rows, [*map(table.is_numeric, range(len(specs)))], notes
 
-    def _chosen(self, named: Mapping[str, _Named], name: str | None, kind: str) -> _Named:
+    def _chosen[Named](self, named: Mapping[str, Named], name: str | None, kind: str) -> Named:
         if not named:
             why = " ".join(self.notes) if not self.tables else "Its numbers are in .to_pandas()."
             raise InputError(f"This result has no {kind}. {why}".strip())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial, wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 from markupsafe import Markup
@@ -42,7 +42,6 @@ _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Arial Unic
 """Linux's, macOS's and Windows's, for the characters that Matplotlib's own font lacks."""
 _MISSING_GLYPH = "Glyph .* missing from"
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(frozen=True)
@@ -78,11 +77,11 @@ class Drawing:
         return svg.encode(), pdf.getvalue(), any(re.match(_MISSING_GLYPH, str(own.message)) for own in caught)
 
 
-def as_svg(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, Drawing]:
+def as_svg[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, Drawing]:
     """Make a function that draws a figure return a `Drawing`, which a template writes as inline SVG."""
 
     @wraps(draw)
-    def later(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Drawing:
+    def later(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Drawing:
         return Drawing(draw.__name__, partial(draw, *args, **kwargs), pickle.dumps((draw.__module__, args, kwargs)))
 
     return later

@@ -54,7 +54,7 @@ class Shared:
         trainings: dict[str, TrainingLog] | None = None,
         reproduction: Reproduction | None = None,
         experiments: Experiments = NO_EXPERIMENTS,
-    ) -> "Shared":
+    ) -> Shared:
         """From the stored records, those of earlier releases included."""
         if is_few(audit):
             return cls(public_audit(audit), None, None, {}, None, [], {})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,7 @@ from addictsim.studies.study import compare_sessions
 
 _LISTED_VALUES = 50
 PLAYS_AT_ONCE = 8192
-AddKnownIds: TypeAlias = Callable[[Features, Iterable[str], Iterable[str]], Features]
+type AddKnownIds = Callable[[Features, Iterable[str], Iterable[str]], Features]
 """Adds those of some user ids and video ids that are in the log but not in the basis."""
 _VIDEO = {"video_id": pl.String, "duration_seconds": pl.Float64, "category": pl.String, "title": pl.String}
 

@@ -175,7 +175,7 @@ class Client:
             pause = min(2 * pause, 4)
 
 
-def _split(options: RequestOptions) -> tuple["_Newcomers", dict[str, Any]]:
+def _split(options: RequestOptions) -> tuple[_Newcomers, dict[str, Any]]:
     settings: dict[str, Any] = dict(options)
     return _Newcomers(*(settings.pop(name, None) for name in ("users", "videos", "history"))), settings
 

@@ -1,7 +1,7 @@
 """The client's answers as tables and figures. What draws them is imported when it is first used."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -16,13 +16,11 @@ from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_Answer = TypeVar("_Answer", RunDescription, StudyStatus)
-
 
 class Plays(pl.DataFrame):
     """A Polars table with a row for each feed."""
 
-    def plot(self) -> "Figure":  # type: ignore[override]
+    def plot(self) -> Figure:  # type: ignore[override]
         """How the feeds' minutes are spread."""
         from addictsim.report.figures import histogram
 
@@ -33,7 +31,7 @@ class Changes(pl.DataFrame):
     """A Polars table with a row for each policy, group and outcome: its level and its change from the baseline."""
 
     @classmethod
-    def of(cls, answer: WhatifAnswer | DaysAnswer) -> "Changes":
+    def of(cls, answer: WhatifAnswer | DaysAnswer) -> Changes:
         """From the service's answer."""
         rows = [
             (name, group, outcome, *_ends(estimate), *_ends(estimate.change))
@@ -46,7 +44,7 @@ class Changes(pl.DataFrame):
         return cls(rows, dict.fromkeys(["policy", "group", "outcome"], pl.String) | figures, orient="row")
 
     @checked
-    def plot(self, outcome: str | None = None, group: str = "everyone") -> "Figure":  # type: ignore[override]
+    def plot(self, outcome: str | None = None, group: str = "everyone") -> Figure:  # type: ignore[override]
         """Each policy's change in one outcome, by default in minutes."""
         from addictsim.addiction.days.outcomes import DAY_OUTCOMES
         from addictsim.report.figures import table_forest
@@ -69,7 +67,7 @@ def _ends(interval: Any) -> tuple[float | None, ...]:
     return (interval.mean, interval.low, interval.high) if interval else (None,) * 3
 
 
-def presented(answer: _Answer) -> _Answer:
+def presented[Answer: (RunDescription, StudyStatus)](answer: Answer) -> Answer:
     """A description or a status that shows itself as a table."""
     return answer.shown_by(partial(_present, answer))
 

@@ -88,7 +88,7 @@ class RequestCounts:
     """Route, status and seconds."""
     batches: deque[int] = field(default_factory=lambda: deque(maxlen=100_000))
 
-    def take(self) -> "RequestCounts":
+    def take(self) -> RequestCounts:
         """A copy, after which this one starts again."""
         taken = RequestCounts(self.replica, self.run, self.requests.copy(), self.batches.copy())
         self.requests.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Logged(Rows):
     luck: Array
     """The carry-over test's instrument on training rows, and 0 on the others."""
 
-    def sample(self, split: Split, limit: int, rng: np.random.Generator) -> "Logged":
+    def sample(self, split: Split, limit: int, rng: np.random.Generator) -> Logged:
         """The views of one split, or `limit` of them at random."""
         rows = np.flatnonzero(self.split == split)
         return self[rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))]
@@ -77,7 +77,7 @@ class Forecast(Rows):
         return self.leave_nk[np.arange(len(bin)), bin].astype(float)
 
 
-Follower: TypeAlias = Callable[[Array, Context], Prediction]
+type Follower = Callable[[Array, Context], Prediction]
 """Forecasts the next view of some of the sessions that it follows, given their indices in rising order.
 
 A session that is left out of one call has ended."""

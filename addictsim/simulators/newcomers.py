@@ -100,7 +100,7 @@ class _Habits(Habits):
     own: Habits | None = None
 
     @classmethod
-    def around(cls, basis: Features) -> "_Habits":
+    def around(cls, basis: Features) -> _Habits:
         return cls(basis.habits.tables, basis.habits, len(basis.catalog.users))
 
     @cached_property
@@ -113,7 +113,7 @@ class _Habits(Habits):
             features += self.own.describe(replace(showing, user=np.maximum(showing.user - self.first, UNKNOWN)))
         return features
 
-    def taught(self, showing: Showing, consumption: Array, left: Array) -> "_Habits":
+    def taught(self, showing: Showing, consumption: Array, left: Array) -> _Habits:
         tables = fold_in(self.fitted, showing, showing.user - self.first, consumption, left)
         if self.own:
             tables = {name: np.concatenate([self.own.tables[name], values]) for name, values in tables.items()}
@@ -127,7 +127,7 @@ class _Clicks(ClickModel):
     """Fold × new user × (factors, linear weight)."""
 
     @classmethod
-    def around(cls, basis: Features) -> "_Clicks":
+    def around(cls, basis: Features) -> _Clicks:
         tables = basis.clicks.tables
         return cls(basis.clicks.sizes, tables, basis.clicks.layers, np.zeros((len(tables), 0, FACTORS + 1), np.float32))
 

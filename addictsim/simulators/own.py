@@ -134,7 +134,7 @@ def as_answers(who: str, answer: Any, rows: int, what: str, several: bool = Fals
         raise InputError(f"{who} returned nothing: {fix}.")
     try:
         numbers = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{who} returned a {type(answer).__name__} that is no array of numbers: {fix}.") from None
     if numbers.shape[:1] != (rows,) or numbers.ndim > 2 or not numbers.size or (numbers.size > rows and not several):
         raise InputError(f"{who} returned an array of shape {numbers.shape}: {fix}.")
@@ -177,7 +177,7 @@ class OwnSimulator:
     members: int = 1
 
     @classmethod
-    def fitted(cls, name: str, model: Any, catalog: Catalog, views: pl.DataFrame, leaving: bool) -> "OwnSimulator":
+    def fitted(cls, name: str, model: Any, catalog: Catalog, views: pl.DataFrame, leaving: bool) -> OwnSimulator:
         """Check the model, and let it fit to the views before the test. It needs `leave` only for `leaving`."""
         who = f"The simulator {name!r}"
         if isinstance(model, type):

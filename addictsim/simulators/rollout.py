@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -104,7 +103,7 @@ class Played:
         return np.add.reduceat(to_seconds(self.consumption), np.cumsum(self.views) - self.views) / 60
 
 
-Picker: TypeAlias = Callable[[Sessions, Array, int, Step | None], Array | int]
+type Picker = Callable[[Sessions, Array, int, Step | None], Array | int]
 """Takes the sessions, those that go on, their position and the step before. Returns the place in each feed to show."""
 
 

@@ -15,7 +15,7 @@ class Additive:
     """Base of a dataclass of sums. Those of separate sets of users add up to the sums of all."""
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+        return type(self)(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
 
 def add(first: Any, second: Any) -> Any:
@@ -37,7 +37,7 @@ class Ratio(Additive):
     products: Array
 
     @classmethod
-    def of(cls, totals: Array, counts: Array) -> "Ratio":
+    def of(cls, totals: Array, counts: Array) -> Ratio:
         """From each user's numerator and denominator."""
         pairs = ((totals, totals), (totals, counts), (counts, counts))
         products = np.array([np.multiply(first, second, dtype=float).sum() for first, second in pairs])

@@ -35,7 +35,7 @@ class Estimate:
     model_error: float = 0.0
     """Added to the standard error in quadrature."""
 
-    def plus(self, value: float, influence: Array) -> "Estimate":
+    def plus(self, value: float, influence: Array) -> Estimate:
         """The sum of this and another estimate from the same clusters."""
         return replace(self, value=self.value + value, influence=self.influence + influence)
 
@@ -83,11 +83,11 @@ class InstrumentSums(Additive):
     @classmethod
     def of(
         cls, z: Array, x: Array, y: Array, user: Array, cluster_u: Array, cell: Array, cells: int, clusters: int
-    ) -> "InstrumentSums":
+    ) -> InstrumentSums:
         """Of rows in order of user. `cluster_u` is each user's cluster, and a row whose cell is -1 is left out."""
         return cls(_sum_terms(z, x, y, user, cluster_u, int(clusters), cell, cells))
 
-    def __getitem__(self, cell: int) -> "InstrumentSums":
+    def __getitem__(self, cell: int) -> InstrumentSums:
         return InstrumentSums(self.terms[cell])
 
     @property
@@ -100,11 +100,11 @@ class InstrumentSums(Additive):
         """Of one cell."""
         return round(self.terms[..., 1].sum())
 
-    def less(self, zx: float, zy: float) -> "InstrumentSums":
+    def less(self, zx: float, zy: float) -> InstrumentSums:
         """Without this much of each row's products, which an error of measurement that the series share put there."""
         return InstrumentSums(self.terms - self.terms[..., :1] * np.array([0, 0, 0, 0, 0, 0, zx, zy]))
 
-    def against(self, cell: int, others: list[int]) -> "InstrumentSums":
+    def against(self, cell: int, others: list[int]) -> InstrumentSums:
         """Sums whose estimate is the mean of y in one cell less that in some others."""
         (rows, users, _, _, y, *_), both = self.terms[cell].T, self.terms[list({cell, *others})].sum(0).T
         return InstrumentSums(np.stack([both[0], users, rows, rows, both[4], rows, rows, y], axis=-1))

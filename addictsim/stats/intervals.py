@@ -32,7 +32,7 @@ class Interval(Record):
     high: float
 
     @classmethod
-    def clustered(cls, estimate: float, influence: Array) -> "Interval":
+    def clustered(cls, estimate: float, influence: Array) -> Interval:
         """Student's interval from each of two or more clusters' contribution to the estimate's error."""
         half = critical_value(len(influence)) * clustered_error((influence**2).sum(), len(influence))
         return cls(mean=estimate, low=estimate - half, high=estimate + half)
@@ -50,12 +50,12 @@ class ClusteredEstimate:
     influence: Array
 
     @classmethod
-    def mean(cls, values: Array, user: Array) -> "ClusteredEstimate":
+    def mean(cls, values: Array, user: Array) -> ClusteredEstimate:
         """The mean of some values, given the code of each one's user."""
         mean = float(values.mean())
         return cls(mean, np.bincount(user, values - mean)[np.bincount(user) > 0] / len(values))
 
-    def __sub__(self, other: "ClusteredEstimate") -> "ClusteredEstimate":
+    def __sub__(self, other: ClusteredEstimate) -> ClusteredEstimate:
         return ClusteredEstimate(self.value - other.value, self.influence - other.influence)
 
     def interval(self) -> Interval | None:

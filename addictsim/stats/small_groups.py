@@ -6,13 +6,12 @@ Kept free of NumPy, so that the command line starts at once.
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
-from typing import TypeAlias
 
 MIN_USERS = 20
 """No figure is shown for fewer users than this: it could describe one person, and its interval could not be trusted."""
 MAX_LABEL_CHARACTERS = 64
 
-FindUsers: TypeAlias = Callable[[Sequence[str]], Iterable[str]]
+type FindUsers = Callable[[Sequence[str]], Iterable[str]]
 """Returns those of some texts that are user ids of the log."""
 
 _ADDRESS = re.compile(r"[^\s@]@[^\W\d]|@\S+\.\w|://|\\|^[~.]*/|(?i:[0-9a-f]{8}-?[0-9a-f]{4})")

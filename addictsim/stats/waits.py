@@ -29,7 +29,7 @@ class MedianWait(Additive):
         return (ended * CLUSTERS + cluster) * (len(_EDGES_HOURS) - 1) + band
 
     @classmethod
-    def of(cls, cells: Array, users: int) -> "MedianWait":
+    def of(cls, cells: Array, users: int) -> MedianWait:
         """From the `cells` of the waits of this many users."""
         shape = 2, CLUSTERS, len(_EDGES_HOURS) - 1
         return cls(users, np.bincount(cells, minlength=np.prod(shape)).reshape(shape))

@@ -62,12 +62,12 @@ class Manifest(Record):
     stages: dict[str, Stage]
 
     @classmethod
-    def of(cls, stages: dict[str, Stage], commit: str = "") -> "Manifest":
+    def of(cls, stages: dict[str, Stage], commit: str = "") -> Manifest:
         """In today's format, without the stages whose inputs have been replaced."""
         return cls(kind="addictsim run", format_version=FORMAT_VERSION, commit=commit, stages=_without_orphans(stages))
 
     @classmethod
-    def parse(cls, text: bytes, location: str, has_results: Callable[[], bool]) -> "Manifest":
+    def parse(cls, text: bytes, location: str, has_results: Callable[[], bool]) -> Manifest:
         """Of this format or an earlier one. `has_results` tells a damaged run from another program's folder."""
         try:
             content = json.loads(text)

@@ -39,7 +39,7 @@ _Mark = tuple[str, int | None, int | None]
 
 
 @cache
-def bucket_at(location: str, endpoint: str | None) -> "Bucket":
+def bucket_at(location: str, endpoint: str | None) -> Bucket:
     """One for each run and process, so that opening a run again fetches nothing but its manifest."""
     key = hashlib.sha256(f"{endpoint} {location}".encode()).hexdigest()[:16]
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -25,7 +24,6 @@ RESERVE = f"{STAGING}/.reserve"
 """Room on a disk for the folders that a commit will make, so that it cannot fill up after the commit point."""
 WORK = ".work"
 """Parts and spills, each under a random name, so that a task which outlives its command cannot write into the next."""
-_Item = TypeVar("_Item")
 
 
 class Disk:
@@ -149,7 +147,7 @@ def publish(run: StoragePath, old: Manifest, new: Manifest) -> None:
     staging.move(MANIFEST, run)
 
 
-def each(act: Callable[[_Item], object], items: Iterable[_Item]) -> None:
+def each[Item](act: Callable[[Item], object], items: Iterable[Item]) -> None:
     """On several threads, since on S3 each step mostly waits for an answer."""
     list(in_threads(act, list(items), threads=16))
 

@@ -31,7 +31,7 @@ def writable(path: Path) -> Iterator[None]:
     """Around the first write to a path that the user gave."""
     try:
         yield
-    except (FileExistsError, NotADirectoryError):
+    except FileExistsError, NotADirectoryError:
         raise InputError(
             f"{path} cannot be made, as a file stands in place of one of its folders: use another."
         ) from None

@@ -25,7 +25,7 @@ class StoragePath:
     location: str
     """An absolute path, or s3://BUCKET/PREFIX."""
 
-    def __truediv__(self, name: str) -> "StoragePath":
+    def __truediv__(self, name: str) -> StoragePath:
         return StoragePath(f"{self.location}/{name}")
 
     @property
@@ -61,7 +61,7 @@ class StoragePath:
             return stream.read()
         return None
 
-    def dataset(self, name: str) -> "Dataset":
+    def dataset(self, name: str) -> Dataset:
         """A Parquet file, or a folder of parts in the order of their names."""
         from pyarrow import dataset
 
@@ -94,7 +94,7 @@ class StoragePath:
         with self._store() as store:
             return store.get_file_info(self._path(*name))
 
-    def move(self, name: str, to: "StoragePath") -> None:
+    def move(self, name: str, to: StoragePath) -> None:
         """To another folder of the same disk or bucket. No bytes pass through this process."""
         to._make_parent(name)
         with self._store() as store:

@@ -24,7 +24,7 @@ class GroupCondition(NamedTuple):
     value: str
 
     @classmethod
-    def parse(cls, text: str) -> "GroupCondition":
+    def parse(cls, text: str) -> GroupCondition:
         """Read `age<18` or `gender = 'female'`."""
         match = _CONDITION.fullmatch(text)
         if not match:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -34,10 +34,10 @@ class VideoLists:
         """Where each session's list starts, and where the last ends."""
         return np.append(0, np.cumsum(self.lengths))
 
-    def __getitem__(self, sessions: Array) -> "VideoLists":
+    def __getitem__(self, sessions: Array) -> VideoLists:
         return VideoLists(self.video[spans(self.bounds[sessions], self.lengths[sessions])], self.lengths[sessions])
 
-    def where(self, keep: Array, other: "VideoLists") -> "VideoLists":
+    def where(self, keep: Array, other: VideoLists) -> VideoLists:
         """These lists for the sessions in `keep`, and the other's for the rest."""
         both = VideoLists(np.append(self.video, other.video), np.append(self.lengths, other.lengths))
         return both[np.arange(len(keep)) + len(keep) * ~keep]
@@ -63,7 +63,7 @@ class StudySessions:
     def __len__(self) -> int:
         return len(self.user)
 
-    def __getitem__(self, rows: Array) -> "StudySessions":
+    def __getitem__(self, rows: Array) -> StudySessions:
         given = {name: lists[rows] for name, lists in self.given.items()}
         columns = self.user[rows], self.person[rows], self.session[rows], self.candidates[rows]
         scores = self.platform_scores
@@ -196,7 +196,7 @@ def show(basis: Features, user: Array, lists: VideoLists) -> Showing:
 COLUMNS = ["policy", "user_id", "session_id", "video_id"]
 _PREFIX = "heldout-"
 
-CustomPolicy: TypeAlias = Callable[[pl.DataFrame], Any]
+type CustomPolicy = Callable[[pl.DataFrame], Any]
 """Takes the table of `export_feeds`, and returns its rows (Polars or pandas) in the order to show."""
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -33,7 +33,7 @@ DAY_OBSERVATION_NAMES = [*OBSERVATION_NAMES, "night", "log_day_minutes"]
 OBSERVATION_BOUND, CHOICES, MAX_CHOICES = 100.0, 10, 1000
 _COLUMNS = [FEATURE_NAMES.index(name) for name in OBSERVATION_NAMES[1:]]
 
-Choose: TypeAlias = Callable[[Array, Context, Step | None], Array]
+type Choose = Callable[[Array, Context, Step | None], Array]
 """Takes some sessions, the context of all their offers end to end, and the step before. Returns each one's action."""
 
 

@@ -200,7 +200,7 @@ class OutcomeValues:
     """By each member."""
 
     @classmethod
-    def of(cls, sums_cms: Array, longest_consumption: float = np.inf) -> "OutcomeValues":
+    def of(cls, sums_cms: Array, longest_consumption: float = np.inf) -> OutcomeValues:
         """From `session_sums` added up by cluster of users and by member of the simulator."""
         from addictsim.addiction.utility import PooledFit
         from addictsim.addiction.utility.curve import find_peak
@@ -218,7 +218,7 @@ class OutcomeValues:
     def __getitem__(self, name: str) -> float:
         return self.values[_INDEX[name]]
 
-    def __sub__(self, other: "OutcomeValues") -> "OutcomeValues":
+    def __sub__(self, other: OutcomeValues) -> OutcomeValues:
         influence = self.influence_cmo - other.influence_cmo
         return OutcomeValues(self.values - other.values, influence, self.present | other.present)
 
@@ -234,11 +234,11 @@ class OutcomeValues:
             found[name] = Interval(mean=value, low=low, high=high) if np.isfinite(low + high) else None
         return found
 
-    def changes(self, baseline: "OutcomeValues") -> dict[str, Interval | None]:
+    def changes(self, baseline: OutcomeValues) -> dict[str, Interval | None]:
         """Paired differences from a baseline."""
         return (self - baseline).intervals()
 
-    def estimates(self, baseline: "OutcomeValues | None") -> dict[str, OutcomeEstimate | None]:
+    def estimates(self, baseline: OutcomeValues | None) -> dict[str, OutcomeEstimate | None]:
         """The levels, each with its change from a baseline."""
         changes, levels = self.changes(baseline) if baseline else {}, self.intervals(bounded=True)
         return {n: OutcomeEstimate(**dict(own), change=changes.get(n)) if own else None for n, own in levels.items()}

@@ -104,7 +104,7 @@ class Policy(NamedTuple):
     """The hour at which a curfew ends. Its strength is the hour at which it starts."""
 
     @classmethod
-    def parse(cls, text: str) -> "Policy":
+    def parse(cls, text: str) -> Policy:
         """Read `mmr`, `mmr:0.3` or `curfew:22-6`."""
         name, colon, number = text.strip().lower().partition(":")
         spellings = {known.replace("-", "").replace("_", ""): known for known in POLICIES}

@@ -46,7 +46,7 @@ class Creators:
     pair_views: Array
 
     @classmethod
-    def of(cls, basis: Features, views: pl.DataFrame) -> "Creators":
+    def of(cls, basis: Features, views: pl.DataFrame) -> Creators:
         """From the log that `basis` was fitted to."""
         if "creator" not in views.columns or views["creator"].drop_nulls().n_unique() < 2:
             raise InputError(

@@ -202,11 +202,11 @@ class Ranker:
         chosen = POLICIES[policy.kind].apply(ranker, policy.strength)
         return VideoLists(chosen if policy.role == "feed" else lists.video[chosen], lists.lengths)
 
-    def _of(self, lists: VideoLists) -> "Ranker":
+    def _of(self, lists: VideoLists) -> Ranker:
         return replace(self, sessions=replace(self.sessions, candidates=lists))
 
     @cached_property
-    def _of_start(self) -> "Ranker":
+    def _of_start(self) -> Ranker:
         return self._of(self.feeds(self.start))
 
     @cached_property

@@ -163,7 +163,7 @@ class Study(Record):
     plain_texts: list[str] = Field(default_factory=list)
     """The names of the user's own policies, and the values in the group's conditions, that name nobody."""
 
-    def checked(self, find_users: FindUsers) -> "Study":
+    def checked(self, find_users: FindUsers) -> Study:
         """With `plain_texts` filled in, given a way to look up the log's user ids."""
         own = [name for found in self.simulators.values() for name, p in found.policies.items() if name == p.label]
         texts = dict.fromkeys(

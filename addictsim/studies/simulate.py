@@ -91,7 +91,7 @@ class Chunk:
     """How many of the study's sessions come before these."""
 
     @classmethod
-    def of(cls, sessions: StudySessions, treated: Array, groups: dict[tuple[str, str], Array], seed: int) -> "Chunk":
+    def of(cls, sessions: StudySessions, treated: Array, groups: dict[tuple[str, str], Array], seed: int) -> Chunk:
         """All of a study's sessions. `treated` and each group are by user code."""
         sessions, cluster = assign_clusters(sessions, seed)
         groups_gn = np.stack([np.ones(len(sessions), bool), *(members[sessions.user] for members in groups.values())])
@@ -132,7 +132,7 @@ class Simulation:
         clusters, starts = np.unique(chunk.cluster, return_index=True)
         sums = np.zeros((len(clusters), len(self.arms), len(chunk.groups_gn), self.simulator.members, _WIDTH))
         for a, sums_nms in enumerate(self._sessions(chunk)):
-            for c, rows in enumerate(map(slice, starts, np.append(starts[1:], len(chunk.cluster)))):
+            for c, rows in enumerate(map(slice, starts, np.append(starts[1:], len(chunk.cluster)), strict=True)):
                 sums[c, a] = np.tensordot(chunk.groups_gn[:, rows], sums_nms[rows], 1)
         return clusters, sums
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, count, islice
-from typing import TypeAlias
 
 import numpy as np
 
@@ -140,7 +139,7 @@ class Group:
     consumption_gj: Array
 
 
-Pending: TypeAlias = Callable[[], list[Group]]
+type Pending = Callable[[], list[Group]]
 """Waits for rollouts that were asked for earlier."""
 
 

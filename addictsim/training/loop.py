@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -121,7 +120,7 @@ class Checkpoints:
 
 WARM_UP_STEPS = 4
 
-Actor: TypeAlias = Callable[[Network, Batch, list[int]], Pending]
+type Actor = Callable[[Network, Batch, list[int]], Pending]
 """Starts rollouts elsewhere, with the network's adapter as it is now."""
 
 

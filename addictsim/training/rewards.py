@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -31,7 +30,7 @@ class Answers:
         return np.stack([consumption @ self.discount_j, utilities @ self.discount_j], axis=-1)
 
 
-Reward: TypeAlias = Callable[[Answers], Array]
+type Reward = Callable[[Answers], Array]
 """A researcher's own reward: one number for each attempt, N × G."""
 
 

@@ -50,7 +50,7 @@ class Measured:
         *,
         sampled_feed: bool = False,
         feed_surfaces: tuple[str, ...] = (),
-    ) -> "Measured":
+    ) -> Measured:
         """As `measure_carryover`."""
         feed = FeedViews.of(views)
         design = fit_design(feed, sampled_feed, feed_surfaces)

@@ -37,7 +37,7 @@ class Instrumented(Record):
     users: int = 0
 
     @classmethod
-    def of(cls, sums: InstrumentSums) -> "Instrumented":
+    def of(cls, sums: InstrumentSums) -> Instrumented:
         """From the sums of the randomised views."""
         if sums.users < MIN_USERS or (found := sums.fit()) is None:
             return cls(pairs=sums.rows, users=sums.users)

@@ -36,7 +36,7 @@ class Responses:
     shared_22n: Array
 
     @classmethod
-    def of(cls, luck: Luck, effects: VideoTotals) -> "Responses":
+    def of(cls, luck: Luck, effects: VideoTotals) -> Responses:
         """`effects` is merged from `Luck.totals` over the whole log."""
         history, weights, series, feed = luck.history, luck.weights, luck.series, luck.history.feed
         effect, residual, shared = luck.remove_videos(effects)
@@ -85,7 +85,7 @@ class Evidence(Additive):
     """Sums over used views: of the squares of C and of the stock, beyond the user's usual, and of the seconds."""
 
     @classmethod
-    def of(cls, outcomes: Responses, groups: dict[str, Levels]) -> "Evidence":
+    def of(cls, outcomes: Responses, groups: dict[str, Levels]) -> Evidence:
         """`groups` is by attribute."""
         luck, history, feed = outcomes.luck, outcomes.luck.history, outcomes.luck.history.feed
         series, (short, long), design = luck.series, luck.instruments_2n, luck.weights.design
@@ -162,7 +162,7 @@ class UserSpread:
     """The mean over the sample's users."""
 
     @classmethod
-    def fit(cls, outcomes: Responses) -> "UserSpread | None":
+    def fit(cls, outcomes: Responses) -> UserSpread | None:
         """By the method of moments on the sample. None where luck moves nothing."""
         sums, luck = outcomes.by_user(), outcomes.luck
         timing, pooled = luck.weights.design.timing, sums.fit()

@@ -38,7 +38,7 @@ class Labels:
     names: list[str]
 
     @classmethod
-    def of(cls, views: pl.DataFrame, column: str) -> "Labels":
+    def of(cls, views: pl.DataFrame, column: str) -> Labels:
         """Of a column that the views may lack."""
         names = views[column].cast(pl.String).drop_nulls().unique().sort().to_list() if column in views.columns else []
         return cls(encode(views[column].cast(pl.String), names) if names else np.full(len(views), -1, np.int32), names)
@@ -74,7 +74,7 @@ class FeedViews:
     video_keys: Array
 
     @classmethod
-    def of(cls, views: pl.DataFrame) -> "FeedViews":
+    def of(cls, views: pl.DataFrame) -> FeedViews:
         """Of views with sessions. A session may be cut short at either end."""
         user, video, position = (views[name].to_numpy().astype(np.int64) for name in ("user", "video", "position"))
         starts = (np.diff(position, prepend=-2) != 1) | (np.diff(user, prepend=-1) != 0)
@@ -96,7 +96,7 @@ class FeedViews:
             keys_by_code(views, "video"),
         )
 
-    def thinned(self) -> "FeedViews":
+    def thinned(self) -> FeedViews:
         """Evenly spaced users, with as many views as the weights need."""
         if len(self.user) <= _SAMPLE_VIEWS:
             return self
@@ -155,7 +155,7 @@ class VideoTotals(Rows):
     sums_vk: Array
 
     @classmethod
-    def merge(cls, rows: pl.DataFrame) -> "VideoTotals":
+    def merge(cls, rows: pl.DataFrame) -> VideoTotals:
         """Of all partitions' `FeedViews.totals`. A video seen once tells other users nothing, and is dropped."""
         keys, index = np.unique(rows["key"].to_numpy(), return_inverse=True)
         sums_vk = np.stack([np.bincount(index, sums.to_numpy()) for sums in rows.select("^sum_.*$")], axis=1)
@@ -209,7 +209,7 @@ class Timing:
         return self.logged_share < MIN_LOGGED_SHARE
 
     @classmethod
-    def of(cls, feed: FeedViews) -> "Timing":
+    def of(cls, feed: FeedViews) -> Timing:
         """From a sample of the users."""
         firsts = np.flatnonzero(np.diff(feed.page, prepend=-1))
         continues = feed.position[firsts[1:]] > 0

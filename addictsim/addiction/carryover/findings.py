@@ -195,7 +195,7 @@ class _Judge:
     leaving_bar: bool
 
     @classmethod
-    def of(cls, evidence: Evidence, design: InstrumentDesign) -> "_Judge":
+    def of(cls, evidence: Evidence, design: InstrumentDesign) -> _Judge:
         timing, sums, bar = design.timing, evidence.tests["next"][0], None
         _, pairs, known = evidence.counts
         tied = f"{timing.tied_share:.0%} of neighbouring views share a timestamp"
@@ -217,7 +217,7 @@ class _Judge:
             return replace(judge, bar=f"{bar}Users who see the same videos would settle it: {_USUALLY_ENOUGH}")
         return judge
 
-    def after(self, checks: list[InstrumentCheck], effect: Estimate | None) -> "_Judge":
+    def after(self, checks: list[InstrumentCheck], effect: Estimate | None) -> _Judge:
         """Barred from verdicts if a check failed."""
         failed = next((check for check in reversed(checks) if check.passed is False), None)
         if self.bar or failed is None:

@@ -71,7 +71,7 @@ class InstrumentDesign:
     leaving_chance: float
 
     @classmethod
-    def fit(cls, feed: FeedViews, picked: PickedSurfaces) -> "InstrumentDesign":
+    def fit(cls, feed: FeedViews, picked: PickedSurfaces) -> InstrumentDesign:
         """The duration's effect is a cubic in its logarithm. Many free bands would fit noise and pass for strength."""
         surfaces, band = feed.surface.commonest(_MOST_SURFACES), _duration_band(feed)
         cell = feed.surface.among(surfaces) * (_DURATION_BANDS + 1) + band
@@ -143,7 +143,7 @@ class History:
     @classmethod
     def of(
         cls, feed: FeedViews, design: InstrumentDesign, appeal: VideoTotals, half_trust_views: float | None = None
-    ) -> "History":
+    ) -> History:
         """`appeal` is merged from the design's totals of the whole log. A sample gives `half_trust_views`."""
         watched, duration, values = design.prepare(feed)
         (used, own), (witnesses, total) = values, appeal.among_others(feed, values)
@@ -202,7 +202,9 @@ class History:
         """Each column of weights applied to the states, of which only a block is in memory at a time."""
         user = self.feed.user
         edges = [*np.unique(np.searchsorted(user, user[::_BLOCK_VIEWS])), len(user)]
-        return np.concatenate([weights_km.T @ self.states(views) for views in map(slice, edges, edges[1:])], axis=1)
+        return np.concatenate(
+            [weights_km.T @ self.states(views) for views in map(slice, edges[:-1], edges[1:], strict=True)], axis=1
+        )
 
 
 @numba.njit(cache=True, nogil=True)

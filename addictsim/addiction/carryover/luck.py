@@ -56,7 +56,7 @@ class LuckWeights:
     """How much longer a view is for each unit of C that luck adds."""
 
     @classmethod
-    def fit(cls, history: History, design: InstrumentDesign) -> "LuckWeights":
+    def fit(cls, history: History, design: InstrumentDesign) -> LuckWeights:
         """From the sample's history."""
         feed, used, before = history.feed, history.used, history.before
         states, count = history.states(), max(int(used.sum()), 1)
@@ -105,7 +105,7 @@ class LuckWeights:
             float(instruments[0] @ feed.watch_seconds / first_stage) if first_stage > 0 else 0.0,
         )
 
-    def luck(self, feed: FeedViews, appeal: VideoTotals) -> "Luck":
+    def luck(self, feed: FeedViews, appeal: VideoTotals) -> Luck:
         """Of any set of whole users. `appeal` is merged from `InstrumentDesign.totals`."""
         return Luck.of(History.of(feed, self.design, appeal, self.half_trust_views), self)
 
@@ -197,7 +197,7 @@ class Luck:
     corrections_2n: Array
 
     @classmethod
-    def of(cls, history: History, weights: LuckWeights) -> "Luck":
+    def of(cls, history: History, weights: LuckWeights) -> Luck:
         """Apply the sample's weights."""
         foretold, before, count = history.times(weights.columns_km), history.before, len(SERIES)
         series = _raw_series(history, foretold[count]) - np.take(foretold[:count], before, axis=1)

@@ -1,7 +1,5 @@
 """Use across days: time spent, returns, trends, rebound and habit. Here are the figures, and when they are withheld."""
 
-from typing import TypeAlias
-
 import numpy as np
 import polars as pl
 
@@ -18,7 +16,7 @@ from addictsim.stats.intervals import Interval, wilson
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.stats.waits import MedianWait
 
-Figure: TypeAlias = Ratio | MedianWait
+type Figure = Ratio | MedianWait
 TRENDS = "trends"
 """Beside the names of `Usage`'s figures, what else can be withheld."""
 _MOST_LOST_SHARE = 0.1
@@ -27,7 +25,7 @@ _AT_NIGHT = ("night_share", "night_minutes_per_day")
 _TOTALS = tuple(name for name in _EVERYTHING if name != "night_share")
 _DAILY = tuple(name for name in _TOTALS if name != "long_session_share")
 _BY_THE_CLOCK = (*_AT_NIGHT, "sessions_per_day", "long_session_share", WAIT)
-_Rule: TypeAlias = tuple[bool, tuple[str, ...], str]
+type _Rule = tuple[bool, tuple[str, ...], str]
 
 
 class Usage(Record):

@@ -76,7 +76,7 @@ class UserTotals:
     waits: Waits
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame, users: int, whole: WholeDays | None = None) -> "UserTotals":
+    def of(cls, sessions: pl.DataFrame, users: int, whole: WholeDays | None = None) -> UserTotals:
         """From a session table whose `user` is below `users`.
 
         Every session counts towards the active days. Days without use count only among the `whole` ones. Without

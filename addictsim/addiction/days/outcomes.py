@@ -20,7 +20,7 @@ class Days(Rows):
     opens_ud: Array
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame, users: int, first_day: int | Array, count: int) -> "Days":
+    def of(cls, sessions: pl.DataFrame, users: int, first_day: int | Array, count: int) -> Days:
         """From a session table whose `user` is below `users`. `first_day` may be each user's own."""
         user = sessions["user"].to_numpy().astype(np.int64)
         day = sessions["day"].to_numpy() - np.broadcast_to(first_day, users)[user]

@@ -62,7 +62,7 @@ class Sessions:
     usable: Array
 
     @classmethod
-    def of(cls, views: LocalViews, whole: WholeDays, activity_h: Array) -> "Sessions":
+    def of(cls, views: LocalViews, whole: WholeDays, activity_h: Array) -> Sessions:
         """`activity_h` is each hour's share of all sessions. A night without use is then no long wait."""
         first = np.flatnonzero(views.opens)
         user, start = views.user[first], views.start_minute[first]

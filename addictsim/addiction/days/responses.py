@@ -78,7 +78,7 @@ class ResponseRules:
     weights_k2: dict[str, Array]
 
     @classmethod
-    def fit(cls, sample: Log, history: History, openings: Openings, whole: WholeDays) -> "ResponseRules":
+    def fit(cls, sample: Log, history: History, openings: Openings, whole: WholeDays) -> ResponseRules:
         """From those of the sample's users whom `history` has. `openings` are those of the whole log."""
         views, by_hour = _local(sample, history), openings.between(whole.first_day, whole.last_day).sum(0) + 1
         sessions = Sessions.of(views, whole, by_hour / by_hour.sum())

@@ -48,7 +48,7 @@ class DayRules:
     trends: TrendRules | None
 
     @classmethod
-    def of(cls, sample: Log, openings: Openings) -> "DayRules":
+    def of(cls, sample: Log, openings: Openings) -> DayRules:
         """`openings` are those of the whole log."""
         whole = None if sample.facts.donated else openings.whole_days()
         reasons = meaningless(sample.views, sample.facts, whole)

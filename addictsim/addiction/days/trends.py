@@ -128,7 +128,7 @@ class _RiseTest:
     """The slope and then the slowest swings, each scaled to the same variance. None has a part in the weekly rhythm."""
 
     @classmethod
-    def fit(cls, minutes_cd: sparse.csr_array, days: Array) -> "_RiseTest":
+    def fit(cls, minutes_cd: sparse.csr_array, days: Array) -> _RiseTest:
         weekdays_dk = np.equal.outer(days % WEEK, np.unique(days % WEEK))
         count = min(_MOST_WAVES, len(days) - weekdays_dk.shape[1] - 1)
         swings_dk = np.cos(np.outer((days + 0.5) / minutes_cd.shape[1], np.pi * np.arange(2, count + 2)))
@@ -167,7 +167,7 @@ class TrendRules:
     """A heavy user has at least this many on an average picking day."""
 
     @classmethod
-    def fit(cls, sessions: pl.DataFrame, users: int, whole: WholeDays) -> "TrendRules":
+    def fit(cls, sessions: pl.DataFrame, users: int, whole: WholeDays) -> TrendRules:
         """From a sample's session table. The log has three whole weeks or more."""
         minutes_cd = _cohort(sessions, users, whole)[1]
         days, by_user = np.arange(minutes_cd.shape[1]), _picking_minutes(minutes_cd)

@@ -28,7 +28,7 @@ class WholeDays(Record):
     last: date
 
     @classmethod
-    def of(cls, first_day: int, last_day: int) -> "WholeDays":
+    def of(cls, first_day: int, last_day: int) -> WholeDays:
         """From days since 1970."""
         return cls(first=EPOCH + timedelta(first_day), last=EPOCH + timedelta(last_day))
 
@@ -64,7 +64,7 @@ class Openings(Additive):
     by_day: dict[int, Array]
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame) -> "Openings":
+    def of(cls, sessions: pl.DataFrame) -> Openings:
         """From a session table."""
         opens = sessions["opens"].to_numpy()
         day, hour = sessions["day"].to_numpy()[opens], sessions["start_minute"].to_numpy()[opens] // 60

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,7 +18,6 @@ RARE, NOT_STATED, OTHERS = "other values", "not stated", "rare or missing values
 MAX_LEVELS, MAX_OTHER_COLUMNS = 6, 8
 """Each further group costs every other one some power, and the report a row."""
 
-_Ages = TypeVar("_Ages", Array, pl.Series)
 FIXED = ("gender", "age", "age_group", "residence", "income")
 _ID_NAME = re.compile(r"(^|_)(u?id|idx|index|no|number|code|phone|mobile|tel|telephone|msisdn|imei|ssn|zip|postcode)$")
 _AMOUNT_NAME = re.compile(r"income|salary|price|spend|revenue|(^|_)count($|_)")
@@ -98,7 +96,7 @@ class Grouping:
     minors: Minors
 
     @classmethod
-    def of(cls, rules: dict[str, Rule], counts: dict[str, Array]) -> "Grouping":
+    def of(cls, rules: dict[str, Rule], counts: dict[str, Array]) -> Grouping:
         """From the counts of the whole log."""
         groups, not_compared, others = {}, {}, 0
         for name, rule in rules.items():
@@ -141,7 +139,7 @@ def group_users(log: Log, views_per_user: Array) -> GroupedUsers:
     return GroupedUsers(grouping.assign(log.profiles, views_per_user), grouping.not_compared, grouping.minors)
 
 
-def is_known_age(years: _Ages) -> _Ages:
+def is_known_age[Ages: (Array, pl.Series)](years: Ages) -> Ages:
     """Platforms write 0 or 999 for an unknown age, and neither may pass for a child or a pensioner."""
     return (years > 0) & (years < 120)
 

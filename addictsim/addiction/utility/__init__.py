@@ -144,14 +144,14 @@ class Sums(Rows):
     """The ten terms over every other block. A block is a session, or a view where the user has one session only."""
 
     @classmethod
-    def of(cls, views: pl.DataFrame, halves: bool = True) -> "Sums":
+    def of(cls, views: pl.DataFrame, halves: bool = True) -> Sums:
         """Of scored views in session order. Only shrinkage needs the `halves`."""
         names = ("user", "consumption", "stock", "preference", "session_length")
         user, rows = _accumulate(*(views[name].to_numpy() for name in names), halves)
         counts, sessions, squared_weights = rows[:, 10:_LIGHT_SUMS].T
         return cls(user, rows.take(_TERMS, axis=1), counts, sessions, squared_weights, rows[:, _LIGHT_SUMS:])
 
-    def light(self) -> "Sums":
+    def light(self) -> Sums:
         """Without the halves that only shrinkage needs, so that selecting users copies less."""
         return replace(self, half_terms=self.half_terms[:, :0])
 
@@ -239,14 +239,14 @@ class PooledSums:
     products_3434: Array
 
     @classmethod
-    def of(cls, sums: Sums, near: Array) -> "PooledSums":
+    def of(cls, sums: Sums, near: Array) -> PooledSums:
         """`near` becomes the reference."""
         reference = np.nan_to_num(near)
         terms = np.concatenate([sums.xx, sums.scores(reference)[..., None]], axis=-1).reshape(-1, 12)
         products = (terms.T @ terms).reshape(3, 4, 3, 4)
         return cls(reference, len(sums), sums.views.sum(), terms.sum(0).reshape(3, 4), products)
 
-    def __add__(self, other: "PooledSums") -> "PooledSums":
+    def __add__(self, other: PooledSums) -> PooledSums:
         sums = (getattr(self, name) + getattr(other, name) for name in list(vars(self))[1:])
         return PooledSums(self.reference, *sums)
 

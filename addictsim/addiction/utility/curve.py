@@ -36,7 +36,7 @@ class Extent:
     """The 99.9th percentile of C: a few stray views should not put a peak inside the data."""
 
     @classmethod
-    def of(cls, views: pl.DataFrame) -> "Extent":
+    def of(cls, views: pl.DataFrame) -> Extent:
         """Of scored views."""
         return cls(views["stock"].to_numpy().mean(), np.quantile(views["consumption"].to_numpy(), 0.999))
 
@@ -67,7 +67,7 @@ class Pooled(Record):
     peak_at_mean_stock: Peak
 
     @classmethod
-    def unfitted(cls) -> "Pooled":
+    def unfitted(cls) -> Pooled:
         """With every figure null, for a log without videos."""
         nulls, peak = dict.fromkeys("abw"), Peak(reason="not applicable, as the log names no videos")
         return cls(**nulls, standard_errors=nulls, intervals=nulls, peak=peak, mean_stock=None, peak_at_mean_stock=peak)
@@ -159,7 +159,7 @@ class BandSums(Additive):
     totals_2b: Array
 
     @classmethod
-    def of(cls, views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> "BandSums":
+    def of(cls, views: pl.DataFrame, fitted: Array, values: Array, edges: Array) -> BandSums:
         """`values` is each view's measure, and `edges` are where the bands start."""
         user = views["user"].to_numpy()
         counts_bu, preference_bu, totals = _by_band(user, values, edges, views["preference"].to_numpy(), fitted)

@@ -249,7 +249,7 @@ class Models:
     """Of the sample's views, each by the fold that never saw it."""
 
     @classmethod
-    def fit(cls, sample: Log, seed: int) -> "Models":
+    def fit(cls, sample: Log, seed: int) -> Models:
         views, keys, catalog = sample.views, keys_by_code(sample.views, "video"), Catalog.of(sample.views)
         clicks, scores = None, np.zeros(0)
         if "click_score" not in views.columns:

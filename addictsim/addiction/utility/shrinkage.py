@@ -53,7 +53,7 @@ class Spread:
         return above_zero(self.covariance[-1, -1], self.variance_error)
 
     @classmethod
-    def fit(cls, whole_ukj: Array, halves_2ukj: Array, weights_u2: Array, fallback: Array) -> "Spread":
+    def fit(cls, whole_ukj: Array, halves_2ukj: Array, weights_u2: Array, fallback: Array) -> Spread:
         """By moments. `weights_u2` says how much of each part of the noise a user has."""
         size, total = len(fallback), whole_ukj[..., :-1].sum(0)
         if not np.linalg.eigvalsh(total)[0] > _TINY * np.trace(total):
@@ -94,7 +94,7 @@ class Prior:
     """Given the user's shrunk w. Both are None where there is nothing to learn from."""
 
     @classmethod
-    def fit(cls, sums: Sums, pooled: PooledFit) -> "Prior":
+    def fit(cls, sums: Sums, pooled: PooledFit) -> Prior:
         """`sums` may be a sample of the users behind `pooled`."""
         if not (pooled.identified and np.isfinite(pooled.covariance).all()):
             return cls(pooled, None, None)
@@ -192,7 +192,7 @@ class Signs(Additive):
     """`positive` with the prior's mean or variance moved down and up. That error is common to all users."""
 
     @classmethod
-    def of(cls, w: Array, perturbed_w_22u: Array | None = None) -> "Signs":
+    def of(cls, w: Array, perturbed_w_22u: Array | None = None) -> Signs:
         """Count the users' w."""
         positive = int((w > 0).sum())
         perturbed = np.full((2, 2), positive) if perturbed_w_22u is None else (perturbed_w_22u > 0).sum(-1)
@@ -218,7 +218,7 @@ class Scale:
     shrunk_percentiles: dict[str, list[float]]
 
     @classmethod
-    def of(cls, raw: Array, shrunk: ShrunkFits) -> "Scale | None":
+    def of(cls, raw: Array, shrunk: ShrunkFits) -> Scale | None:
         """None where there are too few users or fits."""
         if len(raw) < MIN_USERS or not np.isfinite(shrunk.coefficients.T + shrunk.w_errors).all():
             return None
@@ -241,7 +241,7 @@ class UserCounts(Additive):
     histograms_2b: Array
 
     @classmethod
-    def of(cls, raw: Array, shrunk: ShrunkFits, scale: Scale) -> "UserCounts":
+    def of(cls, raw: Array, shrunk: ShrunkFits, scale: Scale) -> UserCounts:
         """Count these users' fits."""
         w, perturbed, edges = shrunk.coefficients[:, 2], shrunk.perturbed_w_22u, scale.w_edges
         margin = ndtri(0.95) * shrunk.w_errors

@@ -43,7 +43,7 @@ class Account:
     """The views that are far longer than the clock allows, and those of them that follow another."""
     synthetic: bool = False
 
-    def __add__(self, other: "Account") -> "Account":
+    def __add__(self, other: Account) -> Account:
         merged = {"fixes": other.fixes | self.fixes, "synthetic": self.synthetic or other.synthetic}
         summed = {name: add(value, vars(other)[name]) for name, value in vars(self).items() if name not in merged}
         return Account(**merged, **summed)  # type: ignore[arg-type]

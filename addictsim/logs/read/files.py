@@ -146,7 +146,7 @@ class File:
         """The bytes as stored."""
         return self.store.open_input_file(str(self.path))
 
-    def beside(self, pattern: str) -> list["File"]:
+    def beside(self, pattern: str) -> list[File]:
         """The tables that match a glob relative to this file's folder."""
         folder = self.path.parents[min(pattern.count("../"), len(self.path.parents) - 1)]
         try:

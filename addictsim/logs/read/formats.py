@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -164,7 +164,7 @@ _LONGEST_JSON_ARRAY_BYTES = 1 << 30
 _USUAL_COMPRESSION = 5
 _PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!")
 
-Chunks: TypeAlias = Callable[[Collection[str] | None], Iterable[tuple[pl.DataFrame, int]]]
+type Chunks = Callable[[Collection[str] | None], Iterable[tuple[pl.DataFrame, int]]]
 """Gives at least these columns (None for all), with the numbers of rows left out for not fitting the header."""
 
 

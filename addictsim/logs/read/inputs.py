@@ -262,7 +262,7 @@ class Lookup:
     notes: list[str]
 
     @classmethod
-    def read(cls, side: Side) -> "Lookup":
+    def read(cls, side: Side) -> Lookup:
         """The first row of each id counts."""
         name, what = side.tables[0].name, side.kind.removesuffix("_id")
         label = f"the data set's {what} table" if side.preset else f"--{what}s"

@@ -32,7 +32,7 @@ class Timeline(Rows):
     duration: Array
 
     @classmethod
-    def of(cls, kept: Array, user: pl.Series, video: pl.Series, columns: dict[str, pl.Series]) -> "Timeline":
+    def of(cls, kept: Array, user: pl.Series, video: pl.Series, columns: dict[str, pl.Series]) -> Timeline:
         """Of the rows that are `kept`."""
         rows = np.flatnonzero(kept)
         users, times = user.gather(rows).to_numpy(), columns["timestamp"].gather(rows).dt.epoch("us").to_numpy()

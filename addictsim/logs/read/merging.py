@@ -88,7 +88,7 @@ class _Pairs(Rows):
     duration: Array
 
     @classmethod
-    def of(cls, rows: Timeline, earlier: Array, later: Array) -> "_Pairs":
+    def of(cls, rows: Timeline, earlier: Array, later: Array) -> _Pairs:
         first, second = np.nan_to_num(rows.watch[earlier]), np.nan_to_num(rows.watch[later])
         seconds = (rows.time_us[later] - rows.time_us[earlier]) / 1e6
         duration = np.where(np.isnan(rows.duration[earlier]), rows.duration[later], rows.duration[earlier])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyarrow import dataset as arrow
 
-LogSource: TypeAlias = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table | InputTable"
+type LogSource = "str | Path | pl.DataFrame | pd.DataFrame | pa.Table | InputTable"
 
 MAX_ROWS = 20_000_000_000
 
@@ -44,7 +44,7 @@ class Reading:
     records: list[InputFile]
 
     @classmethod
-    def of(cls, source: LogSource, config: ReadConfig) -> "Reading":
+    def of(cls, source: LogSource, config: ReadConfig) -> Reading:
         """Every mistake that the headers show raises `InputError`."""
         for text in config.where:
             parse_condition(text)
@@ -62,12 +62,12 @@ class Reading:
     @classmethod
     def of_run(
         cls,
-        views: "arrow.Dataset",
+        views: arrow.Dataset,
         profiles: pl.DataFrame,
         facts: LogFacts,
         config: ReadConfig | None = None,
-        light: "arrow.Dataset | None" = None,
-    ) -> "Reading":
+        light: arrow.Dataset | None = None,
+    ) -> Reading:
         """The views that a run holds, to be cleaned again. `config` is what the log itself was read with.
 
         `light` holds the views of the users who had too few, which are then dropped and counted anew.
@@ -100,7 +100,7 @@ class Reading:
         )
         return cls(replace(inputs, dataset=dataset, parts=parts, sides=[side], earlier=facts), config, facts.inputs)
 
-    def hashed(self, mapper: Mapper = in_threads) -> "Reading":
+    def hashed(self, mapper: Mapper = in_threads) -> Reading:
         """With a record of each file."""
         if self.inputs.earlier:
             return self
@@ -205,7 +205,7 @@ def _continued(earlier: LogFacts, again: LogFacts) -> LogFacts:
 
 
 def _stored_rows(
-    part: "arrow.Fragment", names: list[str], facts: LogFacts, _wanted: object
+    part: arrow.Fragment, names: list[str], facts: LogFacts, _wanted: object
 ) -> Iterator[tuple[pl.DataFrame, int]]:
     for batch in part.to_batches(columns=names, batch_size=CHUNK_ROWS):
         rows = pl.DataFrame(batch)

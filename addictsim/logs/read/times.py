@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
-from typing import TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -20,7 +19,7 @@ INSTANT = pl.Datetime("us", "UTC")
 CLOCK = pl.Datetime("us")
 """What a clock on the wall shows."""
 
-Zone: TypeAlias = str | int
+type Zone = str | int
 """A name in the tz database, or minutes east of UTC."""
 
 _OFFSET = re.compile(r"(?i)(?:utc|gmt)?\s*([+-]?)(\d\d?)(?::?([0-5]\d)(?::00)?|(\.\d+))?")
@@ -130,12 +129,12 @@ class Times:
     """What was written after the time, or null. A Unix time has none, but needs none, and is marked `_ABSOLUTE`."""
 
     @classmethod
-    def absolute(cls, instants: pl.Series) -> "Times":
+    def absolute(cls, instants: pl.Series) -> Times:
         """Of instants that say nothing about anyone's zone."""
         return cls(instants.cast(pl.Int64).cast(CLOCK), pl.Series([_ABSOLUTE]))
 
     @classmethod
-    def local(cls, clock: pl.Series) -> "Times":
+    def local(cls, clock: pl.Series) -> Times:
         """Of times with no zone."""
         return cls(clock.cast(CLOCK), pl.Series([None], dtype=pl.String))
 
@@ -164,7 +163,7 @@ class ZoneUse:
     note: str = ""
 
     @classmethod
-    def infer(cls, times: Times, zones: pl.Series | None, given: str | None) -> "ZoneUse":
+    def infer(cls, times: Times, zones: pl.Series | None, given: str | None) -> ZoneUse:
         """`zones` is the log's time zone column, and `given` the setting."""
         shared = times.instants(pl.Series([given or "UTC"]), given)
         if zones is not None and zones.count():

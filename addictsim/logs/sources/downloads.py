@@ -33,7 +33,7 @@ class _Version(Record):
     size_bytes: int | None = None
     validator: str | None = None
 
-    def agrees_with(self, other: "_Version") -> bool:
+    def agrees_with(self, other: _Version) -> bool:
         pairs = (self.size_bytes, other.size_bytes), (self.validator, other.validator)
         return all(None in pair or pair[0] == pair[1] for pair in pairs)
 

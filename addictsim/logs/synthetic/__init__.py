@@ -42,7 +42,7 @@ class _Browsed:
     randomised: Array
 
     @classmethod
-    def of(cls, world: World, sessions: Array, rng: np.random.Generator) -> "_Browsed":
+    def of(cls, world: World, sessions: Array, rng: np.random.Generator) -> _Browsed:
         traits, user = population_of(world), np.repeat(np.arange(world.users), sessions)
         in_search = np.random.default_rng([world.seed, 4]).random(len(user)) < world.search_share
         feed = (in_search, FeedRules.of(world), *_shelves(traits, rng))
@@ -52,7 +52,7 @@ class _Browsed:
     def played(self, world: World) -> Played:
         return Played.of(world, self.user, self.lengths, self.watch_seconds)
 
-    def lived(self, world: World, intervention: Intervention) -> tuple["_Browsed", Array]:
+    def lived(self, world: World, intervention: Intervention) -> tuple[_Browsed, Array]:
         """The sessions that took place, each cut where it was ended, and when they started."""
         played = self.played(world)
         lived = live(world, played, np.ones(world.days or 0), intervention)

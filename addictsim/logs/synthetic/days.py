@@ -77,7 +77,7 @@ class Played(NamedTuple):
     usual_seconds: Array
 
     @classmethod
-    def of(cls, world: World, session_user: Array, lengths: Array, watch_seconds: Array) -> "Played":
+    def of(cls, world: World, session_user: Array, lengths: Array, watch_seconds: Array) -> Played:
         """What is usual for a user comes from their traits, as a mean of their sessions would hold their luck."""
         traits = population_of(world)
         usual = 10**traits.level * (1 + np.exp(-traits.leave_log_odds))

@@ -253,7 +253,7 @@ class FeedRules(NamedTuple):
     per_mood_in_search: float
 
     @classmethod
-    def of(cls, world: World) -> "FeedRules":
+    def of(cls, world: World) -> FeedRules:
         """Those of a world."""
         per_taste = world.rank_by_taste / world.taste_spread if world.taste_spread else 0.0
         per_mood = 1 / world.mood_spread if world.mood_spread else 0.0

@@ -105,7 +105,7 @@ class DaySimulator:
         save_file({name: np.ascontiguousarray(own, np.float32) for name, own in self.weights.items()}, path)
 
     @classmethod
-    def load(cls, path: Path) -> "DaySimulator":
+    def load(cls, path: Path) -> DaySimulator:
         """What `save` wrote."""
         return cls(load_file(path))
 

@@ -45,7 +45,7 @@ class Past:
     """How many days before the latest cut the log covers."""
 
     @classmethod
-    def of(cls, sessions: pl.DataFrame, users: int, first_day: int, cut: int | Array) -> "Past":
+    def of(cls, sessions: pl.DataFrame, users: int, first_day: int, cut: int | Array) -> Past:
         """From a session table whose `user` is below `users`. Whatever lies after the cut is dropped here."""
         cuts = np.broadcast_to(cut, users).astype(np.int64)
         days, own = min(int(cuts.max(initial=first_day)) - first_day, HISTORY_DAYS), cuts[sessions["user"].to_numpy()]
@@ -67,7 +67,7 @@ class Past:
         combine.at(minutes_ud, cells, self.sessions[column].to_numpy().astype(np.float32))
         return minutes_ud
 
-    def replay(self, typical_minutes: float) -> Iterator["State"]:
+    def replay(self, typical_minutes: float) -> Iterator[State]:
         """The state at the start of each day, and at the cut. It is one object, which changes."""
         state, use = State.new(self.cut - self.days), self.use
         end_ud = self.extreme_minute("end_minute", np.maximum, 0)
@@ -76,7 +76,7 @@ class Past:
             state.add(Day(use.minutes_ud[:, d], use.opens_ud[:, d], end_ud[:, d]), typical_minutes)
         yield state
 
-    def state(self, typical_minutes: float) -> "State":
+    def state(self, typical_minutes: float) -> State:
         """At the cut."""
         *_, state = self.replay(typical_minutes)
         return state
@@ -100,7 +100,7 @@ class State(Rows):
     """Of days, active days and sizes, by weekday."""
 
     @classmethod
-    def new(cls, day: Array) -> "State":
+    def new(cls, day: Array) -> State:
         """Of users who have not been seen."""
         shapes = (), (), (4,), (4, len(_KEPT_H)), (2,), (WEEK, 3)
         return cls(day.copy(), *(np.zeros((len(day), *shape), np.float32) for shape in shapes))

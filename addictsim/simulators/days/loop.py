@@ -67,7 +67,7 @@ class Plays:
         days: int,
         member: int,
         rng: np.random.Generator,
-    ) -> "Plays":
+    ) -> Plays:
         """One play of each listed user."""
         drawn = [(day.real_day, day.minutes) for day in simulator.play(state, user, real, days + 1, member, rng)]
         schedule, bounds = real.schedule(*(np.stack(own, axis=1).ravel() for own in zip(*drawn, strict=True)))

@@ -39,7 +39,7 @@ class _SortedDays:
     days: Array
 
     @classmethod
-    def of(cls, group: Array, size: Array) -> "_SortedDays":
+    def of(cls, group: Array, size: Array) -> _SortedDays:
         keys = _APART * group + size
         order = np.argsort(keys, kind="stable")
         return cls(keys[order], order)

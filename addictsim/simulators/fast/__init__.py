@@ -82,7 +82,7 @@ class FastSimulator:
         save_file(self.weights, path)
 
     @classmethod
-    def load(cls, path: Path) -> "FastSimulator":
+    def load(cls, path: Path) -> FastSimulator:
         """Stored weights that lack the features of grip, or the videos' errors, give them no effect."""
         weights = load_file(path)
         weights = _no_video_errors(len(weights["w0"])) | weights

@@ -133,7 +133,7 @@ class Features:
         (folder / "basis.json").write_text(json.dumps(stored))
 
     @classmethod
-    def load(cls, folder: Path) -> "Features":
+    def load(cls, folder: Path) -> Features:
         """What `save` wrote. Where that lacks the causal effects, the features are those that it had."""
         arrays, stored = load_file(folder / "tables.safetensors"), json.loads((folder / "basis.json").read_text())
         users, videos, profiles = (

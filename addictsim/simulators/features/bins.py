@@ -28,7 +28,7 @@ class Bins:
     """The largest C of any training row, which no simulated view exceeds."""
 
     @classmethod
-    def fit(cls, consumption: Array, duration_seconds: Array) -> "Bins":
+    def fit(cls, consumption: Array, duration_seconds: Array) -> Bins:
         """To training rows."""
         relative = np.sort(to_relative(consumption, to_consumption(duration_seconds)))
         levels = np.append(np.arange(1, MAX_BINS - 1) / (MAX_BINS - 1), 0.99)

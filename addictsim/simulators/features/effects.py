@@ -33,12 +33,12 @@ class Effects:
     """For each training view, the instrument. It is 0 where there is none."""
 
     @classmethod
-    def unmeasured(cls) -> "Effects":
+    def unmeasured(cls) -> Effects:
         """Of a stored basis that has none."""
         return cls(np.column_stack([np.zeros(3), _PLAUSIBLE]), *np.zeros((2, 1), np.float32))
 
     @classmethod
-    def measure(cls, train: pl.DataFrame, sampled_feed: bool, feed_surfaces: tuple[str, ...]) -> "Effects":
+    def measure(cls, train: pl.DataFrame, sampled_feed: bool, feed_surfaces: tuple[str, ...]) -> Effects:
         """From whole training sessions, in order."""
         measured = Measured.of(train, sampled_feed=sampled_feed, feed_surfaces=feed_surfaces)
         found, luck = measured.carryover, measured.outcomes.luck
@@ -54,7 +54,7 @@ class Effects:
             stock = history.feed.before(watched, STOCK_KEPT)[history.used]
             unit = np.sqrt(np.mean(stock**2)) * max(chance * (1 - chance), 1e-9)
             ends_33[2] = np.array([change.mean, change.low, change.high]) / unit
-        amounts_32 = np.array(list(map(_judged, *ends_33.T, _PLAUSIBLE)))
+        amounts_32 = np.array(list(map(_judged, *ends_33.T, _PLAUSIBLE, strict=True)))
         if any(check.passed is False for check in found.checks):
             amounts_32[:, 1], short = np.maximum(amounts_32[:, 1], _PLAUSIBLE), np.zeros_like(short)
         return cls(amounts_32, (foreseen - foreseen.mean()).astype(np.float32), short.astype(np.float32))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ CACHE_SESSIONS = 64
 """Sessions that share one KV cache and one forward pass."""
 MAX_PROMPT_TOKENS = 2400
 
-Continuation: TypeAlias = Callable[[Array, list[list[int]]], Array]
+type Continuation = Callable[[Array, list[list[int]]], Array]
 """From session indices and each one's whole prompt so far to the logits of its next answer."""
 
 

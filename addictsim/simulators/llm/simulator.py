@@ -154,7 +154,7 @@ class LlmSimulator:
     @classmethod
     def open(
         cls, config: LlmConfig, basis: Features, fast: FastSimulator, adapter: Path | None, backend: Backend
-    ) -> "LlmSimulator":
+    ) -> LlmSimulator:
         """Load the model, and its adapter if it was trained."""
         prompter = Prompter(load_tokenizer(config), basis, config)
         engine = open_backend(backend, config, prompter.answers)

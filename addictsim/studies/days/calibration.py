@@ -53,7 +53,7 @@ class Replays:
     @classmethod
     def of(
         cls, simulator: DaySimulator, past: Past, users: Array, policy_days: Array, after_days: int, seed: int
-    ) -> "Replays":
+    ) -> Replays:
         """Play these users of `past` on from their cuts. `policy_days` has a number for each of them."""
         rng, days = np.random.default_rng([seed, 15]), int(policy_days.max()) + after_days
         state, real = past.state(simulator.typical_minutes), RealDays(past)

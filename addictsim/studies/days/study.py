@@ -47,7 +47,7 @@ class _Cases:
     doubts: dict[str, list[Case]]
 
     @classmethod
-    def of(cls, arm: DayArm, causes: Causes) -> "_Cases":
+    def of(cls, arm: DayArm, causes: Causes) -> _Cases:
         rebound, habit = causes.rebound, causes.habit
 
         def case(made_up: float, formed: float) -> Case:
@@ -89,7 +89,7 @@ def run_day_study(
         return sums
 
     with threadpool_limits(1, "blas"):  # the chunks already take every core
-        sums = reduce(add, map(counted, range(len(chunks)), mapper(simulation, list(enumerate(chunks)))))
+        sums = reduce(add, map(counted, range(len(chunks)), mapper(simulation, list(enumerate(chunks))), strict=True))
     groups = _groups_to_show(sums.users_g2, design.group)
 
     def policy(label: str, assumptions: Sequence[str], own: _Cases | None) -> DayPolicy:

@@ -35,7 +35,7 @@ class Futures:
     """The log says when it is night for its users."""
 
     @classmethod
-    def of(cls, simulator: DaySimulator, past: Past, days: int, response: Response, has_nights: bool) -> "Futures":
+    def of(cls, simulator: DaySimulator, past: Past, days: int, response: Response, has_nights: bool) -> Futures:
         """Of the days after the past."""
         state, real, rng = past.state(simulator.typical_minutes), RealDays(past), np.random.default_rng(0)
         users = rng.permutation(np.tile(np.arange(len(past)), -(-MEMBERS * PLAYS_PER_MEMBER // len(past))))

@@ -1,7 +1,7 @@
 """The environment's settings, its sessions, the videos on offer to each, and what an agent is rewarded for."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -17,7 +17,7 @@ from addictsim.simulators.rollout import Sessions
 from addictsim.studies.design import untestable_reasons
 from addictsim.studies.live import CHOICES, MAX_CHOICES, OBSERVATION_BOUND, OBSERVATION_NAMES, observe
 
-RewardFunction: TypeAlias = Callable[[dict[str, Array]], Any]
+type RewardFunction = Callable[[dict[str, Array]], Any]
 """Takes what one step did, as arrays with a value for each session, and returns each session's reward."""
 
 

@@ -110,5 +110,5 @@ def _reading() -> Iterator[None]:
     """The library's own words are dropped: they can quote the names of files."""
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, pa.ArrowException):
+    except zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, pa.ArrowException:
         raise UnusableExport(Problem.DAMAGED) from None

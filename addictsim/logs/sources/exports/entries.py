@@ -62,7 +62,7 @@ def json_list(content: bytes, fields: dict[str, Any]) -> pl.DataFrame:
     schema = pl.Schema(fields | {name.lower(): dtype for name, dtype in fields.items()})
     try:
         chunks = [pl.read_json(chunk, schema=schema) for chunk in _chunks(content)]
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+    except pl.exceptions.PolarsError, pl.exceptions.PanicException:
         raise UnusableExport(Problem.DAMAGED) from None
     rows = pl.concat([pl.DataFrame(schema=schema), *chunks], rechunk=True)
     return rows.select(pl.coalesce(name, name.lower()) for name in fields)
