@@ -198,7 +198,7 @@ def _spread(rows: Array, times: Array, out_rows: Array, out_times: Array) -> Arr
     keys = np.empty(count, np.uint16)
     for i in range(count):
         keys[i] = np.uint64(times[i] - earliest) >> shift
-    ends = _first_places(keys, 0, np.int64(span >> shift) + 1)
+    ends = _first_places(keys, 0, int(np.int64(span >> shift)) + 1)
     for i in range(count):
         place = np.uint64(ends[keys[i]])
         out_rows[place], out_times[place] = rows[i], times[i]

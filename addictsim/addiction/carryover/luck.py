@@ -90,7 +90,7 @@ class LuckWeights:
             slopes[CONTEXT] -= states[CONTEXT] @ history.on_states(previous * (1 - 1 / seen.clip(1))[feed.video]).T
             corrections = solve(within[:-1, :-1] - noise_within, slopes / next_weight)
 
-        share, first_stage = known / max(known.sum(), 1), instruments[0] @ series[2]
+        share, first_stage = known / max(float(known.sum()), 1), instruments[0] @ series[2]
         means = states @ history.on_states(share)
         return cls(
             design,

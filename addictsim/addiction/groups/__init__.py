@@ -205,10 +205,10 @@ def _number(value: float) -> str:
 def _without_small_groups(rule: Rule, users: Array) -> Levels:
     """Pool the small groups. A small pool that was merely hidden could be had by subtraction."""
     counts = np.roll(users, -1)  # the last two entries are for any other value and for code -1
-    kept, missing = np.flatnonzero(counts[:-2] >= MIN_USERS), len(counts) - 1
+    kept, missing = np.flatnonzero(counts[:-2] >= MIN_USERS).tolist(), len(counts) - 1
     rare = np.setdiff1d(np.arange(missing), kept)
     members = {rule.names[k]: [k] for k in kept}
-    pools = {RARE: list(rare), NOT_STATED: [missing]}
+    pools = {RARE: rare.tolist(), NOT_STATED: [missing]}
     if all(counts[codes].sum() < MIN_USERS for codes in pools.values()):
         pools = {OTHERS: [*rare, missing]}
     members |= {name: codes for name, codes in pools.items() if counts[codes].sum() >= MIN_USERS}

@@ -147,7 +147,8 @@ class Sums(Rows):
     def of(cls, views: pl.DataFrame, halves: bool = True) -> Sums:
         """Of scored views in session order. Only shrinkage needs the `halves`."""
         names = ("user", "consumption", "stock", "preference", "session_length")
-        user, rows = _accumulate(*(views[name].to_numpy() for name in names), halves)
+        user, consumption, stocks, preference, lengths = (views[name].to_numpy() for name in names)
+        user, rows = _accumulate(user, consumption, stocks, preference, lengths, halves)
         counts, sessions, squared_weights = rows[:, 10:_LIGHT_SUMS].T
         return cls(user, rows.take(_TERMS, axis=1), counts, sessions, squared_weights, rows[:, _LIGHT_SUMS:])
 

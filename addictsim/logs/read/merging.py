@@ -161,7 +161,8 @@ def merge_rows(rows: Timeline, form: RowForm) -> Merged:
     kept = np.flatnonzero(~is_copy)
     pairs = _consecutive_pairs(rows[kept]) if form.actions else _Pairs.of(rows, kept[:0], kept[:0])
     fits = pairs.patterns(form)
-    action = np.select([fits[name] for name in form.actions] or [pairs.seconds < 0], [*form.actions.values()] or [0])
+    actions = [int(action) for action in form.actions.values()]
+    action = np.select([fits[name] for name in form.actions] or [pairs.seconds < 0], actions or [0])
     # A running total that falls has been started again, as after a pause.
     action = np.where((action == Action.REPLACES) & (pairs.second < pairs.first), Action.ADDS, action)
     pairs, action = pairs[action > 0], action[action > 0]

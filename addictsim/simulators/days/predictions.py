@@ -79,7 +79,7 @@ def boosted_forecast(past: Past, seed: int) -> WeekForecast:
     """
     rng, minutes_ud, waits_ud = np.random.default_rng([seed, 13]), past.use.minutes_ud, wait_hours(past)
     typical, users = float(np.median(minutes_ud[minutes_ud > 0])), len(past)
-    copies = min(_BOOSTED_ROWS / max((np.cumsum(minutes_ud, axis=1) > 0).sum(), 1), 3)
+    copies = min(_BOOSTED_ROWS / max(int(np.count_nonzero(np.cumsum(minutes_ud, axis=1))), 1), 3)
     of_days, of_waits = [], []
     for d, state in enumerate(past.replay(typical)):
         user = np.repeat(np.arange(users), state.seen * (copies + rng.random(users)).astype(int) * (d < past.days))

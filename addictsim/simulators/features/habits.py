@@ -240,8 +240,9 @@ def _best_priors(seen: Array, target: Array) -> Array:
 @numba.njit(cache=True, nogil=True)
 def _other_folds(index: Array, surprise: Array, fold: Array, train: Array, totals: Array, seen: Array) -> None:
     own = np.zeros(totals.shape)
-    for i in np.flatnonzero(train):
-        _add(totals, index[i], surprise, i)
+    for i in range(len(index)):
+        if train[i]:
+            _add(totals, index[i], surprise, i)
     seen[:] = 0
     for i in range(len(index)):
         _add(seen, i, totals, index[i])
