@@ -4,14 +4,16 @@ BIN := .venv/bin
 WRAP ?=
 # An interpreter that has vLLM, pytest and this package's dependencies.
 VLLM_PYTHON ?= $(BIN)/python
+# An interpreter that has torch, transformers and peft. It needs nothing else, and may be as old as 3.12.
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces rerankers 'fast_simulator --speed' \
-	whatif unpersonalised 'days truth' 'days scale' experiments carryover habit donations against_trl training_step
+	whatif unpersonalised 'days truth' 'days scale' experiments carryover habit donations against_trl
 # The tests that start Ray or a server. They mostly keep one core busy, so the others run beside them.
 SERVER_TESTS := tests/cluster tests/distributed tests/service/live tests/store
 PYTEST := $(WRAP) $(BIN)/python -m pytest -q --durations=10
 
-.PHONY: install model demo test test-servers test-others lint bench check-vllm
+.PHONY: install model demo test test-servers test-others lint bench check-vllm check-gpu
 
 install: .venv/installed
 
@@ -48,6 +50,9 @@ lint: install
 bench: model
 	for name in $(BENCHMARKS); do \
 		$(WRAP) $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+check-gpu:
+	$(GPU_PYTHON) -m benchmarks.check_gpu
 
 check-vllm:
 	$(VLLM_PYTHON) -c "import vllm"

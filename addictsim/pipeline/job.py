@@ -327,7 +327,8 @@ def _marker(location: str) -> Iterator[StoragePath]:
 def _check_gpus(count: int, needed: int) -> None:
     import torch
 
-    if (usable := torch.cuda.device_count()) < count:
+    # The count alone comes from the driver, which lists its GPUs even where it is too old for torch.
+    if (usable := torch.cuda.device_count() if torch.cuda.is_available() else 0) < count:
         raise InputError(f"Ray counts {count} GPU and torch can use {usable}: check the driver and torch's CUDA build.")
     smallest = min(torch.cuda.get_device_properties(index).total_memory for index in range(count))
     if smallest < needed:

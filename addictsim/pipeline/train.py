@@ -162,7 +162,6 @@ def _train(
     scratch: Path,
     progress: Progress,
 ) -> None:
-    import torch
 
     from addictsim.simulators.llm.backends import check_backend
     from addictsim.simulators.llm.simulator import Prompter
@@ -182,7 +181,5 @@ def _train(
             train_on_ray(setup, batches, resources, reward, scratch, progress)
         elif resources.workers > 1 or resources.rollout_backend != "inline":
             raise InputError("Several workers and rollout actors need Ray: leave out --engine local.")
-        elif resources.gpu and not torch.cuda.is_available():
-            raise InputError("This machine has no GPU that torch can use: give --recipe cpu.")
         else:
             run_training(Trainer(setup, resources, reward), batches, scratch, progress=progress)

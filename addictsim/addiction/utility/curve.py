@@ -193,7 +193,8 @@ def trace_curve(views: pl.DataFrame, fit: PooledFit, extent: Extent) -> Curve:
 def draw_curve(sums: list[BandSums], fit: PooledFit, extent: Extent) -> Curve:
     """From the sums of `sum_bands`."""
     model = []
-    for c in np.linspace(0, extent.longest_consumption, 40).tolist():
+    grid: Array = np.linspace(0, extent.longest_consumption, 40)
+    for c in grid:
         at_zero, at_mean = (_utility_at(fit, c, stock) for stock in (0.0, extent.mean_stock))
         if at_zero and at_mean:
             model.append(CurvePoint(watch_seconds=to_seconds(c), at_zero_stock=at_zero, at_mean_stock=at_mean))

@@ -6,6 +6,7 @@ training row from other folds of users. Each is a mean of what its parent left u
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numba
 import numpy as np
@@ -247,7 +248,7 @@ def _other_folds(index: Array, surprise: Array, fold: Array, train: Array, total
     for i in range(len(index)):
         _add(seen, i, totals, index[i])
     for number in range(FOLDS):
-        rows = np.flatnonzero(train & (fold == number))
+        rows: Any = np.flatnonzero(train & (fold == number))
         for i in rows:
             _add(own, index[i], surprise, i)
         for i in rows:

@@ -114,6 +114,8 @@ class VllmBackend:
         import vllm
 
         device = default_device()
+        if device.type == "cuda" and config.precision == "float32":
+            raise InputError("On a GPU, vLLM runs no adapter in float32: leave out --precision, or use transformers.")
         on_cpu = {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 30, "gpu_memory_utilization": 0.1}
         longest = transformers.AutoConfig.from_pretrained(config.model).max_position_embeddings
         self._answers, self._adapter, self._versions = answers, None, 0
@@ -124,6 +126,7 @@ class VllmBackend:
             config.model,
             dtype=_dtype(config, device),
             max_model_len=min(MAX_PROMPT_TOKENS, longest),
+            hf_overrides={"head_dtype": "float32"},  # as the trainer computes the answers' logits
             enable_lora=True,
             max_lora_rank=64,
             enable_prefix_caching=True,
@@ -172,6 +175,19 @@ def check_backend(backend: str) -> None:
 def default_device() -> torch.device:
     """This process's GPU, if it has one."""
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def gpu_device() -> torch.device:
+    """This process's GPU. Ray counts GPUs that torch cannot use, as under a driver that is too old for its CUDA."""
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0].partition(". Please")[0].rstrip(".")
+        raise InputError(
+            f"torch {torch.__version__} cannot use a GPU here ({cause}). Install a driver and a build of torch that "
+            "go together, or give --recipe cpu."
+        ) from None
+    return default_device()
 
 
 def load_tokenizer(config: LlmConfig) -> Any:
