@@ -76,7 +76,8 @@ def export(
     """Write the report, with its tables as CSV and its figures as SVG and PDF, to a folder that can be shared."""
 
 def generate(
-    out: str | Path | None = None, *, users: int = 300, videos: int = 600, categories: int = 8,
+    out: str | Path | None = None, *, users: int = 300, videos: int = 600, new_share: float = 0.0,
+    titles: Literal["english", "chinese"] | None = None, unseen_titles: float = 0.0, categories: int = 8,
     sessions_per_user: float = 7.0, session_views: float = 14.0, carryover: float = 0.1,
     minor_carryover: float | None = None, carryover_spread: float = 0.0, category_carryover: float = 0.0,
     user_spread: float = 0.12, video_spread: float = 0.12, taste_spread: float = 0.06, mood_spread: float = 0.05,

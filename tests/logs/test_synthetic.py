@@ -4,8 +4,9 @@ import pytest
 import statsmodels.api as sm
 
 from addictsim.basics import InputError
-from addictsim.logs.sessions import SessionConfig, with_sessions
+from addictsim.logs.sessions import SessionConfig, Split, with_sessions
 from addictsim.logs.synthetic import generate_log
+from addictsim.logs.synthetic.titles import TITLES
 from addictsim.logs.synthetic.world import World, play_feeds, population_of
 
 
@@ -91,3 +92,28 @@ def test_a_feed_that_runs_out_is_told_from_leaving_and_shares_its_draws():
 def test_feeds_from_another_world_are_refused(users, videos):
     with pytest.raises(InputError):
         play_feeds(World(), np.array(users), np.array(videos))
+
+
+@pytest.mark.parametrize("language", list(TITLES))
+def test_titles_tell_quality_and_unseen_ones_share_no_word_with_training(language):
+    world = World(users=60, titles=language, new_share=1, unseen_titles=0.5)
+    views, usual = sessions_of(world), [title for title, _ in TITLES[language]]
+    assert views["video_id"].is_unique().all()
+    views = views.with_columns(quality=population_of(world).quality[views["video_id"] % world.videos])
+    by_title = dict(views.select("title", "quality").unique().iter_rows())
+    assert len(by_title) == views.select("title", "quality").n_unique() == 32
+    assert (np.diff([by_title[title] for title in usual]) > 0).all()
+    assert all(by_title[title] == by_title[reworded] for title, reworded in TITLES[language])
+    test, earlier = (views.filter((pl.col.split == Split.TEST) == held_out)["title"] for held_out in (True, False))
+    unseen, words = test.filter(~test.is_in(usual)), str.split if language == "english" else set
+    assert len(unseen) / len(test) == pytest.approx(0.5, abs=0.05)
+    assert not set(words(" ".join(unseen))) & set(words(" ".join(earlier))) - {" "}
+
+
+def test_new_videos_change_only_ids_and_can_be_played():
+    world = World(users=30, new_share=0.3)
+    log, plain = generate_log(world), generate_log(World(users=30))
+    assert log.with_columns(pl.col.video_id % world.videos).equals(plain)
+    assert (log["video_id"] >= world.videos).mean() == pytest.approx(0.3, abs=0.03)
+    played = (play_feeds(world, np.array([0]), own["video_id"].to_numpy()[None, :20]) for own in (log, plain))
+    assert np.array_equal(*(own.watch_seconds_sk for own in played))

@@ -19,6 +19,7 @@ from addictsim.logs.synthetic.days import (
     sessions_needed,
     view_times,
 )
+from addictsim.logs.synthetic.titles import with_titles_and_new_videos
 from addictsim.logs.synthetic.world import FeedRules, Population, World, browse, play_feeds, population_of, rules_of
 
 __all__ = ["FIRST_DAY", "Intervention", "World", "generate_log", "play_feeds", "true_days", "true_responses"]
@@ -78,6 +79,8 @@ def generate_log(world: World, intervention: Intervention = _NOTHING) -> pl.Data
     log = _table(world, browsed, seconds, _profiles(traits, rng))
     if world.days:
         log = log.filter(seconds < FIRST_DAY.timestamp() + 86400 * world.days)
+    if world.titles or world.new_share:
+        log = with_titles_and_new_videos(log, world)
     return log[rng.permutation(len(log))] if world.shuffled else log
 
 

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Self
+from statistics import NormalDist
+from typing import Literal, NamedTuple, Self
 
 import numba
 import numpy as np
@@ -17,6 +18,8 @@ _MAX_C = 3.0  # 17 minutes, so that no view is long enough to split its session
 _STOCK_KEPT = 0.9
 _MAX_SESSION_VIEWS = 2000  # a strong `stock_stay` could otherwise hold a user for ever
 _SPREAD_OF_C = 0.45
+_GRADES = np.array([NormalDist().inv_cdf((grade + 0.5) / 16) for grade in range(16)])
+"""The qualities of videos with titles, in standard deviations."""
 
 
 class World(Settings):
@@ -25,6 +28,12 @@ class World(Settings):
     users: int = Field(300, ge=1)
     videos: int = Field(600, ge=1)
     """Many more videos than views gives a catalogue in which most are seen once."""
+    new_share: float = Field(0.0, ge=0, le=1)
+    """The share of views whose video is new, and is never shown again."""
+    titles: Literal["english", "chinese"] | None = None
+    """Give each video one of sixteen titles, which tells its quality."""
+    unseen_titles: float = Field(0.0, ge=0, le=1)
+    """The share of views in test sessions whose video is new, and has its title in words that no other session has."""
     categories: int = Field(8, ge=1)
     sessions_per_user: float = Field(7.0, ge=1)
     """On average: some users come far more often than others. With `days` it is not used."""
@@ -101,9 +110,11 @@ class World(Settings):
     seed: int = Field(0, ge=0)
 
     @model_validator(mode="after")
-    def _planted_in_days(self) -> Self:
+    def _coherent(self) -> Self:
         if self.days is None and (self.rebound or self.habit or self.churn):
             raise InputError("Rebound, habit and churn act across days: give --days too.")
+        if self.unseen_titles and not self.titles:
+            raise InputError("Unseen titles reword the usual ones: give --titles too.")
         return self
 
 
@@ -142,6 +153,11 @@ def rules_of(world: World) -> Rules:
     return Rules(*(float(getattr(world, name)) for name in Rules._fields))
 
 
+def grade_of(standard_quality: Array) -> Array:
+    """The nearest of the sixteen grades, from 0 for the worst."""
+    return np.searchsorted((_GRADES[1:] + _GRADES[:-1]) / 2, standard_quality)
+
+
 @lru_cache(maxsize=1)
 def population_of(world: World) -> Population:
     """Draw a world's users and videos from its seed."""
@@ -150,7 +166,8 @@ def population_of(world: World) -> Population:
     minor_carryover = world.carryover if world.minor_carryover is None else world.minor_carryover
     level = world.user_spread * rng.standard_normal(users).clip(-2, 2.5)
     duration_seconds = rng.lognormal(math.log(22), 0.7, videos).clip(4, 300).round(1)
-    quality = world.video_spread * rng.standard_normal(videos).clip(-2.5, 2.5)
+    standard = rng.standard_normal(videos).clip(-2.5, 2.5)
+    quality = world.video_spread * (_GRADES[grade_of(standard)] if world.titles else standard)
     own_carryover = world.carryover_spread * np.random.default_rng([world.seed, 3]).standard_normal(users)
     return Population(
         age=age.clip(max=85),
@@ -221,6 +238,8 @@ def play_feeds(world: World, user_ids: Array, video_ids_sk: Array, seed: int = 0
     users, videos_sk = np.asarray(user_ids).astype(np.int64), np.asarray(video_ids_sk).astype(np.int64)
     if videos_sk.ndim != 2 or users.shape != videos_sk.shape[:1]:
         raise InputError("Give one user and one row of videos for each feed.")
+    if world.new_share or world.unseen_titles:
+        videos_sk = np.where(videos_sk < 0, videos_sk, videos_sk % world.videos)
     if ((users < 0) | (users >= world.users)).any() or ((videos_sk < -1) | (videos_sk >= world.videos)).any():
         raise InputError("A feed names a user or a video that this world lacks: use the ids of its own log.")
     rng = np.random.default_rng([world.seed, 2, seed])
