@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 
+from addictsim.basics import InputError
+
 MIN_USERS = 20
 """No figure is shown for fewer users than this: it could describe one person, and its interval could not be trusted."""
 MAX_LABEL_CHARACTERS = 64
@@ -26,6 +28,10 @@ _BANDS = {
 }
 JOINED = " + a few others"
 """Ends the label of a group that has taken in users who were too few to stand alone."""
+
+
+class SmallGroup(InputError):
+    """A study was asked about a group of which it has too few users."""
 
 
 def is_small(users: int) -> bool:

@@ -16,7 +16,7 @@ from addictsim.simulators.interface import Logged, Simulator
 from addictsim.simulators.own import OwnSimulator
 from addictsim.simulators.rollout import Feeds, play, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
-from addictsim.stats.small_groups import MIN_USERS
+from addictsim.stats.small_groups import MIN_USERS, SmallGroup
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as sources
 from addictsim.studies.design import Design, agreement, breakdown, compare_policies, in_group, plan, untestable_reasons
@@ -65,7 +65,7 @@ def run_study(
         notes.append(FIRST_IS_BASELINE)
     treated = in_group(basis.profiles, config.group)
     if config.group and count_users(sessions.person[treated[sessions.user]]) < MIN_USERS:
-        raise InputError(f"Fewer than {MIN_USERS} of the study's users are in the group: widen the group.")
+        raise SmallGroup(f"Fewer than {MIN_USERS} of the study's users are in the group: widen the group.")
 
     facts, everything = facts or LogFacts(rows_read=len(views)), not (config.policies or live) and table is None
     creators, scores = Creators.of(basis, views) if config.providers == "creator" else None, sources.score_column(views)

@@ -13,7 +13,7 @@ from addictsim.studies.days.results import BASELINE, Causes
 from addictsim.studies.policies import DEFAULT_DAY_POLICIES, DEFAULT_DAY_SWEEP, POLICIES, Policy, combined
 from addictsim.studies.results import Comparison, Study, shareable, warnings_of
 
-_NO_VIDEOS = "its rows are whole sessions, with no feed to change"
+NO_FEED = "its rows are whole sessions, with no feed to change"
 _SAME = Interval(mean=1, low=1, high=1)
 
 
@@ -87,7 +87,7 @@ def plan_days(
         label = " + ".join(part.label for part in parts)
         if no_night and any(part.kind == "curfew" for part in parts):
             design.untestable[label] = no_night
-        elif feed and (reason := sessions.untestable.get(feed.name) if sessions else _NO_VIDEOS):
+        elif feed and (reason := sessions.untestable.get(feed.name) if sessions else NO_FEED):
             design.untestable[label] = reason
         else:
             for simulator, found in list(comparisons.items())[: None if feed else 1]:

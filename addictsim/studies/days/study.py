@@ -9,12 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES
-from addictsim.basics import Array, InputError, Mapper, Progress, no_progress
+from addictsim.basics import Array, Mapper, Progress, no_progress
 from addictsim.simulators.days.forecast import MEMBERS, DaySimulator
 from addictsim.simulators.days.loop import Response
 from addictsim.stats import add
 from addictsim.stats.intervals import Interval, margin_with_refits
-from addictsim.stats.small_groups import MIN_USERS, shown_groups
+from addictsim.stats.small_groups import MIN_USERS, SmallGroup, shown_groups
 from addictsim.studies import StudyConfig
 from addictsim.studies.days.policies import DayArm, DayDesign
 from addictsim.studies.days.results import (
@@ -123,7 +123,7 @@ def _groups_to_show(users_g2: Array, group: str) -> dict[str, int]:
     """A group's change comes only from its treated users, so the treated and the untreated within it count too."""
     counts_g3 = np.column_stack([users_g2.sum(1), users_g2])
     if not shown_groups([[counts_g3[GROUP, 0]]], [0])[0]:
-        raise InputError(f"Fewer than {MIN_USERS} of the log's users are in the group: widen the group.")
+        raise SmallGroup(f"Fewer than {MIN_USERS} of the log's users are in the group: widen the group.")
     named = ({group: GROUP} if group else {}) | {MINORS: UNDER_18}
     if group and (counts_g3[GROUP] == counts_g3[UNDER_18]).all():
         del named[MINORS]
