@@ -87,7 +87,9 @@ def generate(
     rank_by_mood: float = 0.0, search_share: float = 0.0, randomised_share: float = 0.0, views_per_timestamp: int = 1,
     shuffled: bool = False, days: int | None = None, sessions_per_day: float = 2.5, routine_spread: float = 0.5,
     minor_night: float = 1.0, life_drift: float = 0.3, life_persistence: float = 0.85, rebound: float = 0.0,
-    habit: float = 0.0, churn: float = 0.0, seed: int = 0, exports: bool = False, pause_share: float = 0.02,
+    habit: float = 0.0, churn: float = 0.0, seed: int = 0, experiment: str | None = None,
+    start: str | date | None = None, end: str | date | None = None, minors_only: bool = False, compliance: float = 1.0,
+    exports: bool = False, pause_share: float = 0.02,
 ) -> Generated:
     """Make a synthetic log with known truth, which goes in NAME.truth.json beside it."""
 

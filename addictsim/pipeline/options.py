@@ -4,6 +4,7 @@ import inspect
 import os
 import textwrap
 from collections.abc import Callable, Collection, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -107,7 +108,7 @@ class General(Settings):
     method: Literal["default", "paper"] = "default"
     """paper takes every equation as printed. Later stages follow the audit's choice."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Later stages follow the audit's."""
+    """The seed of all random draws. Later stages follow the audit's."""
 
 
 class Execution(Settings):
@@ -141,7 +142,7 @@ class Simulators(Settings):
     """Which simulators are trained."""
 
     simulator: Literal["fast", "llm"] = "llm"
-    """fast leaves out the LLM, which is built on top of it."""
+    """fast trains only the fast simulator, in seconds. llm then trains a language model on top of it, in minutes."""
     recipe: Literal["auto", "cpu", "gpu"] = "auto"
     """The model and the step budget. auto takes gpu where this machine has a GPU with 32 GiB. `submit` has more."""
     name: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9.-]{0,63}$")
@@ -159,6 +160,7 @@ class Grid(Settings):
     """The cells that `reproduce` trains."""
 
     strategies: tuple[Literal["base", "sft", "ppo", "grpo", "m2a"], ...] = ("base", "sft", "ppo", "grpo", "m2a")
+    """The ways of training to compare. By default all five."""
     ablations: bool = True
     """Also train M2A without each stage, and with the sparse reward."""
     backbones: tuple[str, ...] = ()
@@ -167,6 +169,22 @@ class Grid(Settings):
     """Training settings to try with M2A, one at a time, as in beta=0.1,0.9."""
     seeds: int = Field(3, ge=1, le=100)
     """How many times GRPO and M2A are trained. The other cells are trained once."""
+
+
+class PlantedExperiment(Settings):
+    """An A/B test inside a generated log."""
+
+    experiment: str | None = None
+    """Give a random half of the users a daily-limit, a limit or a curfew, as in curfew:22-6, and write their arms
+    beside the log. It needs --days."""
+    start: str | date | None = None
+    """The experiment's first day. The log begins on 2025-03-03, and by default the experiment is its middle third."""
+    end: str | date | None = None
+    """Its last day, which is included."""
+    minors_only: bool = False
+    """Assign only the users under 18."""
+    compliance: float = Field(1.0, ge=0, le=1)
+    """The share of the treated users who keep to the policy."""
 
 
 _AUDIT: list[type[Settings]] = [ReadConfig, DonationConfig, SessionConfig, UtilityConfig, SampleConfig]
@@ -182,7 +200,7 @@ CONFIGS: dict[str, list[type[Settings]]] = {
     "submit": [General, Execution, Replacing, Inference, Grid, *_AUDIT, *_TRAIN, EvaluationConfig, StudyConfig],
     "update": [Execution],
     "serve": [Inference, ServeConfig],
-    "generate": [World, ExportsConfig],
+    "generate": [World, PlantedExperiment, ExportsConfig],
 }
 CONFIGS["submit"][:0] = [ExperimentConfig, PlanConfig]
 
