@@ -16,6 +16,7 @@ from typer.core import TyperCommand
 
 import addictsim
 from addictsim.basics import InputError
+from addictsim.cli_help import HEADINGS, HELP_ALL, help_text, value_name
 
 Log = Annotated[
     str,
@@ -33,6 +34,7 @@ Words = Annotated[
     typer.Argument(metavar="COMMAND", help="Any verb that makes or adds to a run, as you would type it."),
 ]
 
+_FIRST_STEPS = "Start with `addictsim audit LOG --out RUN`, and open RUN/report.html. Each command has its own --help."
 _COMMANDS: dict[str, Callable[..., Any]] = {}
 
 
@@ -45,9 +47,13 @@ class Call(NamedTuple):
 
 
 class _Command(TyperCommand):
-    """Refuses a second value for an option that takes one, where Typer would silently keep the last."""
+    """Has our own help, and refuses a second value for an option that takes one, where Typer would keep the last."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        formatter.write(help_text(self.name or "", self.help or "", self.params, ctx.meta[HELP_ALL]))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[HELP_ALL] = HELP_ALL in args
         given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
         for option, times in Counter(given).items():
             if times > 1 and not option.multiple:
@@ -65,10 +71,8 @@ def command(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _parse(words: list[str]) -> Call:
     """Only the configs of the verb that is called are imported, so that --help is instant."""
-    app = typer.Typer(
-        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich"
-    )
-    app.callback()(_about)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(epilog=_FIRST_STEPS, context_settings={"help_option_names": ["-h", "--help"]})(_about)
     for name, function in _COMMANDS.items():
         parameters = list(inspect.signature(function).parameters.values())
         if parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
@@ -76,8 +80,9 @@ def _parse(words: list[str]) -> Call:
         typed: Any = wraps(function)(partial(function))
         typed.__signature__ = inspect.Signature(parameters)
         typed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(cls=_Command, context_settings={"ignore_unknown_options": name in ("submit", "job")})(typed)
-    call = app(words, standalone_mode=False)
+        context = {"ignore_unknown_options": name in ("submit", "job"), "help_option_names": ["-h", "--help", HELP_ALL]}
+        app.command(cls=_Command, short_help=function.__doc__, context_settings=context)(typed)
+    call = app(words or ["--help"], prog_name="addictsim", standalone_mode=False)
     if not isinstance(call, Call):
         sys.exit(call)
     return call
@@ -91,18 +96,26 @@ def _setting_options(verb: str) -> Iterator[inspect.Parameter]:
         kind, name = field.annotation, flag(keyword)
         if get_origin(kind) in (Union, UnionType):
             kind = next(option for option in get_args(kind) if option is not NoneType)
-        choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else None
+        item = get_args(kind)[0] if get_origin(kind) is tuple else kind
+        choices = "|".join(get_args(item)) if get_origin(item) is Literal else None
+        heading = panels[keyword].__name__.removesuffix("Config")
         kind = list[str] if get_origin(kind) in (tuple, dict) else str if choices else kind
         option = typer.Option(
             f"{name}/--no-{name[2:]}" if kind is bool else name,
-            help=" ".join(filter(None, [*(field.description or "").split(), choices and f"({choices})"])).replace(
-                "[", r"\["
-            ),
-            show_default=str(field.default) if isinstance(field.default, str | int | float) else False,
-            rich_help_panel=panels[keyword].__name__.removesuffix("Config"),
+            metavar=choices or value_name(name, kind),
+            help=" ".join((field.description or "").split()),
+            show_default=_shown(field.default),
+            rich_help_panel=HEADINGS.get(heading, heading),
         )
         annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         yield inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _shown(default: object) -> str | bool:
+    """A default as the help gives it, or False for one that goes without saying."""
+    if isinstance(default, bool):
+        return default and "on"
+    return isinstance(default, str | int | float) and str(default).removesuffix(".0")
 
 
 def _call(verb: str, *arguments: Any, **settings: Any) -> Call:
@@ -130,20 +143,24 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _about(_version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
+def _about(
+    _version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
     """Does watching feed more watching, for whom, and what would a change to the feed do about it?"""
+
+
+@command
+def audit(log: Log, out: Out, **settings: Any) -> Call:
+    """Find out whether watching feeds watching in a log, and for whom, and write the report."""
+    return _call("audit", log, out, **settings)
 
 
 @command
 def run(log: Log, out: Out, **settings: Any) -> Call:
     """Audit a log, train and evaluate simulators, try feed policies, and write the report."""
     return _call("run", log, out, **settings)
-
-
-@command
-def audit(log: Log, out: Out, **settings: Any) -> Call:
-    """Test a log for carry-over and fit the addiction model."""
-    return _call("audit", log, out, **settings)
 
 
 @command
@@ -155,7 +172,7 @@ def train(folder: Folder, **settings: Any) -> Call:
 @command
 def evaluate(
     folder: Folder,
-    predictions: Annotated[str | None, typer.Option(metavar="FILE", help="Your own, to score beside ours.")] = None,
+    predictions: Annotated[str | None, typer.Option(metavar="FILE", help="Your own predictions, to score.")] = None,
     export_views: Annotated[str | None, typer.Option(metavar="FILE", help="Write views for you to predict.")] = None,
     **settings: Any,
 ) -> Call:
@@ -167,13 +184,13 @@ def evaluate(
 def whatif(
     folder: Folder,
     more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
-    feeds: Annotated[str | None, typer.Option(metavar="FILE", help="Your own rankings.")] = None,
+    feeds: Annotated[str | None, typer.Option(metavar="FILE", help="Your own rankings, to simulate.")] = None,
     export_feeds: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write candidates for you to reorder.")
     ] = None,
     **settings: Any,
 ) -> Call:
-    """Simulate feed policies on held-out sessions."""
+    """Simulate changes to the feed, daily limits and curfews."""
     # In `--policy nfm mmr`, the names after the first arrive as arguments.
     settings["policies"] = [*(settings["policies"] or []), *(more or [])] or None
     return _call("whatif", folder, feeds, export_feeds, **settings)
@@ -186,13 +203,15 @@ def experiment(
     out: Annotated[str | None, typer.Option(metavar="FILE", help="For a log: write the results as JSON.")] = None,
     **settings: Any,
 ) -> Call:
-    """Measure an A/B test and hold the simulator to it, or plan one."""
+    """Measure an A/B test and check the simulator against it, or plan one."""
     return _call("experiment", folder, arms, **settings, out=out)
 
 
 @command
 def serve(
-    folder: Folder, port: Annotated[int, typer.Option(help="The port to listen on, at --host.")] = 8000, **settings: Any
+    folder: Folder,
+    port: Annotated[int, typer.Option(metavar="N", help="The port to listen on, at --host.")] = 8000,
+    **settings: Any,
 ) -> Call:
     """Answer what-if requests over HTTP."""
     return _call("serve", folder, port, **settings)
@@ -201,7 +220,7 @@ def serve(
 @command
 def submit(
     words: Words = None,
-    address: Annotated[str | None, typer.Option(metavar="URL", help="Of Ray's dashboard: http://HOST:8265.")] = None,
+    address: Annotated[str | None, typer.Option(metavar="URL", help="Ray's dashboard: http://HOST:8265.")] = None,
     recipe: Recipe = "cpu",
     dry_run: DryRun = False,
     wait: Annotated[bool, typer.Option(help="Follow the job's output, and exit as it does.")] = True,
@@ -227,8 +246,8 @@ def job(
 
 @command
 def compare(
-    folders: Annotated[list[str], typer.Argument(metavar="RUN...")],
-    out: Annotated[str, typer.Option(metavar="FILE")] = "comparison.html",
+    folders: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two or more run folders.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "comparison.html",
 ) -> Call:
     """Set audited platforms, content types or periods side by side."""
     return _call("compare", folders, out)
@@ -249,7 +268,9 @@ def update(folder: Folder, **settings: Any) -> Call:
 @command
 def export(
     folder: Folder,
-    out: Annotated[str | None, typer.Option(metavar="FOLDER", show_default="RUN-export")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where to write.", show_default="RUN-export")
+    ] = None,
     study: KeptStudy = None,
 ) -> Call:
     """Write the report, its tables and its figures to a folder that can be shared."""
@@ -275,9 +296,9 @@ def generate(
 
 @command
 def download(
-    name: Annotated[str, typer.Argument(help="kuairec, kuairand-pure, kuairand-1k or kuairand-27k.")],
-    out: Annotated[str, typer.Option(metavar="FOLDER")] = "data",
-    url: Annotated[str | None, typer.Option(help="Another copy of the archive.")] = None,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="kuairec, kuairand-pure, kuairand-1k or kuairand-27k.")],
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="Where to unpack it.")] = "data",
+    url: Annotated[str | None, typer.Option(metavar="URL", help="Another copy of the archive.")] = None,
 ) -> Call:
     """Fetch an openly licensed data set."""
     return _call("download", name, out, url)
@@ -298,10 +319,6 @@ def main(*first: str) -> None:
         sys.exit(f"Error: {' '.join(str(error).split())}")
     except KeyboardInterrupt, typer.Abort:
         sys.exit(130)
-    except Exception as error:
-        # Typer does not export the base class of its usage errors.
-        if not hasattr(error, "format_message"):
-            raise
-        if message := error.format_message():
-            print(f"Error: {message}", file=sys.stderr)
+    except typer.TyperException as error:
+        print(f"Error: {error.format_message()}", file=sys.stderr)
         sys.exit(2)
