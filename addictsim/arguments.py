@@ -8,11 +8,12 @@ import numbers
 import os
 from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import cache, wraps
 from pathlib import Path, PurePath
 from types import NoneType
 from typing import Any, Literal, TypeAliasType, Union, Unpack, get_args, get_origin, get_type_hints
+
+from addictsim.suggestions import did_you_mean
 
 _KINDS = {
     NoneType: "None",
@@ -78,8 +79,7 @@ def require_known(name: str, given: Iterable[str], known: Collection[str]) -> No
     """Refuse a keyword that the function of this name does not take."""
     for keyword in given:
         if keyword not in known:
-            hint = "".join(f" Did you mean {close}?" for close in get_close_matches(keyword, known, 1))
-            raise InputError(f"{name} has no setting called {keyword}.{hint}")
+            raise InputError(f"{name} has no setting called {keyword}.{did_you_mean(keyword, known)}")
 
 
 def _mistake(error: TypeError) -> str:

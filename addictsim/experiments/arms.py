@@ -20,6 +20,7 @@ from addictsim.logs.read.formats import frame_table, load_together, open_table
 from addictsim.logs.read.times import as_instants
 from addictsim.logs.read.values import BLANK, as_flags, as_labels, as_numbers, spell_ids, unreadable
 from addictsim.stats.small_groups import MIN_USERS, is_plain
+from addictsim.suggestions import did_you_mean, renaming
 
 NO_END = np.iinfo(np.int32).max // 2
 _COLUMNS = {
@@ -56,7 +57,8 @@ def read_arms(source: Any, config: ReadConfig) -> pl.DataFrame:
     shared = set.intersection(*(set(table.columns) for table in tables))
     found = {ours: next(filter(shared.__contains__, names), None) for ours, names in spellings.items()}
     if lacking := [name for name in ("user_id", "arm") if not found[name]]:
-        raise InputError(f"The table of arms has no column {lacking[0]}: give it a header with user_id and arm.")
+        hint = renaming([found[name] or name for name in ("user_id", "arm")], shared)
+        raise InputError(f"The table of arms has no column {lacking[0]}: give it a header with user_id and arm.{hint}")
     rows, ragged = load_together(tables)
     if ragged:
         raise InputError(f"The table of arms has rows that do not fit its header ({ragged:,}): mend them.")
@@ -171,7 +173,8 @@ def _find(names: Sequence[str], wanted: str, option: str) -> str:
     label = as_labels(pl.Series([wanted]), ())[0].casefold()
     if found := [name for name in names if name.casefold() == label]:
         return found[0]
-    raise InputError(f"{option} names no arm. The arms are: {', '.join(filter(is_plain, names))}.")
+    shown = list(filter(is_plain, names))
+    raise InputError(f"{option} names no arm. The arms are: {', '.join(shown)}.{did_you_mean(wanted, shown)}")
 
 
 def _ordered(names: list[str], control: str | int | None) -> list[str]:

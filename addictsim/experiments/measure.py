@@ -24,6 +24,7 @@ from addictsim.logs.keys import keys_of, places
 from addictsim.logs.read import ARM, column_name
 from addictsim.logs.read.values import BLANK, as_labels
 from addictsim.stats import add
+from addictsim.suggestions import nearest_each
 
 _MOST_UNKNOWN_SHARE = 0.01
 
@@ -74,9 +75,12 @@ def arms_in_log(log: Observed, config: ExperimentConfig, mapper: Mapper) -> pl.D
             return labels.rename({"day": "start"})
         return labels.select("user_id", "arm")
     if column not in profiles.columns or column == "user_id":
+        wanted = "arm" if column == ARM else column
+        near = nearest_each([wanted], set(profiles.columns) - {"user_id", "age_group"}).get(wanted)
         raise InputError(
             f"Nothing says who was in which arm, as the log has no column {column}. Give --arms FILE, with user_id and "
             f"arm, or read the log with --column {ARM}=SOURCE. To plan an experiment, give --plan."
+            + (f" Did you mean --arm-column {near}?" if near else "")
         )
     return profiles.select("user_id", arm=as_labels(profiles[column], BLANK))
 

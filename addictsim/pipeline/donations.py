@@ -41,6 +41,7 @@ from addictsim.pipeline.export import write_table
 from addictsim.pipeline.options import Options
 from addictsim.pipeline.results import UNUSABLE
 from addictsim.pipeline.stages import Display
+from addictsim.suggestions import SURELY, did_you_mean, nearest_each
 
 MOST_SURVEY_COLUMNS = 20
 """Where none is named. Each further one widens every interval."""
@@ -173,11 +174,13 @@ def _survey_key(config: ReadConfig, survey: DonationConfig) -> str:
     named = [column_name(name) for name in survey.survey]
     table = open_table(locate(config.users)[0], {*keys, *named}, config.encoding)
     if not (key := next((key for key in keys if key in table.columns), None)):
-        raise InputError(f"{table.name} has no {keys[0]} column. Name its column of ids: --column user_id=SOURCE.")
+        near = nearest_each(keys[:1], table.columns, SURELY).get(keys[0], "SOURCE")
+        raise InputError(f"{table.name} has no {keys[0]} column. Name its column of ids: --column user_id={near}.")
     for name in named:
         if name not in table.columns:
             raise InputError(
-                f"--survey {name}: {table.name} has no such column. It has {', '.join(table.columns[:30])}."
+                f"--survey {name}: {table.name} has no such column.{did_you_mean(name, table.columns)} "
+                f"It has {', '.join(table.columns[:30])}."
             )
     return key
 

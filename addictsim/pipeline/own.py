@@ -19,6 +19,7 @@ from addictsim.simulators.interface import Simulator
 from addictsim.simulators.own import OwnSimulator, UserModel
 from addictsim.stats.small_groups import is_plain
 from addictsim.studies.feeds import COLUMNS, validated
+from addictsim.suggestions import renaming
 
 _OURS = ("median", "user-median", "boosted", "recent", "fast")
 
@@ -85,8 +86,10 @@ def _load(
         else [frame_table(source, what)]
     )
     columns = needed(tables[0].columns)
-    if lacking := [name for name in columns for table in tables if name not in table.columns]:
-        raise InputError(f"The {what} lack {lacking[0]}: they need the columns {', '.join(columns)}.")
+    for table in tables:
+        if lacking := [name for name in columns if name not in table.columns]:
+            hint = renaming(columns, table.columns)
+            raise InputError(f"The {what} lack {lacking[0]}: they need the columns {', '.join(columns)}.{hint}")
     columns = [*columns, *(name for name in optional if name in tables[0].columns)]
     rows, ragged = load_together(tables, columns)
     if ragged:

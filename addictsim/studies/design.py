@@ -26,6 +26,7 @@ from addictsim.studies.policies import POLICIES, Policy
 from addictsim.studies.rerankers import NFM
 from addictsim.studies.results import NEED_WHOLE_FEEDS, SAMPLED_FEED, Agreement, Comparison, PolicyResult, SweepPoint
 from addictsim.studies.simulate import WATCHED_FEATURES, Arm, Chunk, Simulation, diagnostics
+from addictsim.suggestions import did_you_mean
 
 TOLERANCE = 0.1
 """Two changes agree when they are surely within this share of the baseline's minutes of each other."""
@@ -54,7 +55,9 @@ def _holds(profiles: pl.DataFrame, condition: GroupCondition) -> pl.Series:
     columns = [column for column in profiles.columns if column != "user_id"]
     if name not in columns:
         choices = f"choose from {', '.join(columns)}" if columns else "this log has no profile columns"
-        raise InputError(f"The group names {name!r}, which is not a profile column: {choices}.")
+        raise InputError(
+            f"The group names {name!r}, which is not a profile column: {choices}.{did_you_mean(name, columns)}"
+        )
     if re.search(r"(?i)(\s(and|or)\s|[&|,])\s*\w+\s*[<>=!]", value):
         raise InputError("The group joins several conditions: give one --group for each.")
     column, compare = profiles[name], _COMPARISONS.get(sign, operator.eq)

@@ -17,6 +17,7 @@ from addictsim.simulators.rollout import streams
 from addictsim.studies import MAX_POLICIES, StudyConfig
 from addictsim.studies.live import Live
 from addictsim.studies.policies import MAX_FEED_VIEWS
+from addictsim.suggestions import renaming
 
 MAX_CANDIDATES = 300_000_000
 HORIZONS = (20, 500)
@@ -235,7 +236,8 @@ def own_feeds(
 def validated(table: pl.DataFrame, source: str = "The feeds table") -> pl.DataFrame:
     """The columns of a table of feeds, as text. Refuses a missing column or a blank cell."""
     if missing := [name for name in COLUMNS if name not in table.columns]:
-        raise InputError(f"{source} lacks {', '.join(missing)}: it needs the columns {', '.join(COLUMNS)}.")
+        hint = renaming(COLUMNS, table.columns)
+        raise InputError(f"{source} lacks {', '.join(missing)}: it needs the columns {', '.join(COLUMNS)}.{hint}")
     if not len(table):
         raise InputError(f"{source} has no rows: give one for each video shown.")
     table = table.select(pl.col(COLUMNS).cast(pl.String))

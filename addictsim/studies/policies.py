@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from addictsim.basics import Array, InputError
+from addictsim.suggestions import did_you_mean
 
 MAX_FEED_VIEWS = 2000
 
@@ -110,7 +111,10 @@ class Policy(NamedTuple):
         spellings = {known.replace("-", "").replace("_", ""): known for known in POLICIES}
         name = spellings.get(name.replace("-", "").replace("_", ""), name)
         if name not in POLICIES:
-            raise InputError(f"There is no policy {text!r}: choose from {', '.join(POLICIES)}, or give it in --feeds.")
+            raise InputError(
+                f"There is no policy {text!r}: choose from {', '.join(POLICIES)}, or give it in --feeds."
+                + did_you_mean(name, POLICIES)
+            )
         kind = POLICIES[name]
         if not colon:
             return cls(name, float(kind.strength or 0))

@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, field_validator
 
 from addictsim.basics import InputError, Settings
+from addictsim.suggestions import did_you_mean
 
 REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
 ARM = "experiment_arm"
@@ -65,7 +66,10 @@ def _zone_names() -> dict[str, str]:
 def parse_source(name: str, text: str) -> Source:
     """Read SOURCE[:UNIT]. Only times have units, so another column's name may hold a colon."""
     if name not in NAMES:
-        raise InputError(f"--column {name}: the name must be one of {', '.join(NAMES)}. For others use --profile.")
+        raise InputError(
+            f"--column {name}: the name must be one of {', '.join(NAMES)}. For others use --profile."
+            + did_you_mean(name, NAMES)
+        )
     text = _DECLARED_TYPE.sub("", text)
     if name not in _UNITS or ":" not in text:
         return Source(column_name(text))
@@ -79,8 +83,9 @@ class ReadConfig(Settings):
     """Which columns hold what, and which rows count."""
 
     columns: dict[str, str] = Field(default_factory=dict)
-    """Map a column as NAME=SOURCE[:UNIT], with ns, us, ms, s, min or h. NAME=none leaves the column out.
-    end=SOURCE gives the time at which a row ends, in place of watch_seconds. With video_id=none, rows are sessions."""
+    """Say which of your columns holds one of ours, as in user_id=member or watch_seconds=played:ms. The unit is ns, us,
+    ms, s, min or h. NAME=none leaves a column out. With video_id=none, rows are whole sessions. end=SOURCE gives the
+    time at which a row ends, in place of watch_seconds."""
     profile: tuple[str, ...] = ()
     """More columns of the log that describe the user."""
     users: str | None = None
@@ -88,7 +93,7 @@ class ReadConfig(Settings):
     videos: str | None = None
     """A table with one row per video, for durations, categories and titles."""
     timezone: str | None = None
-    """Such as Asia/Shanghai or UTC+8: the zone of users who have none in the log, and of times with no offset."""
+    """The time zone, such as Asia/Shanghai or UTC+8, of users and of times that have none in the log."""
     where: tuple[str, ...] = ()
     """Keep the rows that meet every condition, such as "surface=1", "timestamp>=2024-03-01" or "category in a,b"."""
     watch_from_gaps: bool = False

@@ -17,6 +17,7 @@ from addictsim.logs.read.measures import Timeline, pause_cut_seconds
 from addictsim.logs.read.merging import RowForm, infer_form, merge_rows
 from addictsim.logs.read.times import ZoneUse, date_order, read_times
 from addictsim.logs.read.values import BLANK, Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
+from addictsim.suggestions import did_you_mean, nearest_each
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
 """What platforms write for a user who is not logged in."""
@@ -51,7 +52,9 @@ def id_column(rows: pl.DataFrame, inputs: Inputs, name: str) -> pl.Series:
     """`user_id` or `video_id`, as written."""
     source = inputs.sources[name].column
     if source not in rows.columns:
-        raise InputError(f"The log has no column {source}. Map yours with --column {name}=SOURCE.")
+        spare = set(rows.columns) - {own.column for own in inputs.sources.values()}
+        near = nearest_each([source], spare).get(source, "SOURCE")
+        raise InputError(f"The log has no column {source}. Map yours with --column {name}={near}.")
     return rows[source]
 
 
@@ -233,8 +236,10 @@ class Cleaning:
         elif (written := self._written(name)) is not None:
             column = written
         else:
-            names = dict.fromkeys([*self.columns, *self.profiles, *self.rows.columns])
-            raise InputError(f"--where: the log has no column {name}. It has {', '.join(list(names)[:30])}.")
+            names = list(dict.fromkeys([*self.columns, *self.profiles, *self.rows.columns]))
+            raise InputError(
+                f"--where: the log has no column {name}.{did_you_mean(name, names)} It has {', '.join(names[:30])}."
+            )
         self.tracker.account.holders.append(condition.holders(column, user, self.config, self.conventions.mark))
         self.tracker.drop(reasons.NOT_SELECTED, ~condition.holds(column, self.config, self.conventions.mark))
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fnmatch import fnmatch
 from itertools import chain
 from pathlib import Path
@@ -20,6 +19,7 @@ from addictsim.logs.read.files import File, locate
 from addictsim.logs.read.formats import InputTable, frame_table, load_together, open_table
 from addictsim.logs.read.values import Ids, spell_ids
 from addictsim.logs.sources import DATASETS, OWN_LOG, Dataset, SideTable, recognise
+from addictsim.suggestions import nearest_each, renaming
 
 _KEYS = ("user_id", "video_id", "timestamp")
 _OWN = (*_KEYS, "watch_seconds", "end")
@@ -204,7 +204,8 @@ def _side(kind: str, files: list[File], keys: tuple[str, ...], preset: SideTable
         if tables and all(key in table.columns for table in tables):
             return Side(kind, tables, key, preset)
     name = tables[0].name if tables else "The side table"
-    raise InputError(f"{name} has no {keys[0]} column to join on. Give its ids that name.")
+    hint = renaming(keys[:1], tables[0].columns) if tables else ""
+    raise InputError(f"{name} has no {keys[0]} column to join on.{hint or ' Give its ids that name.'}")
 
 
 def _check_columns(inputs: Inputs, config: ReadConfig) -> None:
@@ -228,11 +229,13 @@ def _check_columns(inputs: Inputs, config: ReadConfig) -> None:
                 "or map it with --column."
             )
         spare = [column for column in part.columns if column not in {s.column for s in inputs.sources.values()}]
-        guess = next(iter(get_close_matches(wanted, spare, 1, 0.5)), "SOURCE")
+        absent = {own: inputs.sources[own].column for own in missing}
+        near = nearest_each(list(absent.values()), spare)
+        flags = " ".join(f"--column {own}={near.get(column, 'SOURCE')}" for own, column in absent.items())
+        unmatched = next((own for own, column in absent.items() if column not in near), name)
         raise InputError(
-            f"{part.name} has no column {', '.join(inputs.sources[n].column for n in missing)} "
-            f"(it has {', '.join(part.columns[:30])}). "
-            f"Map yours, as in --column {name}={guess}{_OTHER_FIXES.get(name, '')}."
+            f"{part.name} has no column {', '.join(absent.values())} (it has {', '.join(part.columns[:30])}). "
+            f"Map yours, as in {flags}{_OTHER_FIXES.get(unmatched, '')}."
         )
 
 

@@ -10,6 +10,7 @@ from addictsim.basics import InputError
 from addictsim.logs.read import ARM, ATTRIBUTES, column_name
 from addictsim.logs.read.inputs import Inputs
 from addictsim.logs.read.values import BLANK, MISSING, as_labels, as_numbers
+from addictsim.suggestions import did_you_mean
 
 _MOST_LABELS = 50
 _SAMPLE_ROWS = 50_000
@@ -24,7 +25,10 @@ def named_columns(rows: pl.DataFrame, inputs: Inputs, asked: tuple[str, ...]) ->
     chosen = [column_name(name) for name in asked]
     available = {*rows.columns, *(c for side in inputs.sides for table in side.tables for c in table.columns)}
     if absent := [name for name in chosen if name not in available]:
-        raise InputError(f"--profile {absent[0]}: the log has no such column. It has {', '.join(rows.columns[:30])}.")
+        raise InputError(
+            f"--profile {absent[0]}: the log has no such column.{did_you_mean(absent[0], available)} "
+            f"It has {', '.join(rows.columns[:30])}."
+        )
     chosen += [*inputs.dataset.profile, *_fixed_names(inputs)]
     return [name for name in dict.fromkeys(chosen) if name in rows.columns]
 
