@@ -1,7 +1,4 @@
-"""The small-group rule: which figures and labels may be shown without describing one person.
-
-Kept free of NumPy, so that the command line starts at once.
-"""
+"""The small-group rule: which figures and labels may be shown without describing one person."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -85,6 +82,15 @@ def is_plain(text: str, find_users: FindUsers = no_users) -> bool:
     spans = [(a, b) for a, b in combinations(range(len(text) + 1), 2) if b - a >= 8 or {a, b} <= edges]
     parts = [part for part in (text[a:b] for a, b in spans) if len(part) >= (4 if part.isdigit() else 3)]
     return not list(find_users(sorted({*parts, *map(str.lower, parts)})))
+
+
+def public_condition(column: str, sign: str, value: str, names_nobody: bool, is_group: bool = False) -> str:
+    """A condition on a profile column as it may be shown. `is_group` says that its value labels a group that is shown.
+
+    A value that users must equal is that of a whole group, but one that they must not equal may be one person's.
+    """
+    is_shared = (names_nobody and (sign == "=" or is_group)) or (sign != "!=" and is_round(value))
+    return f"{column}{sign}{value if is_shared else '(withheld)'}"
 
 
 def public_labels(labels: Sequence[str], find_users: FindUsers = no_users) -> dict[str, str]:

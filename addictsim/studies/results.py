@@ -11,7 +11,7 @@ from pydantic import Field
 from addictsim.basics import InputError, Record
 from addictsim.simulators.config import Sample
 from addictsim.stats.intervals import Interval
-from addictsim.stats.small_groups import MIN_USERS, FindUsers, is_plain, is_round, public_labels, shown_groups
+from addictsim.stats.small_groups import MIN_USERS, FindUsers, is_plain, public_condition, public_labels, shown_groups
 from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate, Outcomes
 from addictsim.studies.policies import Policy
@@ -259,11 +259,9 @@ def _known_policy(name: str, label: str | None) -> Policy | None:
 
 
 def _public_condition(condition: GroupCondition, study: Study) -> str:
-    """A value that users must equal is that of a whole group, but one that they must not equal may be one person's."""
     column, sign, value = condition
     groups = next(iter(study.simulators.values())).policies[study.baseline].groups
-    is_shared = value in study.plain_texts and (sign == "=" or f"{column}: {value}" in groups)
-    return f"{column}{sign}{value if is_shared or (sign != '!=' and is_round(value)) else '(withheld)'}"
+    return public_condition(column, sign, value, value in study.plain_texts, f"{column}: {value}" in groups)
 
 
 def _public_groups(policy: PolicyResult, config: StudyConfig, treated_name: str) -> dict[str, Outcomes]:

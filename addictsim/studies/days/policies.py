@@ -7,7 +7,7 @@ from addictsim.addiction.findings import Audit
 from addictsim.simulators.days.forecast import SHORT_DAYS
 from addictsim.simulators.days.loop import Limits
 from addictsim.stats.intervals import Interval
-from addictsim.stats.small_groups import FindUsers, is_plain, is_round
+from addictsim.stats.small_groups import FindUsers, is_plain, public_condition
 from addictsim.studies import GroupCondition, StudyConfig
 from addictsim.studies.days.results import BASELINE, Causes
 from addictsim.studies.policies import DEFAULT_DAY_POLICIES, DEFAULT_DAY_SWEEP, POLICIES, Policy, combined
@@ -155,9 +155,5 @@ def _arm(name: str, label: str, stretch: Interval, config: StudyConfig, causes: 
 
 
 def _public_group(config: StudyConfig, find_users: FindUsers) -> str:
-    """A value that users must equal is that of a whole group, but one that they must not equal may be one person's."""
-    shown = []
-    for column, sign, value in map(GroupCondition.parse, config.group):
-        is_shared = (sign == "=" and is_plain(value, find_users)) or (sign != "!=" and is_round(value))
-        shown.append(f"{column}{sign}{value if is_shared else '(withheld)'}")
-    return " and ".join(shown)
+    conditions = map(GroupCondition.parse, config.group)
+    return " and ".join(public_condition(*own, is_plain(own.value, find_users)) for own in conditions)

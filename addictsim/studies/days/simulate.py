@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES, Days
-from addictsim.addiction.groups import is_known_age
 from addictsim.basics import Array
 from addictsim.simulators.days.forecast import MEMBERS, DaySimulator
 from addictsim.simulators.days.history import Past
@@ -97,7 +96,7 @@ class DaySimulation:
 def _under_18(profiles: pl.DataFrame) -> Array:
     if "age" not in profiles.columns or not profiles["age"].dtype.is_numeric():
         return np.zeros(len(profiles), bool)
-    return ((profiles["age"] < 18) & is_known_age(profiles["age"])).fill_null(False).to_numpy()
+    return in_group(profiles, ["age<18"])[:-1]
 
 
 def _values(days: Days) -> Array:
