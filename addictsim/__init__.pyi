@@ -120,12 +120,14 @@ def reproduce(
     rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
     checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
     fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
-    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
-    free_views: int = 1500, policies: str | Sequence[str] = (), days: int | None = None, compliance: float = 1.0,
-    baseline: str = "logged", rerank_from: str | None = None, providers: Literal["category", "creator"] = "category",
-    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
-    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
-    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000,
+    fast_text_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", fast_text_limit: int = 20000,
+    test_views: int | None = None, free_views: int = 1500, policies: str | Sequence[str] = (), days: int | None = None,
+    compliance: float = 1.0, baseline: str = "logged", rerank_from: str | None = None,
+    providers: Literal["category", "creator"] = "category", group: str | Sequence[str] = (),
+    candidates: Literal["pool", "own"] = "pool", horizon: int | None = None, sessions: int = 2000,
+    samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (), page: int = 5,
+    long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
 ) -> Run:
     """Train the paper's grid on a log, and report it beside the published values."""
 
@@ -156,12 +158,14 @@ def run(
     rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
     checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
     fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
-    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
-    free_views: int = 1500, policies: str | Sequence[str] = (), days: int | None = None, compliance: float = 1.0,
-    baseline: str = "logged", rerank_from: str | None = None, providers: Literal["category", "creator"] = "category",
-    group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
-    sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
-    page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000,
+    fast_text_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", fast_text_limit: int = 20000,
+    test_views: int | None = None, free_views: int = 1500, policies: str | Sequence[str] = (), days: int | None = None,
+    compliance: float = 1.0, baseline: str = "logged", rerank_from: str | None = None,
+    providers: Literal["category", "creator"] = "category", group: str | Sequence[str] = (),
+    candidates: Literal["pool", "own"] = "pool", horizon: int | None = None, sessions: int = 2000,
+    samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (), page: int = 5,
+    long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
 ) -> Run:
     """Audit a log, train and evaluate the simulators, simulate feed policies, and write the report."""
 
@@ -214,9 +218,10 @@ def submit(
     rollout_backend: Literal["inline", "transformers", "vllm"] = "inline", shard: bool = False,
     checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
     fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
-    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000, test_views: int | None = None,
-    free_views: int = 1500, days: int | None = None, compliance: float = 1.0, baseline: str = "logged",
-    rerank_from: str | None = None, providers: Literal["category", "creator"] = "category",
+    fast_weight_decay: float = 0.2, fast_max_views: int = 1000000,
+    fast_text_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", fast_text_limit: int = 20000,
+    test_views: int | None = None, free_views: int = 1500, days: int | None = None, compliance: float = 1.0,
+    baseline: str = "logged", rerank_from: str | None = None, providers: Literal["category", "creator"] = "category",
     group: str | Sequence[str] = (), candidates: Literal["pool", "own"] = "pool", horizon: int | None = None,
     sessions: int = 2000, samples: int | None = None, llm_views: int = 5000, sweep: str | Sequence[str] = (),
     page: int = 5, long_minutes: float = 20.0, take_up_low: float = 0.05, take_up_high: float = 0.35,
@@ -241,6 +246,7 @@ def train(
     checkpoint_activations: bool = False, batch_tokens: int = 1024, fast_members: int = 8, fast_width: int = 64,
     fast_epochs: int | None = None, fast_batch_views: int = 512, fast_learning_rate: float = 0.006,
     fast_weight_decay: float = 0.2, fast_max_views: int = 1000000,
+    fast_text_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", fast_text_limit: int = 20000,
 ) -> Run:
     """Train the simulator over days, the fast simulator and, unless simulator="fast", the LLM."""
 

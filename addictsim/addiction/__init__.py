@@ -42,7 +42,7 @@ class Catalog:
     users: pl.DataFrame
     """By `user` code: `user_id`, and the `surface` that the user is on most."""
     videos: pl.DataFrame
-    """By `video` code: `video_id`, `duration_seconds`, `category` and `title`."""
+    """By `video` code: `video_id`, `duration_seconds`, `category`, `title` and `tags`."""
     categories: list[str]
     surfaces: list[str]
     """The commonest first, as only the first few have features of their own."""
@@ -55,12 +55,12 @@ class Catalog:
         views = _with_labels(views)
         usual = views.group_by("user", "surface").agg(pl.col.user_id.first(), pl.len())
         users = usual.sort("user", "len", "surface").unique("user", keep="last", maintain_order=True)
-        labels = pl.col("video_id", "category", "title").drop_nulls().first()
+        labels = pl.col("video_id", "category", "title", "tags").drop_nulls().first()
         videos = views.group_by("video").agg(labels, pl.col.duration_seconds.max()).sort("video")
         categories = views["category"].drop_nulls().unique().sort().to_list()
         counts = views["surface"].drop_nulls().value_counts()
         surfaces = counts.sort("count", "surface", descending=[True, False])["surface"].to_list()
-        videos = videos.select("video_id", DURATION_SECONDS, "category", "title")
+        videos = videos.select("video_id", DURATION_SECONDS, "category", "title", "tags")
         return cls(users.select("user_id", "surface"), videos, categories, surfaces)
 
     def logged(self, views: pl.DataFrame) -> Showing:
@@ -145,5 +145,5 @@ def encode(labels: pl.Series, levels: Sequence[str]) -> Array:
 
 
 def _with_labels(views: pl.DataFrame) -> pl.DataFrame:
-    absent = [name for name in ("category", "title", "surface") if name not in views.columns]
+    absent = [name for name in ("category", "title", "tags", "surface") if name not in views.columns]
     return views.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)

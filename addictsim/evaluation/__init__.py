@@ -6,10 +6,20 @@ from pydantic import Field
 
 from addictsim.addiction.utility.curve import Band
 from addictsim.basics import Record, Settings
-from addictsim.simulators.config import Sample
+from addictsim.simulators.config import Sample, TextReading
 from addictsim.stats.intervals import Interval
 
 FAST_VIEWS, LLM_VIEWS = 1_000_000, 50_000
+NO_TEXT, WITH_TEXT = "fast-no-text", "fast-text"
+"""The fast simulator under the choice about titles and tags that validation did not make."""
+PARTS = {
+    "known_videos": "Known videos",
+    "new_videos": "New videos",
+    "known_users": "Known users",
+    "new_users": "New users",
+}
+"""A new video has no training view. New users are one test session each of some users, forecast with their id, profile
+and history hidden. Known users are the same sessions as they were logged."""
 
 
 class EvaluationConfig(Settings):
@@ -66,6 +76,16 @@ class Scores(Errors):
     """By attribute, then by group (Table 5)."""
 
 
+class PartScores(Errors):
+    """A simulator's errors on one of `PARTS`. A session's error is that of its views in the part."""
+
+    users: int
+    versus: dict[str, dict[str, Difference]]
+    """By the other simulator, then by error."""
+    versus_known: dict[str, Difference] = {}
+    """For new users, by error: this simulator's, less its own where the same users are known."""
+
+
 class SimulatorScores(Scores):
     """Given the logged history of each session."""
 
@@ -73,6 +93,8 @@ class SimulatorScores(Scores):
     """Given only its own answers, on a sample of sessions with their logged videos and lengths. Null for baselines."""
     curve: list[Band]
     """Preference by minutes into those free-running sessions (Fig. 6)."""
+    parts: dict[str, PartScores] = {}
+    """By the keys of `PARTS`, without those that are empty or that the small-group rule hides."""
 
 
 class DayScores(Record):
@@ -148,6 +170,8 @@ class Evaluation(Record):
     """Why there are none."""
     randomised: RandomisedCheck | None = None
     """Only where the log marks enough views as randomised."""
+    text: TextReading | None = None
+    """Only where the log has titles or tags, and the fast simulator was to read them."""
 
 
 class GridCell(Record):

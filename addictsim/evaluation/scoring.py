@@ -1,7 +1,8 @@
 """Forecast the held-out views with each simulator, and score the forecasts with intervals and paired tests by user."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,10 +13,12 @@ from addictsim.addiction.utility.curve import Band, Extent, trace_curve
 from addictsim.basics import Array, Progress, Rows
 from addictsim.evaluation import (
     ERRORS,
+    PARTS,
     Difference,
     Errors,
     Evaluation,
     GridCell,
+    PartScores,
     Reproduction,
     Scores,
     SimulatorScores,
@@ -23,11 +26,11 @@ from addictsim.evaluation import (
 from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
 from addictsim.simulators.features import Features
-from addictsim.simulators.interface import Logged, Simulator
+from addictsim.simulators.interface import Context, Logged, Simulator
 from addictsim.simulators.own import OwnSimulator
 from addictsim.simulators.rollout import Feeds, Sessions, steps, streams
 from addictsim.stats.intervals import ClusteredEstimate, Interval
-from addictsim.stats.small_groups import shown_groups
+from addictsim.stats.small_groups import MIN_USERS, is_small, shown_groups
 
 XAUC_PAIRS = 500_000
 
@@ -94,6 +97,8 @@ FREE_SESSION_VIEWS = 64
 """A session that runs free is cut to this length."""
 CHUNK_VIEWS, OWN_CHUNK_VIEWS = 2000, 100_000
 """A user's own model is called once for each position of a chunk, so small chunks would make very many calls."""
+NEW_USER_SHARE = 0.2
+"""Sessions with about this share of the test views are forecast again as new users', but those of 40 users at least."""
 
 
 @dataclass(frozen=True)
@@ -120,18 +125,43 @@ class HeldOut:
         )
         return cls(basis, views, logged, rows, free_rows, seed)
 
+    @cached_property
+    def new_user_places(self) -> Array:
+        """Places in `rows`: the first session there of random users. No session, if it would be too few to show."""
+        context = self.logged.context
+        user, session = context.showing.user[self.rows], session_index(context.position[self.rows])
+        order = np.random.default_rng([self.seed, 6]).permutation(session[np.unique(user, return_index=True)[1]])
+        enough = int(np.searchsorted(np.cumsum(np.bincount(session)[order]), NEW_USER_SHARE * len(user)))
+        return np.flatnonzero(np.isin(session, order[: max(enough, 2 * MIN_USERS)]) & (len(order) >= MIN_USERS))
+
+    @cached_property
+    def new_users(self) -> Context:
+        """Those sessions, with nothing known of their users."""
+        rows = self.rows[self.new_user_places]
+        return self.basis.of_new_users(self.views, rows).context if len(rows) else self.logged.context[rows]
+
     def forecast(self, simulator: Simulator, progress: Progress) -> dict[str, Array]:
-        """`quantiles` for `rows`; `free_quantiles` and the drawn `free_consumption` for `free_rows`."""
-        context, bins = self.logged.context[self.rows], self.basis.bins
-        starts, total = np.flatnonzero(context.position == 0), len(self.rows) + len(self.free_rows)
-        size = OWN_CHUNK_VIEWS if isinstance(simulator, OwnSimulator) else CHUNK_VIEWS
-        cuts = starts[np.flatnonzero(np.diff(starts // size)) + 1]
-        quantiles = []
-        for rows in np.split(np.arange(len(context)), cuts):
-            chunk = context[rows]
-            quantiles.append(simulator.replay(chunk).invert(bins, LEVELS, chunk.showing.duration_seconds)[1])
-            progress(rows[-1] + 1, total)
-        return {"quantiles": np.concatenate(quantiles), **self._run_free(simulator)}
+        """What `predict` gives, with `free_quantiles` and the drawn `free_consumption` for `free_rows`."""
+        is_own = isinstance(simulator, OwnSimulator)
+
+        def replay(context: Context) -> Array:
+            starts, size = np.flatnonzero(context.position == 0), OWN_CHUNK_VIEWS if is_own else CHUNK_VIEWS
+            quantiles = []
+            for rows in np.split(np.arange(len(context)), starts[np.flatnonzero(np.diff(starts // size)) + 1]):
+                chunk = context[rows]
+                forecast = simulator.replay(chunk)
+                quantiles.append(forecast.invert(self.basis.bins, LEVELS, chunk.showing.duration_seconds)[1])
+                progress(rows[-1] + 1, len(context) + len(self.free_rows))
+            return np.concatenate(quantiles)
+
+        # A user's own model is promised the id of a user that it has been fitted to.
+        found = {"quantiles": replay(self.logged.context[self.rows])} if is_own else self.predict(replay)
+        return found | self._run_free(simulator)
+
+    def predict(self, quantiles_of: Callable[[Context], Array]) -> dict[str, Array]:
+        """`quantiles` for `rows`, and `new_user_quantiles` for `new_users`, from one call."""
+        quantiles = quantiles_of(Context.join([self.logged.context[self.rows], self.new_users]))
+        return {"quantiles": quantiles[: len(self.rows)], "new_user_quantiles": quantiles[len(self.rows) :]}
 
     def curve(self, free_consumption: Array) -> list[Band]:
         """Fig. 6, had the sessions that run free been watched like this."""
@@ -160,6 +190,7 @@ def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], grou
     free = {name: forecast for name, forecast in forecasts.items() if "free_quantiles" in forecast}
     running_free = _score(held_out, held_out.free_rows, {name: f["free_quantiles"] for name, f in free.items()}, {})
     curves = {name: held_out.curve(forecast["free_consumption"]) for name, forecast in free.items()}
+    parts = _score_parts(held_out, forecasts)
     return Evaluation(
         views=len(test),
         sessions=int((test.position == 0).sum()),
@@ -169,7 +200,9 @@ def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], grou
         levels=LEVELS.tolist(),
         logged_curve=held_out.curve(logged.consumption[held_out.free_rows]),
         simulators={
-            name: SimulatorScores(**dict(scores), free_running=running_free.get(name), curve=curves.get(name, []))
+            name: SimulatorScores(
+                **dict(scores), free_running=running_free.get(name), curve=curves.get(name, []), parts=parts[name]
+            )
             for name, scores in on_history.items()
         },
     )
@@ -190,19 +223,14 @@ def prediction_table(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]
 
 
 def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: dict[str, Levels]) -> dict[str, Scores]:
-    truth, context = held_out.logged.consumption[rows], held_out.logged.context[rows]
-    user, session = context.showing.user, session_index(context.position)
-    errors = {
-        name: ForecastErrors(user, session, q[:, MEDIAN] - truth, crps(q, truth)) for name, q in quantiles.items()
-    }
+    truth, user = held_out.logged.consumption[rows], held_out.logged.context.showing.user[rows]
+    errors = {name: _errors_of(held_out.logged, rows, q) for name, q in quantiles.items()}
     estimates = {name: own.estimates() for name, own in errors.items()}
     members = {attribute: _members(levels, user) for attribute, levels in groups.items()}
     scores = {}
     for name, q in quantiles.items():
-        rng, own = np.random.default_rng([held_out.seed, 5]), estimates[name]
-        seconds = ForecastErrors(
-            user, session, to_seconds(q[:, MEDIAN]) - to_seconds(truth), errors[name].crps
-        ).estimates()
+        rng = np.random.default_rng([held_out.seed, 5])
+        seconds = replace(errors[name], error=to_seconds(q[:, MEDIAN]) - to_seconds(truth)).estimates()
         by_group: dict[str, dict[str, Errors]] = {
             attribute: {label: errors[name][inside].errors() for label, inside in masks.items()}
             for attribute, masks in members.items()
@@ -215,14 +243,52 @@ def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: 
             coverage=coverage(q, truth).tolist(),
             mean_ratio=q.mean() / truth.mean() if truth.mean() else None,
             spread_ratio=q.std() / truth.std() if truth.std() else None,
-            versus={
-                other: {error: gap for error in ERRORS if (gap := difference(own[error], theirs[error]))}
-                for other, theirs in estimates.items()
-                if other != name
-            },
+            versus=_versus(name, estimates),
             groups=by_group,
         )
     return scores
+
+
+def _score_parts(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -> dict[str, dict[str, PartScores]]:
+    """By simulator, then by part."""
+    logged, rows, again = held_out.logged, held_out.rows, held_out.new_user_places
+    whole = {name: _errors_of(logged, rows, own["quantiles"]) for name, own in forecasts.items()}
+    user, is_new = logged.context.showing.user[rows], held_out.basis.popularity[logged.context.showing.video[rows]] == 0
+    sides, errors = {"known_videos": ~is_new, "new_videos": is_new}, {}
+    # Either side could be had from the whole and the other.
+    if not any(is_small(len(np.unique(user[inside]))) for inside in sides.values()):
+        errors |= {part: {n: own[inside] for n, own in whole.items()} for part, inside in sides.items() if inside.any()}
+    if len(again):
+        hidden = {name: own["new_user_quantiles"] for name, own in forecasts.items() if "new_user_quantiles" in own}
+        errors["new_users"] = {name: _errors_of(logged, rows[again], q) for name, q in hidden.items()}
+        if not is_small(len(np.unique(np.delete(user, again)))):
+            errors["known_users"] = {name: own[again] for name, own in whole.items()}
+    scores: dict[str, dict[str, PartScores]] = {name: {} for name in forecasts}
+    for part in filter(errors.__contains__, PARTS):
+        estimates = {name: own.estimates() for name, own in errors[part].items()}
+        for name, own in errors[part].items():
+            known = errors.get("known_users") if part == "new_users" else None
+            scores[name][part] = PartScores(
+                **dict(own.errors()),
+                users=len(np.unique(own.user)),
+                versus=_versus(name, estimates),
+                versus_known=_differences(estimates[name], known[name].estimates()) if known else {},
+            )
+    return scores
+
+
+def _errors_of(logged: Logged, rows: Array, quantiles_nq: Array) -> ForecastErrors:
+    truth, session = logged.consumption[rows], session_index(logged.context.position[rows])
+    user = logged.context.showing.user[rows]
+    return ForecastErrors(user, session, quantiles_nq[:, MEDIAN] - truth, crps(quantiles_nq, truth))
+
+
+def _versus(name: str, estimates: dict[str, dict[str, ClusteredEstimate]]) -> dict[str, dict[str, Difference]]:
+    return {other: _differences(estimates[name], theirs) for other, theirs in estimates.items() if other != name}
+
+
+def _differences(own: dict[str, ClusteredEstimate], theirs: dict[str, ClusteredEstimate]) -> dict[str, Difference]:
+    return {error: gap for error in ERRORS if (gap := difference(own[error], theirs[error]))}
 
 
 def _members(levels: Levels, user: Array) -> dict[str, Array]:

@@ -13,7 +13,7 @@ and these where the log has them:
 
     click_score         Float64            the platform's own click model, from 0 to 1, never null
     rank_score          Float64            the platform's ranking score, on any scale; may be null
-    category, title, creator, surface, session_id   String, may be null
+    category, title, tags, creator, surface, session_id   String, may be null
     randomised          Boolean            the video was drawn at random, not ranked
     utc_offset_minutes  Int16              of the user's clock, where users have zones of their own; may be null
 

@@ -103,8 +103,9 @@ def look_up(
 
 def video_table(views: pl.DataFrame, by: str = "video_id") -> pl.DataFrame:
     """One row for each video, in order. Where views disagree no order decides, so that tables can be merged."""
-    absent = [pl.lit(None, pl.String).alias(name) for name in ("category", "title") if name not in views.columns]
+    labels = "category", "title", "tags"
+    absent = [pl.lit(None, pl.String).alias(name) for name in labels if name not in views.columns]
     named = [] if by == "video_id" else [pl.col.video_id.first()]
-    facts = [pl.col.duration_seconds.max(), *(pl.col(name).min() for name in ("category", "title") if name in views)]
+    facts = [pl.col.duration_seconds.max(), *(pl.col(name).min() for name in labels if name in views)]
     table = views.group_by(by).agg(*named, *facts).sort(by).with_columns(absent)
-    return table.select("video_id", "duration_seconds", "category", "title")
+    return table.select("video_id", "duration_seconds", *labels)

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from addictsim.addiction.groups import group_users
 from addictsim.basics import Array, InputError, Progress
-from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, EvaluationConfig, RandomisedCheck
+from addictsim.evaluation import FAST_VIEWS, LLM_VIEWS, NO_TEXT, WITH_TEXT, EvaluationConfig, RandomisedCheck
 from addictsim.evaluation.predictions import match_predictions, views_to_predict
 from addictsim.evaluation.randomised import can_check, check_randomised
 from addictsim.evaluation.scoring import HeldOut, prediction_table, score_all
@@ -28,8 +29,10 @@ from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
 from addictsim.simulators.baselines import boosted_quantiles, overall_quantiles, user_quantiles
-from addictsim.simulators.config import FastConfig
+from addictsim.simulators.config import FastConfig, TextReading
+from addictsim.simulators.fast import fit_fast
 from addictsim.simulators.features import Features
+from addictsim.simulators.features.text import TextEffects
 from addictsim.simulators.interface import Context, Logged
 from addictsim.simulators.own import UserModel
 from addictsim.store.files import local_path, replacing_own
@@ -91,11 +94,18 @@ def evaluation_stages(
         "boosted": partial(boosted_quantiles, seed=seed),
     }
 
+    text = _text_reading(run)
+    other_fast = [NO_TEXT if text.used else WITH_TEXT] if text and text.encoded else []
+
     def write_forecast(name: str, out: Path, progress: Progress) -> None:
         test = held_out()
         forecast: dict[str, Array]
         if name in baselines:
-            forecast = {"quantiles": baselines[name](test.logged, test.logged.context[test.rows])}
+            forecast = test.predict(partial(baselines[name], test.logged))
+        elif name in other_fast and test.basis.text:
+            basis = test.basis.with_text(test.views, test.basis.text, used=name == WITH_TEXT)
+            simulator = fit_fast(basis, test.views, *_fast_settings(run))
+            forecast = replace(test, basis=basis, logged=basis.logged(test.views)).forecast(simulator, progress)
         else:
             forecast = test.forecast(run.simulator(name, test.basis, backend), progress)
         (out / "forecasts").mkdir()
@@ -118,12 +128,12 @@ def evaluation_stages(
         groups = group_users(log, np.bincount(test.logged.context.showing.user)).attributes
         scores = score_all(test, forecasts, groups)
         randomised = _randomised(run, test.basis, test.views)
-        more = {"sample": sample_of(run, test.views), "randomised": randomised}
+        more = {"sample": sample_of(run, test.views), "randomised": randomised, "text": text}
         scores = scores.model_copy(update=more | {"days": week.days, "days_skipped": week.days_skipped})
         (out / "evaluation.json").write_text(scores.model_dump_json(indent=1), encoding="utf-8")
         prediction_table(test, forecasts).write_parquet(out / "predictions.parquet")
 
-    files = {name: f"forecasts/{name}.safetensors" for name in (*baselines, "fast", *llms)}
+    files = {name: f"forecasts/{name}.safetensors" for name in (*baselines, *other_fast, "fast", *llms)}
     settings = {"views": limit, "free_views": config.free_views, "seed": seed}
     # What a model computes cannot be read off it, so an evaluation with one is never taken for done.
     own = {"own_simulators": secrets.token_hex(4)} if models else {}
@@ -132,7 +142,7 @@ def evaluation_stages(
     if own:
         own_forecasts()  # a mistake in them should show before the slow forecasts
     for name in files:
-        needs = run.files("basis") if name in baselines else run.files("fast", name)
+        needs = run.files("basis") if name in baselines else run.files("fast", name if name in llms else "fast")
         work.stage(f"forecast-{name}", f"Predict with {name}", partial(write_forecast, name), settings, needs)
     week = week_stage(work)
     needs = (
@@ -157,9 +167,18 @@ def _randomised(run: Run, basis: Features, views: pl.DataFrame) -> RandomisedChe
     """With the settings of the run's fast simulator."""
     if not can_check(views):
         return None
+    return check_randomised(views, basis.profiles, basis.utility, *_fast_settings(run), run.audit.source.sampled_feed)
+
+
+def _fast_settings(run: Run) -> tuple[FastConfig, int]:
     stored = run.stage("fast").settings
-    config = stored_config(FastConfig, stored["fast"])
-    return check_randomised(views, basis.profiles, basis.utility, config, stored["seed"], run.audit.source.sampled_feed)
+    return stored_config(FastConfig, stored["fast"]), stored["seed"]
+
+
+def _text_reading(run: Run) -> TextReading | None:
+    if text := TextEffects.load(run.path / "basis"):
+        return text.reading
+    return TextReading() if "text_unread" in run.stage("basis").settings else None
 
 
 def require_test_views(run: Run) -> None:

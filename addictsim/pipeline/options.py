@@ -41,6 +41,7 @@ _INPUTS = {
     "own_policies": "a policy is a Python function",
     "own_simulators": "a simulator is a Python object",
     "predictions": "the predictions differ",
+    "text_unread": "the text model loaded at one time and not at the other",
     "own_reward": "the reward is a Python function",
 }
 _FORMER_DEFAULTS = [("longest_gap_minutes", 60.0)]

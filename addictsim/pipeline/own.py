@@ -9,6 +9,7 @@ import polars as pl
 
 from addictsim.addiction import Catalog
 from addictsim.basics import InputError
+from addictsim.evaluation import NO_TEXT, WITH_TEXT
 from addictsim.evaluation.predictions import DEFAULT_NAME, KEYS, value_columns
 from addictsim.logs.read.files import locate
 from addictsim.logs.read.formats import frame_table, load_together, open_table
@@ -21,7 +22,7 @@ from addictsim.stats.small_groups import is_plain
 from addictsim.studies.feeds import COLUMNS, validated
 from addictsim.suggestions import renaming
 
-_OURS = ("median", "user-median", "boosted", "recent", "fast")
+_OURS = ("median", "user-median", "boosted", "recent", "fast", NO_TEXT, WITH_TEXT)
 
 
 def named_models(run: Run, simulators: Mapping[str, UserModel] | None) -> dict[str, UserModel]:

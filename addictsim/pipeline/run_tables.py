@@ -91,7 +91,7 @@ class RunTables:
 
     @checked
     def videos(self, video_ids: Sequence[str | int]) -> pl.DataFrame:
-        """`video_id`, `duration_seconds`, `category` and `title` of those of these videos that the log has."""
+        """`video_id`, `duration_seconds`, `category`, `title` and `tags` of those of these videos that the log has."""
         table = "videos.parquet" if self.parts("videos.parquet") else "views.parquet"
         return video_table(self._look_up(table, "video_id", video_ids)).with_columns(DURATION_SECONDS)
 

@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.basics import InputError, Progress
 from addictsim.logs.sessions import Split
@@ -15,9 +17,12 @@ from addictsim.pipeline.options import GPU_RECIPE, General, Options, Simulators,
 from addictsim.pipeline.results import FAST_WEIGHTS, Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.report.tables import UNTRAINED
-from addictsim.simulators.config import FastConfig
+from addictsim.simulators.config import TEXT_MODEL, FastConfig, TextReading
 from addictsim.simulators.fast import fit_fast
 from addictsim.simulators.features import fit_basis
+from addictsim.simulators.features.encoder import open_encoder
+from addictsim.simulators.features.text import has_text
+from addictsim.simulators.features.text_choice import read_text
 from addictsim.simulators.llm.config import LlmConfig
 from addictsim.training.config import Resources, TrainConfig, TrainingLog
 from addictsim.training.rewards import Reward
@@ -55,25 +60,49 @@ def refit(work: Work) -> None:
     fast_stages(work, stored_config(FastConfig, stored["fast"]), stored["seed"])
 
 
+def _text_settings(work: Work, config: FastConfig, shared: dict[str, Any]) -> dict[str, Any]:
+    """What the stage of the basis records of text: nothing for a log without any. Loads the model if it is needed."""
+    run = work.run
+    if config.text_model == "none" or not has_text(pl.scan_parquet(run.path / run.sample_files[0], glob=False)):
+        return {}
+    model = _anchored_model(config.text_model)
+    settings = {"fast_text_model": model, "fast_text_limit": config.text_limit}
+    if not work.is_done("basis", shared | settings, run.sample_files):
+        try:
+            open_encoder(model)
+        except InputError:
+            if model != TEXT_MODEL:  # the user asked for this one
+                raise
+            work.display.say(TextReading().sentence())
+            return settings | {"text_unread": True}
+    return settings
+
+
 def fast_stages(work: Work, config: FastConfig, seed: int) -> None:
     """Fit the features that simulators share, and then the fast simulator."""
     baseline_from_log(work)
     run = work.run
     utility = stored_config(UtilityConfig, run.stage("audit").settings["utility"])
 
-    def write_basis(out: Path, _progress: Progress) -> None:
+    def write_basis(out: Path, progress: Progress) -> None:
         views, profiles = run.sample, run.sample_profiles
         if (count := (views["split"] == Split.TRAIN).sum()) < MIN_TRAINING_VIEWS:
             raise InputError(f"The log has {count} training views, and a simulator needs {MIN_TRAINING_VIEWS} or more.")
         own_scores, sampled_feed = views["own_score"][0], run.audit.source.sampled_feed
-        fit_basis(views, profiles, own_scores, utility, run.general["seed"], sampled_feed).save(out / "basis")
+        basis = fit_basis(views, profiles, own_scores, utility, run.general["seed"], sampled_feed)
+        if text and "text_unread" not in text:
+            basis = read_text(basis, views, open_encoder(text["fast_text_model"]), config.text_limit, progress)
+        basis.save(out / "basis")
+        if basis.text:
+            work.display.say(basis.text.reading.sentence())
 
     def write_fast(out: Path, progress: Progress) -> None:
         (out / FAST_WEIGHTS).parent.mkdir()
         fit_fast(run.basis(), run.sample, config, seed, progress).save(out / FAST_WEIGHTS)
 
     shared = {"utility": utility, "seed": run.general["seed"]}
-    work.stage("basis", "Fit habits and ranking", write_basis, shared, run.sample_files)
+    text = _text_settings(work, config, shared)
+    work.stage("basis", "Fit habits and ranking", write_basis, shared | text, run.sample_files)
     work.stage("fast", "Train the fast simulator", write_fast, {"fast": config, "seed": seed}, run.files("basis"))
 
 
@@ -136,8 +165,12 @@ def llm_stage(
 
 
 def _anchored(config: TrainConfig) -> TrainConfig:
-    folder = Path(config.model).expanduser()
-    return config.model_copy(update={"model": str(folder.resolve())}) if folder.is_dir() else config
+    return config.model_copy(update={"model": _anchored_model(config.model)})
+
+
+def _anchored_model(model: str) -> str:
+    folder = Path(model).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else model
 
 
 def _recorded(config: TrainConfig, seed: int, reward: Reward | None) -> dict[str, Any]:

@@ -35,11 +35,12 @@ def overall_quantiles(logged: Logged, context: Context) -> Array:
 
 
 def user_quantiles(logged: Logged, context: Context) -> Array:
-    """Each user's own distribution before the test. Every user has a session there."""
+    """Each user's own distribution before the test. Every logged user has a session there."""
     before = logged.split != Split.TEST
     views = pl.DataFrame({"user": logged.context.showing.user[before], "c": logged.consumption[before]})
     table = views.group_by("user").agg(pl.col.c.quantile(level, "linear").alias(str(level)) for level in LEVELS)
-    return table.sort("user").drop("user").to_numpy()[context.showing.user]
+    for_unknown = overall_quantiles(logged, context[:1])
+    return np.vstack([table.sort("user").drop("user").to_numpy(), for_unknown])[context.showing.user]
 
 
 def boosted_quantiles(logged: Logged, context: Context, seed: int) -> Array:

@@ -13,7 +13,7 @@ from addictsim.basics import Array, InputError
 from addictsim.logs import DURATION_SECONDS
 from addictsim.logs.sessions import Split
 from addictsim.simulators.features import Features, labels_of
-from addictsim.simulators.features.habits import CONTENT_KEYS, Habits, fold_in
+from addictsim.simulators.features.habits import CONTENT_KEYS, OUTCOMES, Habits, fold_in
 
 MAX_HISTORY_VIEWS = 20_000
 """A user's habits come from this many of their latest views before the test. No user of a sample has more."""
@@ -29,9 +29,9 @@ def welcome(
     """A basis that also knows these users and videos. Ids that it knows already are left as they are.
 
     `users` has `user_id`, and may have `surface` and the log's profile columns. `videos` has `video_id` and
-    `duration_seconds`, and may have `category` and `title`. `history` is views as `Run.history` gives them, from which
-    users get their habits and their row of the NFM. Test rows are ignored. A new video counts as a typical one of its
-    category and duration, and a new user has the pooled a, b and w.
+    `duration_seconds`, and may have `category`, `title` and `tags`. `history` is views as `Run.history` gives them,
+    from which users get their habits and their row of the NFM. Test rows are ignored. A new video counts as a typical
+    one of its category, duration and text, and a new user has the pooled a, b and w.
     """
     catalog, schema = basis.catalog, pl.Schema({**basis.profiles.schema, **basis.catalog.users.schema})
     people, films = _conformed(users, schema), _conformed(videos, catalog.videos.schema)
@@ -48,6 +48,9 @@ def welcome(
     habits = basis.habits if isinstance(basis.habits, _Habits) else _Habits.around(basis)
     clicks = basis.clicks if isinstance(basis.clicks, _Clicks) else _Clicks.around(basis)
     clicks = replace(clicks, own=np.pad(clicks.own, ((0, 0), (0, len(people)), (0, 0))))
+    if basis.used_text and len(films):
+        added_vf = habits.as_features(basis.used_text.of_new(films))
+        habits = replace(habits, text_vf=np.concatenate([habits.text_vf, added_vf]))
     if history is not None and len(history):
         codes = wider.user_codes(history["user_id"].to_list()), wider.video_codes(history["video_id"].to_list())
         showing = wider.logged(history.with_columns(user=codes[0], video=codes[1]))
@@ -97,11 +100,15 @@ class _Habits(Habits):
     fitted: Habits
     first: int
     """The first newcomer's code, which is 0 in `own`."""
+    first_video: int
+    text_vf: Array
+    """From that video on, what its text adds to the first features. It is empty where the basis uses no text."""
     own: Habits | None = None
 
     @classmethod
     def around(cls, basis: Features) -> _Habits:
-        return cls(basis.habits.tables, basis.habits, len(basis.catalog.users))
+        counts = len(basis.catalog.users), len(basis.catalog.videos)
+        return cls(basis.habits.tables, basis.habits, *counts, np.zeros((0, len(OUTCOMES))))
 
     @cached_property
     def session_lengths(self) -> Array:
@@ -109,12 +116,15 @@ class _Habits(Habits):
 
     def describe(self, showing: Showing) -> Array:
         features = self.fitted.describe(showing)
+        if len(self.text_vf):
+            new = np.flatnonzero(showing.video >= self.first_video)
+            features[new, : len(OUTCOMES)] += self.text_vf[showing.video[new] - self.first_video]
         if self.own:
             features += self.own.describe(replace(showing, user=np.maximum(showing.user - self.first, UNKNOWN)))
         return features
 
     def taught(self, showing: Showing, consumption: Array, left: Array) -> _Habits:
-        tables = fold_in(self.fitted, showing, showing.user - self.first, consumption, left)
+        tables = fold_in(self, showing, showing.user - self.first, consumption, left)
         if self.own:
             tables = {name: np.concatenate([self.own.tables[name], values]) for name, values in tables.items()}
         empty = {name: self.tables[name][:0] for key in CONTENT_KEYS for name in (f"{key}.values", f"{key}.means")}

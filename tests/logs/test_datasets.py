@@ -57,13 +57,13 @@ def test_kuairec_reads_one_matrix(tmp_path):
         "small_matrix.csv": f"{header}|4,2,9500,5000,x,20200801.0,1596240000.25,1.9|4,3,100,5000,,,,0.02",
         "big_matrix.csv": f"{header}|4,3,1000,5000,x,20200801,1596240100.5,0.2",
         "item_categories.csv": 'video_id,feat|2,"[14, 6]"',
-        "kuairec_caption_category.csv": "video_id,caption,first_level_category_id|1,x,-124|2,早\r安,14",
+        "kuairec_caption_category.csv": 'video_id,caption,topic_tag|1,x,[]|2,早\r安,"[猫,狗]"',
     }
     write(tmp_path / "KuaiRec 2.0" / "data", files)
     raw = "user_id,gender,age_range,mod_price,fre_community_type|4,F,12-17,1500,乡村"
     write(tmp_path, {"user_features_raw.csv": raw})
     log = read_log(tmp_path, ANY)
-    assert log.views.select("watch_seconds", "category", "title").rows() == [(9.5, "14", "早 安")]
+    assert log.views.select("watch_seconds", "category", "title", "tags").rows() == [(9.5, "14", "早 安", "猫, 狗")]
     assert log.views["timestamp"].dt.epoch("ms")[0] == 1596240000250
     assert log.profiles.select("gender", "age", "income", "residence").row(0) == ("F", 12, 1500, "rural")
     assert log.facts.dropped == {"no timestamp": 1} and log.facts.sampled_feed
@@ -75,7 +75,9 @@ def test_thu_collapses_the_rows_of_a_view(tmp_path, name):
     rows = [f'8,3,{root},1663000000,12,40.5,True,{tag},"一|二",33,镇区' for root, tag in ((7, "a"), (4, "a"), (4, "b"))]
     write(tmp_path, {name: "|".join([header, *rows]), "interaction_sampled.csv": "|".join([header, rows[0]])})
     log = read_log(tmp_path, ANY)
-    assert log.views.select("video_id", "click", "category", "title").rows() == [("3", True, "4", "一\n二")]
+    assert log.views.select("video_id", "click", "category", "title", "tags").rows() == [
+        ("3", True, "4", "一\n二", "a, b")
+    ]
     assert log.profiles.row(0) == ("8", 33, "town") and not log.facts.sampled_feed
     assert log.facts.dropped == {"another row of the same view": 2}
 

@@ -14,7 +14,7 @@ from addictsim.suggestions import did_you_mean
 
 REQUIRED = ("user_id", "video_id", "timestamp", "watch_seconds", "duration_seconds")
 ARM = "experiment_arm"
-LABELS = ("category", "title", "creator", "surface", "session_id", ARM)
+LABELS = ("category", "title", "tags", "creator", "surface", "session_id", ARM)
 ATTRIBUTES = ("gender", "age", "residence", "income")
 OF_VIEWS = (
     "duration_seconds",
@@ -23,6 +23,7 @@ OF_VIEWS = (
     "rank_score",
     "category",
     "title",
+    "tags",
     "creator",
     "surface",
     "randomised",
@@ -91,7 +92,7 @@ class ReadConfig(Settings):
     users: str | None = None
     """A table with one row per user. All its columns are profile columns."""
     videos: str | None = None
-    """A table with one row per video, for durations, categories and titles."""
+    """A table with one row per video, for durations, categories, titles and tags."""
     timezone: str | None = None
     """The time zone, such as Asia/Shanghai or UTC+8, of users and of times that have none in the log."""
     where: tuple[str, ...] = ()

@@ -16,7 +16,17 @@ from addictsim.logs.read.inputs import Inputs, Joined, Lookup, holders
 from addictsim.logs.read.measures import Timeline, pause_cut_seconds
 from addictsim.logs.read.merging import RowForm, infer_form, merge_rows
 from addictsim.logs.read.times import ZoneUse, date_order, read_times
-from addictsim.logs.read.values import BLANK, Ids, as_flags, as_ids, as_labels, as_numbers, as_text, decimal_mark
+from addictsim.logs.read.values import (
+    BLANK,
+    Ids,
+    as_flags,
+    as_ids,
+    as_labels,
+    as_numbers,
+    as_tags,
+    as_text,
+    decimal_mark,
+)
 from addictsim.suggestions import did_you_mean, nearest_each
 
 PLACEHOLDER_ID = r"(?i)^(-1|0{8}[0-]*|anon(ymous)?|guest|unknown|undefined|none|null|nil|logged[ _-]?out|\(not set\))$"
@@ -136,6 +146,8 @@ class Cleaning:
                 self.columns[name] = measures.seconds(raw, sources[name], conventions.mark)
             elif name in ("click_score", "rank_score"):
                 self.columns[name] = as_numbers(raw, conventions.mark)
+            elif name == "tags":
+                self.columns[name] = as_tags(raw)
             elif name == ARM:
                 self.columns[name] = as_labels(raw, BLANK)  # a control can be called None
             elif name not in ("timestamp", "end"):

@@ -17,7 +17,9 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _CONDITION = re.compile(r"(?i)\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>|\snot\s+in\s|\sin\s)\s*([^<>=!\s].*?)\s*")
 _MOST_SHOWN_VALUES = 10
 _EXAMPLES = 'Write one condition a flag, as in "surface=1", "timestamp>=2024-03-01" or "category in a,b".'
-_NAMES_SOMEONE = re.compile(r"(^|_)(u?id|idx|uuid|user|author|creator|name|title|e?mail|phone|ip|birth\w*|dob)($|_)")
+_NAMES_SOMEONE = re.compile(
+    r"(^|_)(u?id|idx|uuid|user|author|creator|name|title|tags|e?mail|phone|ip|birth\w*|dob)($|_)"
+)
 
 
 @dataclass(frozen=True)

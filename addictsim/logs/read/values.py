@@ -59,6 +59,16 @@ def as_labels(column: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
     return _by_distinct(column, convert)
 
 
+def as_tags(column: pl.Series) -> pl.Series:
+    """As labels, with all the items of a list, and without the brackets and quotes of a printed one."""
+    if column.dtype in (pl.List, pl.Array):
+        items = column if column.dtype == pl.List else column.arr.to_list()
+        column = items.list.eval(pl.element().map_batches(as_text, pl.String, is_elementwise=True)).list.join(", ")
+    text = as_labels(column)
+    bare = text.str.strip_chars("[]").str.strip_chars("'\"").str.replace_all(r"""['"]?, ?['"]?""", ", ")
+    return as_labels(bare.zip_with(text.str.contains(r"^\[.*\]$").fill_null(False), text))
+
+
 def as_ids(column: pl.Series, name: str) -> Ids:
     """Of ids as they were written."""
     return _ranked(*spell_ids(column, name))

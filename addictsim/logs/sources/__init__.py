@@ -77,6 +77,7 @@ _QILIN_FIELDS = ("note_idx", "position", "click", "page_time", "request_timestam
 def _prepare_thu(rows: pl.DataFrame) -> pl.DataFrame:
     # A video can have two top categories. The least is the same in every view of it, whatever the order of the rows.
     fixes = [_RESIDENCE, pl.col("root_id").min().over("pid")]
+    fixes.append(pl.col("tag_name").cast(pl.String).drop_nulls().unique().sort().str.join(", ").over("pid"))
     return rows.with_columns(fix for fix in fixes if fix.meta.output_name() in rows.columns)
 
 
@@ -131,7 +132,8 @@ DATASETS = (
         "KuaiRec",
         ("user_id", "video_id", "play_duration", "video_duration", "timestamp", "watch_ratio"),
         {"watch_seconds": "play_duration:ms", "duration_seconds": "video_duration:ms", "category": "feat"}
-        | {"title": "caption", "age": "age_range", "income": "mod_price", "residence": "fre_community_type"},
+        | {"age": "age_range", "income": "mod_price", "residence": "fre_community_type"}
+        | {"title": "caption", "tags": "topic_tag"},
         sides=(
             SideTable("user_id", ("user_features.*",), "user_id", _KUAISHOU_USERS),
             SideTable(
@@ -141,7 +143,7 @@ DATASETS = (
                 (_known("gender"), _known("age_range"), _known("mod_price"), _RESIDENCE),
             ),
             SideTable("video_id", ("item_categories.*",), "video_id", (_first_number("feat"),)),
-            SideTable("video_id", ("kuairec_caption_category.*",), "video_id", (_known("caption"),), True),
+            SideTable("video_id", ("kuairec_caption_category.*",), "video_id", (_known("caption"), "topic_tag"), True),
         ),
         editions=("small_matrix", "big_matrix"),
         sampled_unless=(),
@@ -151,7 +153,8 @@ DATASETS = (
         "THU",
         ("user_id", "pid", "exposed_time", "watch_time", "duration"),
         {"video_id": "pid", "timestamp": "exposed_time", "watch_seconds": "watch_time:s", "category": "root_id"}
-        | {"duration_seconds": "duration:s", "income": "mod_price", "residence": "fre_community_type"},
+        | {"duration_seconds": "duration:s", "income": "mod_price", "residence": "fre_community_type"}
+        | {"tags": "tag_name"},
         _prepare_thu,
         profile=("fre_city_level",),
         # The publisher spells the full log's name with two letters swapped.

@@ -26,6 +26,7 @@ class World(Settings):
     """Spreads and effects on watching are in C = log10(1 + seconds); those on leaving are in log odds."""
 
     users: int = Field(300, ge=1)
+    """How many users the log has."""
     videos: int = Field(600, ge=1)
     """Many more videos than views gives a catalogue in which most are seen once."""
     new_share: float = Field(0.0, ge=0, le=1)
@@ -35,6 +36,7 @@ class World(Settings):
     unseen_titles: float = Field(0.0, ge=0, le=1)
     """The share of views in test sessions whose video is new, and has its title in words that no other session has."""
     categories: int = Field(8, ge=1)
+    """The videos are shared evenly among this many."""
     sessions_per_user: float = Field(7.0, ge=1)
     """On average: some users come far more often than others. With `days` it is not used."""
     session_views: float = Field(14.0, gt=1)
@@ -92,6 +94,7 @@ class World(Settings):
     days: int | None = Field(None, ge=1, le=3650)
     """Play this many whole days from a Monday, in UTC. The settings that follow apply only then."""
     sessions_per_day: float = Field(2.5, gt=0, le=10)
+    """How often a typical user opens the app."""
     routine_spread: float = Field(0.5, ge=0, le=1.5)
     """How much users differ in the logarithm of their sessions a day."""
     minor_night: float = Field(1.0, gt=0, le=10)
@@ -108,6 +111,7 @@ class World(Settings):
     churn: float = Field(0.0, ge=0, lt=1)
     """Each user's daily chance of leaving for good."""
     seed: int = Field(0, ge=0)
+    """The same seed and settings give the same log."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save_file
 
-from addictsim.addiction import Catalog, Showing
+from addictsim.addiction import UNKNOWN, Catalog, Showing
 from addictsim.addiction.groups import is_known_age
 from addictsim.addiction.utility import (
     LONG_MEMORY_SIGMA,
@@ -28,6 +28,7 @@ from addictsim.simulators.features.bins import Bins
 from addictsim.simulators.features.effects import Effects, on_history
 from addictsim.simulators.features.habits import HABIT_NAMES, Habits, fit_habits
 from addictsim.simulators.features.memory import MEMORY_NAMES, MemoryRules, recall_logged
+from addictsim.simulators.features.text import TextEffects
 from addictsim.simulators.interface import Context, Logged
 from addictsim.simulators.linear import fit_linear, standardisation
 
@@ -66,6 +67,13 @@ class Features:
     """The features and 1 → the view's grip, and its relative risk of leaving."""
     stickiness: float = 0.0
     """The chance that the feed stays in a category on purpose or, below zero, that it leaves one on purpose."""
+    text: TextEffects | None = None
+    """Where titles and tags were read, whether or not they are used."""
+
+    @property
+    def used_text(self) -> TextEffects | None:
+        """`text`, if it is part of the videos' habits."""
+        return self.text if self.text and self.text.reading.used else None
 
     @cached_property
     def popularity(self) -> Array:
@@ -101,10 +109,26 @@ class Features:
     def logged(self, views: pl.DataFrame) -> Logged:
         """Every view of the log that this was fitted to, with the features that it had at the time."""
         showing = self.catalog.logged(views)
-        _, habits = fit_habits(showing, len(self.catalog.surfaces), *labels_of(views), self.effects.foreseen)
-        logged = self.replayed(views, showing, habits)
+        logged = self.replayed(views, showing, self.fitted_habits(views)[1])
         logged.luck[logged.split == Split.TRAIN] = self.effects.luck
         return logged
+
+    def of_new_users(self, views: pl.DataFrame, rows: Array) -> Logged:
+        """These test sessions of that log, had nothing been known of their users, not even as a video's viewers."""
+        habits = self.fitted_habits(views, test_apart=True)[1][rows] * np.char.startswith(HABIT_NAMES, "video_")
+        showing = self.catalog.logged(views[rows])
+        return self.replayed(views[rows], replace(showing, user=np.full_like(showing.user, UNKNOWN)), habits)
+
+    def fitted_habits(self, views: pl.DataFrame, test_apart: bool = False) -> tuple[Habits, Array]:
+        """`fit_habits` on that log."""
+        showing, text_v4 = self.catalog.logged(views), self.used_text.by_video_v4 if self.used_text else None
+        surfaces = len(self.catalog.surfaces)
+        return fit_habits(showing, surfaces, *labels_of(views), self.effects.foreseen, text_v4, test_apart)
+
+    def with_text(self, views: pl.DataFrame, text: TextEffects, used: bool) -> Features:
+        """Fitted to that log again, with or without the effects of text."""
+        basis = replace(self, text=replace(text, reading=text.reading.model_copy(update={"used": used})))
+        return _with_habits(basis, views, *basis.fitted_habits(views))
 
     def replayed(self, views: pl.DataFrame, showing: Showing, habits: Array) -> Logged:
         """Consecutive sessions, given each view's habits."""
@@ -131,6 +155,8 @@ class Features:
         levels = {"categories": self.catalog.categories, "surfaces": self.catalog.surfaces}
         stored = {"utility": self.utility.model_dump(), "levels": levels, "stickiness": self.stickiness}
         (folder / "basis.json").write_text(json.dumps(stored))
+        if self.text:
+            self.text.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Features:
@@ -144,6 +170,8 @@ class Features:
             return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
         habits = Habits(part("habits/"))
+        if "tags" not in videos.columns:
+            videos = videos.with_columns(tags=pl.lit(None, pl.String))
         return cls(
             Catalog(users, videos, **stored["levels"]),
             profiles,
@@ -155,6 +183,7 @@ class Features:
             replace(Effects.unmeasured(), **part("effects/")),
             arrays.get("feed_weights_2f", _video_grip(habits)),
             stored.get("stickiness", 0.0),
+            TextEffects.load(folder),
         )
 
 
@@ -178,9 +207,16 @@ def fit_basis(
     habits, habits_nf = fit_habits(catalog.logged(views), len(catalog.surfaces), *labels, effects.foreseen)
     coefficients = _coefficients(Sums.of(train), config)
     basis = Features(catalog, profiles, config, bins, habits, clicks, coefficients, effects, _video_grip(habits))
-    logged = basis.replayed(train, showing, habits_nf[views["split"].to_numpy() == Split.TRAIN])
-    weights_2f = _feed_weights(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS])
-    return replace(basis, feed_weights_2f=weights_2f, stickiness=_stickiness(train, showing.category))
+    return replace(_with_habits(basis, views, habits, habits_nf), stickiness=_stickiness(train, showing.category))
+
+
+def _with_habits(basis: Features, views: pl.DataFrame, habits: Habits, habits_nf: Array) -> Features:
+    """With these habits, and the feed's weights that go with them."""
+    basis = replace(basis, habits=habits, feed_weights_2f=_video_grip(habits))
+    is_train = views["split"] == Split.TRAIN
+    train = views.filter(is_train)
+    logged = basis.replayed(train, basis.catalog.logged(train), habits_nf[is_train.to_numpy()])
+    return replace(basis, feed_weights_2f=_feed_weights(basis, logged[:: 1 + len(logged) // _GRIP_VIEWS]))
 
 
 def _stickiness(train: pl.DataFrame, category: Array) -> float:

@@ -38,6 +38,20 @@ class Habits:
         counts = self.tables["sessions_by_length"]
         return np.repeat(np.arange(len(counts)), counts)
 
+    @cached_property
+    def leave_rate(self) -> float:
+        """The share of views before the test that ended a session."""
+        counts = self.tables["sessions_by_length"]
+        return counts.sum() / (counts @ np.arange(len(counts)))
+
+    def as_features(self, means_n4: Array) -> Array:
+        """Changes in the mean outcomes, as features. That of leaving is the log of a ratio."""
+        return np.column_stack([means_n4[:, :-1], np.log1p((means_n4[:, -1] / self.leave_rate).clip(-0.95))])
+
+    def as_means(self, features_n4: Array) -> Array:
+        """The reverse."""
+        return np.column_stack([features_n4[:, :-1], self.leave_rate * np.expm1(features_n4[:, -1])])
+
     def describe(self, showing: Showing) -> Array:
         """The features named in HABIT_NAMES, as they stand after the last session before the test."""
         return _look_up(*self._joined, *keys_of(showing))
@@ -105,11 +119,21 @@ _WIDTH = _VIEWS + 1
 
 
 def fit_habits(
-    showing: Showing, surfaces: int, consumption: Array, left: Array, position: Array, split: Array, foreseen: Array
+    showing: Showing,
+    surfaces: int,
+    consumption: Array,
+    left: Array,
+    position: Array,
+    split: Array,
+    foreseen: Array,
+    text_v4: Array | None = None,
+    test_apart: bool = False,
 ) -> tuple[Habits, Array]:
     """From views in session order, the tables for new views and the features of each logged one.
 
     `foreseen` is the part of each training view's C that a ranker could see coming. Content gets no credit for it.
+    `text_v4` is what each video's text adds to its habits. With `test_apart`, test rows too get their videos' habits
+    from other folds of users.
     """
     surprise, train = _outcomes(showing, consumption, left), split == Split.TRAIN
     surprise[train, 0] -= foreseen
@@ -119,16 +143,19 @@ def fit_habits(
     tables["sessions_by_length"] = np.bincount(position[left & (split != Split.TEST)] + 1)
     tables["category_views"] = np.bincount(showing.category + 1, train)
     judges, leave_rate = np.flatnonzero(train)[:: 1 + train.sum() // MAX_PRIOR_ROWS], left[train].mean()
+    apart = train | (split == Split.TEST) & test_apart
     # Reused for every key, as fresh memory of this size costs more than the arithmetic on it.
     seen, (at_the_time, by_user) = np.empty(surprise.shape), np.zeros((2, len(left), _VIEWS))
     features, parent = np.zeros((len(left), len(HABIT_NAMES)), np.float32), None
     for number, (key, owner, code) in enumerate(zip(KEYS, *keys_of(showing), strict=True)):
         if key == "user":
             surprise[train, 0] += foreseen
+        if key == "video" and text_v4 is not None:
+            _explain(surprise, text_v4[showing.video].astype(float))
         known, index = _distinct(owner, code)
         totals, target = np.zeros((len(known), _WIDTH)), surprise[judges, :-1]
         if key in CONTENT_KEYS:
-            _other_folds(index, surprise, showing.user % FOLDS, train, totals, seen)
+            _other_folds(index, surprise, showing.user % FOLDS, train, apart, totals, seen)
         else:
             _earlier_sessions(index, surprise, position, split != Split.TEST, totals, seen)
         if parent:
@@ -143,23 +170,35 @@ def fit_habits(
             _explain(surprise, at_the_time)  # a user who was shown good videos is not thereby a keen one
         elif key == "user":
             parent = known, means
-    return Habits(tables), features
+    habits = Habits(tables)
+    if text_v4 is not None:
+        added_vf = habits.as_features(text_v4)
+        tables["video.means"][:, :_VIEWS] += added_vf[tables["video.values"] >> 32]
+        features[:, :_VIEWS] += added_vf[showing.video]
+    return habits, features
+
+
+def beyond_category(habits: Habits, showing: Showing, consumption: Array, left: Array) -> Array:
+    """View × (OUTCOMES and 1): what the surface, the duration and the category leave unexplained."""
+    surprise = _outcomes(showing, consumption, left)
+    _explain(surprise, habits.tables["typical"][showing.surface, showing.duration_band])
+    _explain(surprise, habits.as_means(_category_features(habits, showing)))
+    return surprise
+
+
+def _category_features(habits: Habits, showing: Showing) -> Array:
+    return habits.describe(replace(showing, video=np.full(len(showing), UNKNOWN)))[:, :_VIEWS].astype(float)
 
 
 def fold_in(habits: Habits, showing: Showing, user: Array, consumption: Array, left: Array) -> dict[str, Array]:
     """The user keys' `.values` and `.means` for users whom `habits` lacks, under its priors. `user` numbers them."""
-    tables, lengths = habits.tables, habits.tables["sessions_by_length"]
-    leave_rate, surprise = lengths.sum() / (lengths @ np.arange(len(lengths))), _outcomes(showing, consumption, left)
-    _explain(surprise, tables["typical"][showing.surface, showing.duration_band])
-    unknown_video = replace(showing, video=np.full(len(showing), UNKNOWN))
-    category, both = (habits.describe(own)[:, :_VIEWS].astype(float) for own in (unknown_video, showing))
-    for means in (category, both - category):
-        _explain(surprise, np.column_stack([means[:, :-1], leave_rate * np.expm1(means[:, -1])]))
+    tables, surprise = habits.tables, beyond_category(habits, showing, consumption, left)
+    _explain(surprise, habits.as_means(habits.describe(showing)[:, :_VIEWS] - _category_features(habits, showing)))
     found = {}
     for key, owner, code in list(zip(KEYS, *keys_of(replace(showing, user=user)), strict=True))[len(CONTENT_KEYS) :]:
         found[f"{key}.values"], index = _distinct(owner, code)
         totals = _totals(index, index.max() + 1, surprise)
-        means, found[f"{key}.means"] = _table(totals, tables[f"{key}.priors"], leave_rate, True)
+        means, found[f"{key}.means"] = _table(totals, tables[f"{key}.priors"], habits.leave_rate, True)
         if key == "user":
             _explain(surprise, means[index])
     return found
@@ -239,7 +278,9 @@ def _best_priors(seen: Array, target: Array) -> Array:
 
 
 @numba.njit(cache=True, nogil=True)
-def _other_folds(index: Array, surprise: Array, fold: Array, train: Array, totals: Array, seen: Array) -> None:
+def _other_folds(
+    index: Array, surprise: Array, fold: Array, train: Array, apart: Array, totals: Array, seen: Array
+) -> None:
     own = np.zeros(totals.shape)
     for i in range(len(index)):
         if train[i]:
@@ -248,9 +289,10 @@ def _other_folds(index: Array, surprise: Array, fold: Array, train: Array, total
     for i in range(len(index)):
         _add(seen, i, totals, index[i])
     for number in range(FOLDS):
-        rows: Any = np.flatnonzero(train & (fold == number))
+        rows: Any = np.flatnonzero(apart & (fold == number))
         for i in rows:
-            _add(own, index[i], surprise, i)
+            if train[i]:
+                _add(own, index[i], surprise, i)
         for i in rows:
             _add(seen, i, own, index[i], -1.0)
         for i in rows:
