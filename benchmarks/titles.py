@@ -1,6 +1,7 @@
 """Where every video is new and its title tells its appeal: how much of what the title is worth a simulator gets.
 
-python -m benchmarks.titles FOLDER [--seeds 1 2 3] [--language chinese]
+python -m benchmarks.titles [FOLDER] [--seeds 1 2 3] [--language chinese]
+python -m benchmarks.titles --studies     the gain from the most gripping order, against the truth
 
 That worth is the gap in CRPS between the fast simulator without titles and one that is told the appeal. Half of the
 test views have titles that occur in training, and half have the same meanings in words that do not.
@@ -19,12 +20,14 @@ from addictsim.basics import Array
 from addictsim.evaluation.scoring import crps
 from addictsim.logs.sessions import Split
 from addictsim.logs.synthetic.titles import TITLES
+from addictsim.logs.synthetic.world import World
 from addictsim.simulators.baselines import LEVELS
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import fit_fast
 from addictsim.simulators.features import Features, fit_basis
 from addictsim.simulators.interface import Simulator
 from addictsim.stats.intervals import ClusteredEstimate, Interval
+from benchmarks.whatif import GRIPPING, WORLDS, cases
 
 WORLD: dict[str, Any] = {"videos": 20_000, "video_spread": 0.2, "new_share": 1.0, "unseen_titles": 0.5}
 _KEYS = ["user_id", "session", "position"]
@@ -89,12 +92,26 @@ def _fitted_crps(run: addictsim.Run, views: pl.DataFrame) -> Array:
     return view_crps(basis, fit_fast(basis, views, FastConfig(), seed), views)
 
 
+def studies(seeds: list[int], language: str) -> None:
+    """Under a ranker that reacts to the last view, so that good titles also mark a good mood."""
+    for seed in seeds:
+        settings = WORLD | WORLDS["reactive"] | {"titles": language, "unseen_titles": 0.0, "users": 600, "seed": seed}
+        for text in (True, False):
+            found = cases(World(**settings), seed, ("logged", "nfm"), text)
+            case = next(own for own in found if own["policy"] == GRIPPING)
+            true, mean, low, high = (case[name] / case["base"] for name in ("true", "mean", "low", "high"))
+            print(f"seed {seed}, {text=}: {mean:+.0%} minutes ({low:+.0%} to {high:+.0%}), and truly {true:+.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("runs/titles"))
+    parser.add_argument("--studies", action="store_true")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--language", choices=list(TITLES), default="english")
     options = parser.parse_args()
+    if options.studies:
+        return studies(options.seeds, options.language)
     for seed in options.seeds:
         world = TitleWorld.of(options.folder / f"{options.language}-{seed}", seed, options.language)
         without, told = world.test.select(pl.col("without", "told").mean()).row(0)

@@ -19,6 +19,8 @@ from addictsim.logs.synthetic.world import World, play_feeds, population_of
 from addictsim.simulators.config import FastConfig
 from addictsim.simulators.fast import FastSimulator, fit_fast
 from addictsim.simulators.features import Features, fit_basis
+from addictsim.simulators.features.encoder import open_encoder
+from addictsim.simulators.features.text_choice import read_text
 from addictsim.stats.intervals import Interval
 from addictsim.studies import StudyConfig
 from addictsim.studies.feeds import held_out, sample_rows
@@ -48,16 +50,23 @@ NEAR_ZERO = 0.05
 """A true change under this share of the baseline's minutes is judged by its interval, not by its relative error."""
 
 
-def fit(source: Any, seed: int, config: FastConfig | None = None) -> tuple[Features, pl.DataFrame, FastSimulator]:
+def fit(
+    source: Any, seed: int, config: FastConfig | None = None, text: bool = False
+) -> tuple[Features, pl.DataFrame, FastSimulator]:
     """A basis, the views that it was fitted to, and the fast simulator."""
     log = read_log(source, ReadConfig())
     # The audit's click scores are not used by simulators, which fit their own to training rows.
     views = score_partition(log.views.with_columns(click_score=0.5), SessionConfig(), UtilityConfig())
     basis = fit_basis(views, log.profiles, False, UtilityConfig(), seed, log.facts.sampled_feed)
-    return basis, views, fit_fast(basis, views, config or FastConfig(), seed)
+    config = config or FastConfig()
+    if text:
+        basis = read_text(basis, views, open_encoder(config.text_model), config.text_limit)
+    return basis, views, fit_fast(basis, views, config, seed)
 
 
-def true_totals(world: World, basis: Features, views: pl.DataFrame, horizon: int, seed: int) -> dict[str, Array]:
+def true_totals(
+    world: World, basis: Features, views: pl.DataFrame, horizon: int, seed: int, policies: tuple[str, ...] = POLICIES
+) -> dict[str, Array]:
     """Each policy's true minutes and views per session, on the feeds that the study showed."""
     config = StudyConfig()
     slate, _ = assign_clusters(held_out(views, sample_rows(views, config.sessions, seed), horizon, seed), seed)
@@ -65,8 +74,8 @@ def true_totals(world: World, basis: Features, views: pl.DataFrame, horizon: int
     users, videos = (
         table.cast(pl.Int64).to_numpy() for table in (basis.catalog.users[:, 0], basis.catalog.videos[:, 0])
     )
-    feeds = {name: videos[ranker.feeds(Policy.parse(name)).video].reshape(-1, horizon) for name in POLICIES}
-    order = np.argsort(-population_of(world).appeal[feeds["logged"]], axis=1)
+    feeds = {name: videos[ranker.feeds(Policy.parse(name)).video].reshape(-1, horizon) for name in policies}
+    order = np.argsort(-population_of(world).appeal[feeds["logged"] % world.videos], axis=1)
     feeds[GRIPPING], totals = np.take_along_axis(feeds["logged"], order, 1), {}
     for name, feeds_sk in feeds.items():
         plays = [play_feeds(world, users[slate.user], feeds_sk, repeat) for repeat in range(repeats)]
@@ -74,17 +83,19 @@ def true_totals(world: World, basis: Features, views: pl.DataFrame, horizon: int
     return totals
 
 
-def cases(world: World, seed: int) -> Iterator[dict[str, Any]]:
+def cases(
+    world: World, seed: int, policies: tuple[str, ...] = POLICIES, text: bool = False
+) -> Iterator[dict[str, Any]]:
     """The logged order's totals and each change in minutes, as estimated and as they truly are."""
-    basis, views, simulator = fit(generate_log(world), seed)
+    basis, views, simulator = fit(generate_log(world), seed, text=text)
     appeal = pl.Series(population_of(world).appeal)
 
     def gripping(table: pl.DataFrame) -> pl.DataFrame:
-        return table[appeal.gather(table["video_id"].cast(pl.Int64)).arg_sort(descending=True)]
+        return table[appeal.gather(table["video_id"].cast(pl.Int64) % world.videos).arg_sort(descending=True)]
 
-    config = StudyConfig(policies=POLICIES, rerank_from="nfm")
+    config = StudyConfig(policies=policies, rerank_from="nfm")
     study = run_study(basis, views, {"fast": simulator}, config, seed, custom={GRIPPING: gripping})
-    truth = true_totals(world, basis, views, study.horizon or 0, seed)
+    truth = true_totals(world, basis, views, study.horizon or 0, seed, policies)
     for name, found in study.simulators["fast"].policies.items():
         minutes, length = found.minutes_per_session, found.views_per_session
         assert minutes and length
