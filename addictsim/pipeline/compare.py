@@ -9,13 +9,13 @@ from typing import Any
 from addictsim.addiction.findings import Audit
 from addictsim.arguments import checked
 from addictsim.basics import InputError, Result
+from addictsim.logs.read import ReadConfig
+from addictsim.logs.read.dropped_rows import LIGHT_USER
 from addictsim.pipeline.export import Written
 from addictsim.pipeline.results import Run, unused
-from addictsim.report.drawings import comparison_figures
-from addictsim.report.page import comparison_tables, differences, render_comparison
+from addictsim.report.comparison import Comparison
+from addictsim.report.page import render_comparison
 from addictsim.report.presentation import Presentation
-from addictsim.report.sharing import public_audit
-from addictsim.report.summary import comparison_sentences, selection
 from addictsim.stats.small_groups import is_plain
 from addictsim.store.files import local_path, replacing_own
 
@@ -26,29 +26,26 @@ MAX_COMPARED = 12
 class Compared(Result, Written):
     """A comparison's page. It prints as its summary, and shows as a table with a row for each run."""
 
-    audits: dict[str, Audit]
-    """As they may be shared, by the names that the page gives them."""
-    settings: dict[str, dict[str, Any]]
+    comparison: Comparison
+
+    @property
+    def audits(self) -> dict[str, Audit]:
+        """As they may be shared, by the names that the page gives them."""
+        return self.comparison.audits
 
     def __str__(self) -> str:
         return self.summary
 
     def _presentation(self) -> Presentation:
-        synthetic = [name for name, audit in self.audits.items() if audit.source.synthetic]
-        mark = f"Synthetic data: {', '.join(synthetic)}" if synthetic else ""
-        notes = [f"{name}: {text}" for name, audit in self.audits.items() if (text := selection(audit))]
-        notes += [f"{mark}."] if mark else []
-        if differing := ", ".join(differences(self.audits, self.settings)):
-            notes.append(f"These runs are not like for like. They differ in: {differing}.")
-        tables = {name: table for name, table in comparison_tables(self.audits).items() if table.rows}
-        return Presentation(
-            "Comparison", [*notes, f"Page: {self.path}"], tables, comparison_figures(self.audits), mark=mark
-        )
+        own = self.comparison
+        mark = f"Synthetic data: {', '.join(own.synthetic)}" if own.synthetic else ""
+        notes = [*filter(None, [mark and f"{mark}."]), *own.sentences(), f"Page: {self.path}"]
+        return Presentation("Comparison", notes, own.tables(), own.figures(), mark=mark)
 
 
 @checked
 def compare(runs: Sequence[str | Path | Run], out: str | Path = "comparison.html") -> Compared:
-    """Set audited platforms, content types or periods side by side (Fig. 4)."""
+    """Say whether audited platforms, content types or periods differ, and by how much (Fig. 4)."""
     opened, path = list({run.location: run for run in map(Run, runs)}.values()), local_path(out)
     if not 2 <= len(opened) <= MAX_COMPARED:
         raise InputError(f"Give from 2 to {MAX_COMPARED} different runs to compare.")
@@ -58,11 +55,20 @@ def compare(runs: Sequence[str | Path | Run], out: str | Path = "comparison.html
         run.require_shareable()
     named = dict(zip(_labels(opened), opened, strict=True))
     audits = {name: run.audit for name, run in named.items()}
-    settings = {name: {"sessions": run.stage("audit").settings["sessions"]} for name, run in named.items()}
+    settings = {name: _settings(run) for name, run in named.items()}
     with replacing_own(path, "comparison") as partial:
         partial.write_text(render_comparison(audits, settings), encoding="utf-8")
-    summary = "\n".join([*comparison_sentences(audits), f"Comparison: {path}"])
-    return Compared(path, summary, {name: public_audit(audit) for name, audit in audits.items()}, settings)
+    comparison = Comparison.of(audits, settings)
+    return Compared(path, "\n".join([*comparison.sentences(), f"Comparison: {path}"]), comparison)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """Those that change the figures and that the audit does not hold."""
+    stored, audit = run.stage("audit").settings, run.audit
+    least = stored.get("reading", {}).get("min_views", ReadConfig().min_views)
+    # A log without videos keeps every user unless it is told otherwise, and the stored default does not show that.
+    is_applied = audit.source.has_videos or any(reason.startswith(LIGHT_USER) for reason in audit.dropped)
+    return {"min_views": least if is_applied else 1, "sessions": stored["sessions"]}
 
 
 def _labels(runs: list[Run]) -> list[str]:

@@ -1,5 +1,6 @@
 """addictsim export, and what the other verbs share that write outside a run."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from addictsim.arguments import checked
 from addictsim.basics import InputError
 from addictsim.pipeline.results import Run
 from addictsim.report import escape_formulas
+from addictsim.report.data_package import data_package
+from addictsim.report.drawings import all_figures
 from addictsim.report.tables import aggregate_tables, figure_mark
 from addictsim.store.files import local_path, replacing_own
 
@@ -29,17 +32,15 @@ def export(run: str | Path | Run, out: str | Path | None = None, study: str | No
     """Write the report, with its tables as CSV and its figures as SVG and PDF, to a folder that can be shared.
 
     By default that is RUN-export: beside the run, or in the current folder for a run on S3.
-    It holds the study of this name, or else the latest.
+    It holds the study of this name, or else those of the run's report. datapackage.json describes every column.
     """
-    # Matplotlib takes half a second to import, and other verbs need only `write_table`.
-    from addictsim.report.drawings import all_figures
-
     run = Run(run)
     run.require_shareable()
     beside, stage = Path(f"{run.location}-export"), run.study_stage(study)
     folder = local_path(out) if out else Path(beside.name) if run.folder.storage.remote else beside
     outdated = bool(run.shown(stage).keys() & run.outdated)
-    tables = aggregate_tables(run.audit, run.evaluation, run.read_study(stage), outdated, run.experiments)
+    studies = run.read_study(stage), run.overview(stage)
+    tables = aggregate_tables(run.audit, run.evaluation, studies[0], outdated, run.experiments, studies[1])
     shared, incomplete = run.shared(stage), []
     figures = all_figures(shared)
     with replacing_own(folder.absolute(), "export") as partial:
@@ -47,6 +48,11 @@ def export(run: str | Path | Run, out: str | Path | None = None, study: str | No
         (partial / run.report.name).write_text(run.page(study), encoding="utf-8")
         for name, text in tables.items():
             (partial / name).write_text(text, encoding="utf-8-sig", newline="")
+        if tables:
+            package = data_package(shared, outdated, run.notices(stage))
+            (partial / "datapackage.json").write_text(
+                json.dumps(package, indent=1, ensure_ascii=False), encoding="utf-8"
+            )
         for name, drawing in figures.items():
             svg, pdf, lacks_font = drawing.files(figure_mark(shared.audit.source, outdated))
             (partial / f"{name}.svg").write_bytes(svg)

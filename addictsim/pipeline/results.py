@@ -18,8 +18,12 @@ from addictsim.arguments import checked
 from addictsim.basics import InputError, Record, Result
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.experiments.results import Experiment, Experiments, Plan, closer
+from addictsim.pipeline.overview import breadth
 from addictsim.pipeline.run_tables import RunTables
 from addictsim.report import escape_formulas
+from addictsim.report.first_page import FirstPage
+from addictsim.report.first_page.findings import first_page
+from addictsim.report.first_page.printed import brief
 from addictsim.report.notebook import present_run, presented
 from addictsim.report.presentation import Presentation
 from addictsim.report.sharing import Shared
@@ -108,17 +112,49 @@ class Run(RunTables, Result):
     def shared(self, study_stage: str = "whatif") -> Shared:
         """The results as they may be shown."""
         results = self.evaluation, self.read_study(study_stage), self.trainings, self.reproduction
-        return Shared.of(self.audit, *results, self.experiments)
+        return Shared.of(self.audit, *results, self.experiments, self.overview(study_stage))
+
+    @checked
+    def first_page(self, study: str | None = None) -> FirstPage:
+        """The findings of the report's first page, with the study of this name or else the best that the run keeps."""
+        self.require_shareable()
+        return first_page(self.shared(self.study_stage(study)))
+
+    def overview(self, study_stage: str = "whatif") -> Study | DayStudy | None:
+        """The study whose policies the first page ranks, if it is not this one."""
+        stage = self._overview_stage(study_stage)
+        return self.read_study(stage) if stage else None
+
+    @_reading_once
+    def _overview_stage(self, study_stage: str) -> str | None:
+        """The broadest kept study that is as up to date as the latest. One asked for by name stands alone."""
+        if study_stage != "whatif" or not (latest := self.folder.finished("whatif")):
+            return None
+        outdated = set() if "whatif" in self.folder.outdated() else self.folder.outdated()
+        names = [name for name in self.folder.stages() if name.startswith(STUDY) and name not in outdated]
+        kept = {name: stage for name in names if (stage := self.folder.finished(name))}
+        best = max(kept, key=lambda name: (breadth(kept[name].settings), kept[name].created), default=None)
+        return best if best and breadth(kept[best].settings) > breadth(latest.settings) else None
 
     @checked
     @_reading_once
-    def summary(self, study: str | None = None, every_name: bool = False) -> str:
-        """The answers in a few sentences, with the study of this name or else the latest."""
+    def summary(self, study: str | None = None, every_name: bool = False, details: bool = False) -> str:
+        """The report's first page in a few lines, with the study of this name or else the latest.
+
+        With `details` it gives every finding, in an analyst's terms.
+        """
         if use := self._own_use():
             return "\n".join([*use.sentences(), f"Your private page: {self.location}/report.html"])
         stage, outdated = self.study_stage(study), self.outdated
         results = self.evaluation, self.read_study(stage), self.trainings, self.reproduction
-        lines = self.notices(stage) + summarise(self.audit, *results, self.experiments)
+        lines, shown, audit = self.notices(stage), self.shown(stage), self.audit
+        if details:
+            lines += summarise(audit, *results, self.experiments, self.overview(stage))
+        else:
+            newest = max(reversed(shown), key=lambda name: shown[name].created)
+            lines += brief(self.shared(stage), with_scores=newest == "evaluation")
+            verdicts = f"carry-over {audit.carryover.verdict}, habit {audit.habit.verdict}"
+            lines.append(f"Verdicts: {verdicts}. For every finding, use `addictsim show RUN --details`.")
         if (kept := self.study_stages()) and (every_name or len(kept) > 1 or not self.folder.finished("whatif")):
             names = zip(kept if every_name else self._public(kept), kept.values(), strict=True)
             listed = (f"{name} (outdated)" if own in outdated else name for name, own in names)
@@ -148,21 +184,24 @@ class Run(RunTables, Result):
             return render_personal(use, self.stage("audit").settings["sessions"]["gap_minutes"])
         stage = self.study_stage(study)
         shown, names = self.shown(stage), list(self.study_stages())
+        # A study's name may be the user's own text.
+        public = {name: "whatif" if name == stage else "first page" for name in shown if name.startswith(STUDY)}
         provenance = {
             "version": shown["audit"].version,
             "seed": self.general["seed"],
             "created": max(own.created for own in shown.values()),
-            "settings": {"whatif" if name == stage else name: own.settings for name, own in shown.items()},
+            "settings": {public.get(name, name): own.settings for name, own in shown.items()},
             "notices": self.notices(stage),
             "studies": self._public(names) if list_studies and len(names) > 1 else [],
         }
         results = self.evaluation, self.trainings, self.read_study(stage), self.reproduction
-        return render_report(self.audit, provenance, *results, self.experiments)
+        return render_report(self.audit, provenance, *results, self.experiments, self.overview(stage))
 
     @_reading_once
     def shown(self, study_stage: str = "whatif") -> dict[str, Stage]:
         """The stages whose results are in the report."""
         names = ["audit", "fast", *self.trainings, "evaluation", study_stage, "experiment", "plan", "reproduction"]
+        names += filter(None, [self._overview_stage(study_stage)])
         return {name: stage for name in names if (stage := self._readable(name))}
 
     @_reading_once
@@ -171,7 +210,8 @@ class Run(RunTables, Result):
         stages, earlier, lines = self.folder.stages(), self.outdated, []
         if outdated := [name for name in self.shown(study_stage) if name in earlier]:
             llms = [name for name in outdated if name.startswith("llm-")]
-            labels = {name: "the study" if name == study_stage else label_of(name) for name in outdated}
+            studies = {name for name in outdated if name == study_stage or name.startswith(STUDY)}
+            labels = {name: "the study" if name in studies else label_of(name) for name in outdated}
             labels |= dict.fromkeys(llms, "an LLM" if len(llms) == 1 else f"{len(llms)} LLMs")
             verbs = dict.fromkeys(verb_of(name) for name in outdated if name not in llms)
             fix = f" To bring the run up to date, repeat {', '.join(verbs)}." if verbs else ""

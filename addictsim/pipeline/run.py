@@ -11,7 +11,7 @@ from addictsim.pipeline.options import General, Options, Simulators, with_settin
 from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.train import fast_stages, llm_stages, planned_llms
-from addictsim.pipeline.whatif import study_stage
+from addictsim.pipeline.whatif import overview_stage, study_stage
 from addictsim.simulators.config import FastConfig
 
 
@@ -23,6 +23,7 @@ def run(log: LogSource, out: str | Path, **settings: Any) -> Run:
         training_stages(work, log, options)
         evaluation_stages(work, options)
         study_stage(work, options, None, {})
+        overview_stage(work, options)
     return work.run
 
 

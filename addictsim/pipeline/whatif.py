@@ -15,6 +15,7 @@ from addictsim.pipeline.evaluate import require_test_views
 from addictsim.pipeline.export import write_table
 from addictsim.pipeline.lookups import beyond_sample, sample_of, with_known
 from addictsim.pipeline.options import General, Inference, Naming, Options, changes, plain, with_settings
+from addictsim.pipeline.overview import OVERVIEW, overview_config
 from addictsim.pipeline.own import fit_models, load_feeds, named_models
 from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
@@ -77,7 +78,32 @@ def study_stage(
     models: Mapping[str, UserModel] | None = None,
 ) -> None:
     """Keep a study under its name, and copy it to whatif.json as the latest."""
-    run, config, seed = work.run, options.get(StudyConfig), options.get(General).seed
+    name = _kept_study(work, options, options.get(StudyConfig), feeds, custom, name, models)
+    latest, file = work.run.stage(STUDY + name), f"studies/{name}.json"
+    latest = latest.model_copy(update={"costly": False, "files": {"whatif.json": latest.files[file]}})
+    if work.folder.finished("whatif") != latest:
+        work.folder.copy("whatif", latest, {file: "whatif.json"})
+
+
+def overview_stage(work: Work, options: Options) -> None:
+    """After a study of sessions, keep one over days for the report's first page, if the log has the days."""
+    run, config = work.run, options.get(StudyConfig)
+    if run.audit.source.has_videos and not config.days and run.folder.finished("days"):
+        _kept_study(work, options, overview_config(config, run.audit), None, {}, is_overview=True)
+
+
+def _kept_study(
+    work: Work,
+    options: Options,
+    config: StudyConfig,
+    feeds: pl.DataFrame | None,
+    custom: dict[str, own_feeds.CustomPolicy | Live],
+    name: str | None = None,
+    models: Mapping[str, UserModel] | None = None,
+    is_overview: bool = False,
+) -> str:
+    """Returns the study's name. The overview leaves out the LLM, which would take most of its time."""
+    run, seed = work.run, options.get(General).seed
     has_videos, has_own = run.audit.source.has_videos, feeds is not None or bool(custom)
     if not has_videos:
         config = config.model_copy(update={"days": config.days or SESSION_LOG_DAYS})
@@ -91,7 +117,7 @@ def study_stage(
     needs: list[str] = []
     if of_sessions:
         require_test_views(run)
-        needs += run.files("fast", run.main_llm or "fast") + beyond_sample(run)
+        needs += run.files("fast", "fast" if is_overview else run.main_llm or "fast") + beyond_sample(run)
     if config.days:
         days_stage(work)
         needs += study_needs(run)
@@ -104,7 +130,7 @@ def study_stage(
         facts = audit.source.model_copy(update={"sampled_feed": audit.quality.sampled_feed})
         # The first simulator is the one that the summary speaks of.
         simulators = fit_models(models or {}, basis.catalog, views, config.leaving)
-        simulators |= run.simulators(basis, options.get(Inference).backend)
+        simulators |= {"fast": run.fast()} if is_overview else run.simulators(basis, options.get(Inference).backend)
         study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
         study = say_take_up_is_measured(study) if take_up else study
         return study.model_copy(update={"sample": sample_of(run, views)})
@@ -130,13 +156,11 @@ def study_stage(
         settings["own_policies"] = secrets.token_hex(4)
     if models:
         settings["own_simulators"] = secrets.token_hex(4)
-    name = _study_name(work, name, settings, needs)
+    name = _study_name(work, name, settings, needs, OVERVIEW if is_overview else None)
     file = f"studies/{name}.json"
-    work.stage(STUDY + name, "Simulate the policies", write, settings, needs, costly=True)
-    latest = run.stage(STUDY + name)
-    latest = latest.model_copy(update={"costly": False, "files": {"whatif.json": latest.files[file]}})
-    if work.folder.finished("whatif") != latest:
-        work.folder.copy("whatif", latest, {file: "whatif.json"})
+    title = f"Simulate the policies over {config.days} days" if is_overview else "Simulate the policies"
+    work.stage(STUDY + name, title, write, settings, needs, costly=True)
+    return name
 
 
 def _measured_take_up(run: Run, config: StudyConfig) -> Interval | None:
@@ -145,13 +169,13 @@ def _measured_take_up(run: Run, config: StudyConfig) -> Interval | None:
     return None if config.days or is_assumed else causes_of(run).take_up.get("break")
 
 
-def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str]) -> str:
+def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str], default: str | None) -> str:
     """A name under which the study erases no other."""
     stages = work.folder.stages()
     taken = [stage.removeprefix(STUDY) for stage in stages if stage.startswith(STUDY)]
     if given is None:
         done = (name for name in taken if work.is_done(STUDY + name, settings, needs))
-        return next(done, None) or unused(default_study_name(plain(settings)), taken)
+        return next(done, None) or unused(default or default_study_name(plain(settings)), taken)
     name = next((name for name in taken if name.lower() == given.lower()), given)
     if name in taken and not work.overwrite and (changed := changes(stages[STUDY + name].settings, settings)):
         raise InputError(

@@ -12,19 +12,21 @@ import polars as pl
 from addictsim.stats.intervals import Interval
 
 Cell = str | int | float | Interval | None
-MISSING = "–"
+MISSING, POINTS = "–", "pt"
 _ESTIMATE = {"estimate": "mean", "estimate_low": "low", "estimate_high": "high"}
 """A DataFrame names a table's one estimate as the JSON files do."""
 
 
 def show(value: Cell, spec: str = "") -> str:
-    """A cell for reading. `spec` is a format such as ".0%"; without one a number gets about three digits."""
+    """A cell for reading. `spec` is a format such as ".0%" or ".1pt"; without one a number gets about three digits."""
     if value is None:
         return MISSING
     if isinstance(value, str):
         return value
     if isinstance(value, Interval):
         return "{} ({})".format(*show_parts(value, spec))
+    if spec.endswith(POINTS):
+        return f"{show(100 * value, spec.removesuffix(POINTS) + 'f')} points"
     text = f"{value:{spec or (',' if isinstance(value, int) else _three_digits(value))}}"
     return text.replace("-", "−")
 
@@ -32,7 +34,13 @@ def show(value: Cell, spec: str = "") -> str:
 def show_parts(value: Interval, spec: str = "") -> tuple[str, str]:
     """The estimate and its interval, to the same number of places."""
     spec = spec or _three_digits(max(abs(value.mean), min(value.high - value.low, 10 * abs(value.mean) or 1)))
-    return show(value.mean, spec), f"{show(value.low, spec)} to {show(value.high, spec)}"
+    low, high = (show(end, spec).removesuffix(" points") for end in (value.low, value.high))
+    return show(value.mean, spec), f"{low} to {high}"
+
+
+def change_spec(spec: str) -> str:
+    """The format of a change in a figure of this format. A share changes by points: from 20% to 25% is +5."""
+    return "+z" + spec.replace("%", POINTS)
 
 
 def _three_digits(value: float) -> str:
@@ -59,6 +67,11 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         """Whether a column holds any number."""
         return any(isinstance(row[column], int | float | Interval) for row in self.rows)
+
+    @property
+    def numeric_columns(self) -> list[int]:
+        """Those that hold any number."""
+        return [k for k in range(len(self.columns)) if self.is_numeric(k)]
 
     @property
     def interval_columns(self) -> list[int]:

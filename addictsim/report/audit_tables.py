@@ -129,7 +129,7 @@ def _leaving(audit: Audit) -> Table:
     leaving = audit.carryover.leaving
     stocks = (("This view", leaving.short_memory), ("About the ten before it", leaving.long_memory))
     rows: list[list[Cell]] = [[name, stock.change, stock.verdict] for name, stock in stocks if stock.change]
-    return Table({"Longer watching in": "", "Change in the chance of leaving": "z.2%", "Verdict": ""}, rows)
+    return Table({"Longer watching in": "", "Change in the chance of leaving": "+z.2pt", "Verdict": ""}, rows)
 
 
 def _checks(audit: Audit) -> Table:
@@ -140,7 +140,7 @@ def _checks(audit: Audit) -> Table:
 
 def _content(audit: Audit) -> Table:
     columns = {"Attribute": "", "Content": "", "Views": "", "Carry-over": "z.3f", "Verdict": ""}
-    columns |= {"Change in the next view": "z.3f", "Change in leaving": "z.2%", "Verdict on leaving": ""}
+    columns |= {"Change in the next view": "z.3f", "Change in leaving": "+z.2pt", "Verdict on leaving": ""}
     rows: list[list[Cell]] = [
         [
             *(own.attribute, own.name, own.views, effect_of(own.carryover), own.carryover.verdict),
@@ -242,7 +242,7 @@ def _usage_differences(audit: Audit) -> Table:
     for cohort, figure in usage_gaps(audit):
         measure, gap = MEASURES[figure], cohort.usage_gaps[figure]
         # Shares are in percent, so that one column can hold them and minutes.
-        scale, unit = (100, ", %") if measure.is_share else (1, "")
+        scale, unit = (100, ", % (the difference in points)") if measure.is_share else (1, "")
         own, difference = getattr(cohort.usage, figure).mean, {end: scale * value for end, value in gap.difference}
         levels = [scale * own, scale * gap.others, Interval(**difference)]
         rows.append([cohort.attribute, cohort.group, measure.heading + unit, *levels, gap.p_adjusted])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.evaluation import Evaluation
-from addictsim.report import Cell, Table
+from addictsim.report import Cell, Table, change_spec
 from addictsim.stats.intervals import Interval
 from addictsim.studies.days.results import MINORS, Cause, DayOutcomes, DayPolicy, DayStudy
 
@@ -146,14 +146,14 @@ def day_study_tables(study: DayStudy) -> dict[str, Table]:
     """The main table first."""
     shown = {name: own for name, own in DAY_OUTCOMES.items() if name not in study.withheld}
     levels = {own.heading: own.spec for own in shown.values()}
-    changes = {f"Change in {own.heading.lower()}": f"+z{own.spec}" for own in shown.values()}
+    changes = {f"Change in {own.heading.lower()}": change_spec(own.spec) for own in shown.values()}
     keys = {"For": "", "Policy": ""}
     rows = list(_by_audience(study))
     changed = [(start, own) for start, own in rows if own.parts]
     causes = dict.fromkeys(("The policy itself", "Rebound", "Habit", "Change in minutes a day"), "+z.2f")
     found = reliefs(study)
-    trade_off = {f"Change in {own.words}": f"+z{DAY_OUTCOMES[own.outcome].spec}" for own in found}
-    trade_off |= {"Change in everyone's minutes a day": "+z.2f", "Change in retention": "+z.1%"}
+    trade_off = {f"Change in {own.words}": change_spec(DAY_OUTCOMES[own.outcome].spec) for own in found}
+    trade_off |= {"Change in everyone's minutes a day": "+z.2f", "Change in retention": "+z.1pt"}
     return {
         "days_changes": Table(keys | changes, [[*start, *map(own.change, shown)] for start, own in changed], True),
         "days_causes": Table(

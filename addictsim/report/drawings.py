@@ -3,17 +3,25 @@
 from addictsim.addiction.findings import Audit
 from addictsim.report import Table, figures, published, simulator_figures
 from addictsim.report.audit_tables import effect_of
+from addictsim.report.charts import Chart
 from addictsim.report.day_figures import day_study_figures
 from addictsim.report.estimates import experiment_short
-from addictsim.report.rendering import Drawing
+from addictsim.report.first_page.charts import exposure_chart, leading, ranking_chart
+from addictsim.report.first_page.findings import first_page
+from addictsim.report.first_page.ranking import rank
 from addictsim.report.sharing import Shared
 from addictsim.report.tables import all_tables, main_of, pairings
 from addictsim.studies.results import Study
 
 
-def all_figures(shared: Shared) -> dict[str, Drawing]:
-    """Those that the results have the data for. None is drawn until it is used."""
-    found = {} if shared.audit.quality.too_thin else _audit_figures(shared.audit)
+def all_figures(shared: Shared) -> dict[str, Chart]:
+    """Those that the results have the data for."""
+    page, found = first_page(shared), dict[str, Chart]()
+    if page.ranking:
+        found["ranking"] = ranking_chart(page.ranking, leading(page))
+    found |= {} if shared.audit.quality.too_thin else _audit_figures(shared.audit, bool(shared.reproduction))
+    if exposure := exposure_chart(shared.audit):
+        found["exposure"] = exposure
     evaluation, reproduction = shared.evaluation, shared.reproduction
     if evaluation and reproduction and any(cell.part in ("ablation", "setting") for cell in reproduction.cells):
         found["paper_ablations"] = published.ablations(reproduction, evaluation)
@@ -28,19 +36,14 @@ def all_figures(shared: Shared) -> dict[str, Drawing]:
         found |= _study_figures(shared.study)
     if shared.day_study:
         found |= day_study_figures(shared.day_study)
+    for name, study in (("days_trade_off", shared.day_study), ("study_ranking", shared.study)):
+        # The first page may already show all of it.
+        if study and (ranking := rank(study)).policies and ranking.policies != leading(page):
+            found[name] = ranking_chart(ranking, ranking.policies)
     found |= {name: figures.table_forest(own) for name, own in _drawn_tables(shared).items() if own.interval_columns}
     if plan := shared.experiments.plan:
         found["plan"] = simulator_figures.plan_sizes(plan)
     return found
-
-
-def comparison_figures(audits: dict[str, Audit]) -> dict[str, Drawing]:
-    """Of those of these shareable audits that have a curve."""
-    curves = {name: audit.curve for name, audit in audits.items() if audit.curve}
-    if not curves:
-        return {}
-    findings = figures.compared_findings({name: audits[name] for name in curves})
-    return {"findings": findings, "curves": figures.compared_curves(curves)}
 
 
 def _drawn_tables(shared: Shared) -> dict[str, Table]:
@@ -53,8 +56,8 @@ def _drawn_tables(shared: Shared) -> dict[str, Table]:
     return changes | {name: tables[name] for name in names if name in tables}
 
 
-def _audit_figures(audit: Audit) -> dict[str, Drawing]:
-    found = {}
+def _audit_figures(audit: Audit, beside_paper: bool) -> dict[str, Chart]:
+    found: dict[str, Chart] = {}
     if effect_of(audit.carryover):
         found["carryover"] = figures.carryover_effects(audit.carryover)
     if audit.curve:
@@ -62,7 +65,7 @@ def _audit_figures(audit: Audit) -> dict[str, Drawing]:
     if audit.per_user:
         found["user_spread"] = figures.user_spread(audit.per_user)
     if robustness := audit.robustness:
-        if robustness.folds:
+        if robustness.folds and beside_paper:
             found["folds"] = figures.fold_spread(robustness.folds)
         found["sigma"] = figures.sigma_sensitivity(robustness.by_sigma)
     if audit.trend:
@@ -72,8 +75,8 @@ def _audit_figures(audit: Audit) -> dict[str, Drawing]:
     return found
 
 
-def _study_figures(study: Study) -> dict[str, Drawing]:
-    main, found = main_of(study), {}
+def _study_figures(study: Study) -> dict[str, Chart]:
+    main, found = main_of(study), dict[str, Chart]()
     if len(main.policies) > 1:
         found["study_changes"] = simulator_figures.changes(study)
     found["study_curve"] = simulator_figures.addiction(study)

@@ -14,7 +14,7 @@ from addictsim.addiction.utility.curve import Pooled
 from addictsim.basics import InputError
 from addictsim.evaluation import ERRORS, Errors, Evaluation
 from addictsim.experiments.results import Arm, Experiment
-from addictsim.report import Cell, Table, show
+from addictsim.report import Cell, Table, change_spec, show
 from addictsim.report.audit_tables import effect_of
 from addictsim.report.day_studies import audiences, policies_of
 from addictsim.report.sharing import Shared
@@ -180,7 +180,7 @@ def experiment_short(experiment: Experiment) -> Table:
         for period, effects in (("during", arm.during), ("after", arm.after))
         if effects
     ]
-    changes = {f"Change in {own.heading.lower()}": f"+z{own.spec}" for own in shown.values()}
+    changes = {f"Change in {own.heading.lower()}": change_spec(own.spec) for own in shown.values()}
     return Table({"Arm": "", "Period": ""} | changes, rows)
 
 

@@ -4,7 +4,8 @@ from itertools import groupby
 
 from addictsim.addiction.days.outcomes import DAY_OUTCOMES, DayOutcome
 from addictsim.experiments.results import Arm, Effect, Experiment, Experiments, MeasuredHabit, Plan, Prediction
-from addictsim.report import Cell, Table, show
+from addictsim.report import Cell, Table, change_spec, show
+from addictsim.report.bands import in_natural_order
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import public_labels
 from addictsim.studies.outcomes import OUTCOMES, Outcome
@@ -32,7 +33,9 @@ def public_experiment(experiment: Experiment) -> Experiment:
         for attribute, members in groupby(arm.groups, lambda own: own.attribute):
             labels = public_labels([own.group for own in arm.groups if own.attribute == attribute])
             groups += [own.model_copy(update={"group": labels[own.group]}) for own in members]
-        arms[names[name]] = arm.model_copy(update={"groups": groups})
+        arms[names[name]] = arm.model_copy(
+            update={"groups": in_natural_order(groups, lambda own: (own.attribute, own.group))}
+        )
     record = [own.model_copy(update={"arm": names[own.arm]}) for own in experiment.track_record]
     return experiment.model_copy(update={"control": names[experiment.control], "arms": arms, "track_record": record})
 
@@ -164,7 +167,7 @@ def _cells(name: str, effect: Effect) -> list[Cell]:
     outcome = _outcome(name)
     if outcome and outcome.spec.endswith("%"):
         return [
-            f"{_heading(name)}, %",
+            f"{_heading(name)}, % (the change in points)",
             100 * effect.control,
             100 * effect.mean,
             _points(effect.change),
@@ -185,7 +188,7 @@ def experiment_tables(experiment: Experiment) -> dict[str, Table]:
         for outcome, effect in getattr(arm, period).items()
     ]
     brief = [_MINUTES, "night_minutes_per_day", "opens_per_day", "active_share"]
-    changes = {_heading(name): "+z" + DAY_OUTCOMES[name].spec for name in brief}
+    changes = {f"Change in {_heading(name).lower()}": change_spec(DAY_OUTCOMES[name].spec) for name in brief}
 
     def changes_of(outcomes: dict[str, Effect]) -> list[Cell]:
         return [outcomes[name].change if name in outcomes else None for name in brief]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from addictsim.addiction.donations import Donation
 from addictsim.addiction.findings import Audit
@@ -17,16 +17,16 @@ from addictsim.evaluation import Evaluation
 from addictsim.experiments.results import Experiment
 from addictsim.logs import LogFacts
 from addictsim.report import Table, day_studies, estimates
+from addictsim.report.charts import Chart
 from addictsim.report.donations import cut_sentence, origin_sentence, survey_sentences
+from addictsim.report.drawings import all_figures
 from addictsim.report.experiments import experiment_sentences, experiment_tables, plan_sentences, public_experiment
 from addictsim.report.presentation import TIDY, Presentation
+from addictsim.report.published import paper_tables
 from addictsim.report.sharing import Shared, is_few
 from addictsim.report.summary import SYNTHETIC, selection
 from addictsim.report.tables import all_tables, figure_mark, main_of
 from addictsim.studies.results import Study, untestable_sentences, warnings_of
-
-if TYPE_CHECKING:
-    from addictsim.report.rendering import Drawing
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Section:
     """Gives the result, if it is not at its path."""
 
     def of(
-        self, result: object, notes: list[str], tables: dict[str, Table], figures: dict[str, Drawing], mark: str
+        self, result: object, notes: list[str], tables: dict[str, Table], figures: dict[str, Chart], mark: str
     ) -> Presentation:
         """A shareable result, with its own among these tables and figures, and its notes after these."""
         notes = [note for note in dict.fromkeys(notes + (self.notes(result) if self.notes else [])) if note]
@@ -208,10 +208,6 @@ def _part(whole: Any, name: str) -> Any:
 
 
 def _presentation(section: Section, result: object, shared: Shared, outdated: bool, first: list[str]) -> Presentation:
-    # Matplotlib takes half a second to import, and most results are never shown.
-    from addictsim.report.drawings import all_figures
-    from addictsim.report.published import paper_tables
-
     audit = shared.audit
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
     notes = [*first, *filter(None, labels), *(caution.text for caution in audit.quality.cautions if caution.fatal)]

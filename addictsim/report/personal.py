@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
 
 from addictsim.addiction.days.calendar import NIGHT_HOURS, local_microseconds
 from addictsim.addiction.days.outcomes import WEEK
@@ -14,14 +12,14 @@ from addictsim.addiction.donations import DONATION_MEASURES, Donation
 from addictsim.basics import Array
 from addictsim.logs import LogFacts
 from addictsim.report import Cell, Table, show
+from addictsim.report.charts import Panel, PlotChart, Series
+from addictsim.report.charts.axes import Axis
 from addictsim.report.donations import cut_sentence, cuts_table
-from addictsim.report.figures import panels
 from addictsim.report.presentation import Presentation
-from addictsim.report.rendering import BLUE, INK, as_svg
 
 _HOURS, _HOUR_US = 24, 3_600_000_000
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_MOST_BARS = 200
+_MOST_GAPS, _DATE_TICKS = 200, 3
 
 
 @dataclass(frozen=True)
@@ -79,36 +77,32 @@ class OwnUse:
         figures = {"by_day": self.by_day(), "by_time": self.by_time()}
         return Presentation("Your own watching", self.sentences(), self.tables(), figures)
 
-    @as_svg
-    def by_day(self) -> Figure:
-        """Minutes on each day, and their mean over the last week. A long history has too many days for bars."""
-        figure, (axes,) = panels(1)
-        minutes_d = self.minutes_dh.sum(1)
-        if len(self.days) <= _MOST_BARS:
-            axes.bar(self.days, minutes_d, 0.8, color=BLUE, alpha=0.45)
-        else:
-            axes.fill_between(self.days, minutes_d, step="mid", color=BLUE, alpha=0.35, linewidth=0)
-        if len(self.days) > WEEK:
-            weekly = np.convolve(minutes_d, np.ones(WEEK) / WEEK, "valid")
-            axes.plot(self.days[WEEK - 1 :], weekly, color=INK, linewidth=1.2, label="Mean of the last seven days")
-            axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=10))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-        axes.set(title="Minutes on each day", xlim=(self.days[0] - 2, self.days[-1] + 2), ylim=(0, None))
-        return figure
+    def by_day(self) -> PlotChart:
+        """Minutes on each day, and their mean over the last week. A long history has no room between its bars."""
+        minutes_d, count = self.minutes_dh.sum(1), len(self.days)
+        series = [Series(range(count), minutes_d.tolist(), "bars", "sky", width=0.8 if count <= _MOST_GAPS else 1)]
+        if count > WEEK:
+            weekly = np.convolve(minutes_d, np.ones(WEEK) / WEEK, "valid").tolist()
+            series.append(Series(range(WEEK - 1, count), weekly, colour="ink", label="Mean of the last seven days"))
+        marked = [count * (2 * k + 1) // (2 * _DATE_TICKS) for k in range(_DATE_TICKS)]
+        dates = Axis(ticks={day: "{0.day} {0:%b %Y}".format(self.days[day].item()) for day in marked})
+        return PlotChart([Panel("Minutes on each day", dates, Axis(), series)])
 
-    @as_svg
-    def by_time(self) -> Figure:
+    def by_time(self) -> PlotChart:
         """Minutes in each hour of the day and on each day of the week, over all days."""
-        figure, (by_hour, by_weekday) = panels(2, gap=0.18)
-        hours = np.arange(_HOURS)
+        hours, minutes_h = np.arange(_HOURS), self.minutes_dh.mean(0)
         at_night = ((hours >= NIGHT_HOURS[0]) | (hours < NIGHT_HOURS[1])) & self.has_zone
-        by_hour.bar(hours + 0.5, self.minutes_dh.mean(0), color=np.where(at_night, INK, BLUE))
-        by_hour.set(title=f"Minutes in each hour{'' if self.has_zone else ' (UTC)'}", xlim=(0, _HOURS))
-        by_hour.set_xticks(range(0, _HOURS + 1, 6), [f"{hour:02}:00" for hour in range(0, _HOURS + 1, 6)])
+        by_hour = [
+            Series((hours[own] + 0.5).tolist(), minutes_h[own].tolist(), "bars", "blue" if k else "orange")
+            for k, own in enumerate((at_night, ~at_night))
+        ]
+        clock = Axis(includes=(0, _HOURS), ticks={hour: f"{hour:02}:00" for hour in range(0, _HOURS + 1, 6)})
         weekday = pl.Series(self.days).dt.weekday().to_numpy() - 1
         totals, counts = np.bincount(weekday, self.minutes_dh.sum(1), WEEK), np.bincount(weekday, minlength=WEEK)
-        by_weekday.bar(range(WEEK), totals / counts.clip(1), color=BLUE)
-        by_weekday.set(title="Minutes on each day of the week")
-        by_weekday.set_xticks(range(WEEK), _WEEKDAYS)
-        return figure
+        by_weekday = Series(range(WEEK), (totals / counts.clip(1)).tolist(), "bars")
+        return PlotChart(
+            [
+                Panel(f"Minutes in each hour{'' if self.has_zone else ' (UTC)'}", clock, Axis(), by_hour),
+                Panel("Minutes on each day of the week", Axis(ticks=dict(enumerate(_WEEKDAYS))), Axis(), [by_weekday]),
+            ]
+        )

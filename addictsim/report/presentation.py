@@ -12,11 +12,10 @@ from rich.cells import cell_len
 
 from addictsim.basics import InputError
 from addictsim.report import Table, show
+from addictsim.report.charts import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from addictsim.report.rendering import Drawing
 
 TIDY = "estimates"
 """The name of a result's table with a row for each estimate."""
@@ -32,7 +31,7 @@ class Presentation:
     notes: list[str]
     """What a reader must know before trusting the table, or why there is none."""
     tables: Mapping[str, Table] = field(default_factory=dict)
-    figures: Mapping[str, Drawing] = field(default_factory=dict)
+    figures: Mapping[str, Chart] = field(default_factory=dict)
     """Of each, the first is the one that is given by default."""
     short: Table | None = None
     """What is displayed, if not the first table."""
@@ -40,9 +39,9 @@ class Presentation:
     """Written in the corner of each figure."""
 
     @property
-    def drawings(self) -> Mapping[str, Drawing]:
+    def drawings(self) -> Mapping[str, Chart]:
         """The figures or, where the report has none for this result, the intervals of each table."""
-        from addictsim.report.figures import table_forest  # which imports Matplotlib
+        from addictsim.report.figures import table_forest  # which imports the audit, and the HTTP client must not
 
         tables = {name: own for name, own in self.tables.items() if name != TIDY}
         tables = {"summary": self.short} | tables if self.short else tables

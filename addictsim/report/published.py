@@ -1,12 +1,10 @@
 """A reproduction's results beside those that the paper publishes for THU and KuaiRec."""
 
-from matplotlib.figure import Figure
-
 from addictsim.addiction.findings import Audit
 from addictsim.evaluation import Errors, Evaluation, GridCell, Reproduction
 from addictsim.report import Cell, Table, show
-from addictsim.report.figures import forest_row
-from addictsim.report.rendering import as_svg
+from addictsim.report.charts import RowChart
+from addictsim.report.figures import forest
 from addictsim.report.sharing import Shared
 from addictsim.report.tables import shows_free_run
 from addictsim.studies.policies import POLICIES
@@ -142,13 +140,12 @@ def _error_tables(
     }
 
 
-@as_svg
-def ablations(reproduction: Reproduction, evaluation: Evaluation) -> Figure:
+def ablations(reproduction: Reproduction, evaluation: Evaluation) -> RowChart:
     """Figs. 7 and 9, as paired differences from the full M2A."""
     cells = [cell for cell in reproduction.cells if cell.part in ("ablation", "setting")]
     gaps = [evaluation.simulators[cell.simulator].versus.get("llm-m2a", {}) for cell in cells]
     columns = {heading: [gap.get(name) for gap in gaps] for heading, name in _ERRORS.items()}
-    return forest_row([cell.label for cell in cells], columns)
+    return forest([cell.label for cell in cells], columns)
 
 
 def _claims(audit: Audit, study: Study | None) -> Table:

@@ -14,6 +14,7 @@ from addictsim.basics import Settings
 from addictsim.evaluation import Evaluation, Reproduction
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.logs import InputFile, Join, LogFacts
+from addictsim.report.bands import in_natural_order
 from addictsim.report.donations import public_donation
 from addictsim.report.experiments import public_experiment
 from addictsim.stats.small_groups import MIN_USERS, public_labels
@@ -44,6 +45,10 @@ class Shared:
     """A study over days, which is not in `study`."""
     week: Evaluation | None = None
     """The evaluation's `days`. A log of whole sessions has no other `evaluation`."""
+    latest: Study | DayStudy | None = None
+    """The study that was last made or was asked for by name. It is `study` or `day_study`."""
+    overview: Study | DayStudy | None = None
+    """The study whose policies the first page ranks. It also fills the field that `latest` leaves empty."""
 
     @classmethod
     def of(
@@ -54,19 +59,20 @@ class Shared:
         trainings: dict[str, TrainingLog] | None = None,
         reproduction: Reproduction | None = None,
         experiments: Experiments = NO_EXPERIMENTS,
+        overview: Study | DayStudy | None = None,
     ) -> Shared:
-        """From the stored records, those of earlier releases included."""
+        """From the stored records, those of earlier releases included. `overview` is `study` unless it is given."""
         if is_few(audit):
             return cls(public_audit(audit), None, None, {}, None, [], {})
         trainings, withheld = trainings or {}, []
-        stored = [*trainings, *(name for result in (evaluation, study) if result for name in result.simulators)]
+        stored = [
+            *trainings,
+            *(name for result in (evaluation, study, overview) if result for name in result.simulators),
+        ]
         # The name of a user's own simulator was checked when it was given, and never starts with llm.
         public = [name for name in stored if not name.startswith("llm") or _is_product_name(name)]
         names = _numbered(stored, public, "llm-own-")
-        day_study, week = None, Evaluation(days=evaluation.days) if evaluation and evaluation.days else None
-        if isinstance(study, DayStudy):
-            simulators = {names[name]: own for name, own in study.simulators.items()}
-            day_study, study = study.model_copy(update={"simulators": simulators}), None
+        week = Evaluation(days=evaluation.days) if evaluation and evaluation.days else None
         if evaluation and not evaluation.simulators:
             evaluation = None
         paths = [log.model for log in trainings.values()] + [
@@ -77,8 +83,13 @@ class Shared:
             fix = ": raise --test-views" if evaluation.views < evaluation.held_out_views else ""
             withheld.append(f"The evaluation has fewer than {MIN_USERS} users, so its figures are not shown{fix}.")
             evaluation = reproduction = None
-        if study and not (study := shareable(study, names)):
+        latest, overview = (own and _public_study(own, names) for own in (study, overview))
+        if study and not latest:
             withheld += summarise(None)
+        if not (overview and len(next(iter(overview.simulators.values())).policies) > 1):
+            overview = latest
+        sessions = next((own for own in (latest, overview) if isinstance(own, Study)), None)
+        day_study = next((own for own in (latest, overview) if isinstance(own, DayStudy)), None)
         if reproduction:
             cells = []
             for cell in reproduction.cells:
@@ -91,8 +102,8 @@ class Shared:
         }
         evaluation = _public_evaluation(evaluation, names) if evaluation else None
         experiments = experiments._replace(measured=experiments.measured and public_experiment(experiments.measured))
-        results = evaluation, study, trainings, reproduction
-        return cls(public_audit(audit), *results, withheld, names, experiments, day_study, week)
+        results = evaluation, sessions, trainings, reproduction
+        return cls(public_audit(audit), *results, withheld, names, experiments, day_study, week, latest, overview)
 
     def settings(self, by_stage: dict[str, Any]) -> dict[str, str]:
         """`public_settings` of each stage. An LLM's stage has the name of that simulator."""
@@ -114,7 +125,8 @@ def public_audit(audit: Audit) -> Audit:
 
     def relabelled(groups: list[Any]) -> list[Any]:
         known = [own for own in groups if own.group in labels.get(own.attribute, ())]
-        return [own.model_copy(update={"group": labels[own.attribute][own.group]}) for own in known]
+        renamed = [own.model_copy(update={"group": labels[own.attribute][own.group]}) for own in known]
+        return in_natural_order(renamed, lambda own: (own.attribute, own.group))
 
     carryover = audit.carryover.model_copy(update={"groups": relabelled(audit.carryover.groups)})
     changes = {"source": _public_facts(audit), "groups": relabelled(audit.groups), "carryover": carryover}
@@ -152,11 +164,26 @@ def _public_facts(audit: Audit) -> LogFacts:
     )
 
 
+def _public_study(study: Study | DayStudy, names: dict[str, str]) -> Study | DayStudy | None:
+    if isinstance(study, DayStudy):
+        return study.model_copy(update={"simulators": {names[name]: own for name, own in study.simulators.items()}})
+    if shown := shareable(study, names):
+        # `shareable` made these anew, so the stored study is not changed.
+        for policy in (policy for found in shown.simulators.values() for policy in found.policies.values()):
+            for name in in_natural_order(policy.groups, lambda name: name.partition(": ")[::2]):
+                policy.groups[name] = policy.groups.pop(name)
+    return shown
+
+
 def _public_evaluation(evaluation: Evaluation, names: dict[str, str]) -> Evaluation:
     simulators = {}
     for name, scores in evaluation.simulators.items():
         groups = {
-            attribute: dict(zip(public_labels(list(errors)).values(), errors.values(), strict=True))
+            attribute: dict(
+                in_natural_order(
+                    zip(public_labels(list(errors)).values(), errors.values(), strict=True), lambda own: ("", own[0])
+                )
+            )
             for attribute, errors in scores.groups.items()
         }
         versus = {names[other]: gaps for other, gaps in scores.versus.items()}

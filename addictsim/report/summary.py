@@ -1,4 +1,6 @@
-"""The answer in a few plain sentences, for the top of the report and for the command line."""
+"""Every finding in an analyst's terms, for the report's appendix and for `addictsim show --details`."""
+
+import re
 
 from addictsim.addiction.days.measures import MEASURES
 from addictsim.addiction.findings import Audit
@@ -11,7 +13,7 @@ from addictsim.report.day_studies import day_study_sentences, week_sentences
 from addictsim.report.days import response_sentences, returns_sentence, trend_sentences
 from addictsim.report.donations import cut_sentence, origin_sentence, reliability_sentence, survey_sentences
 from addictsim.report.experiments import experiments_sentences
-from addictsim.report.sharing import Shared, public_audit
+from addictsim.report.sharing import Shared
 from addictsim.report.tables import evaluation_sentences
 from addictsim.studies import results as study_summary
 from addictsim.studies.days.results import DayStudy
@@ -19,7 +21,7 @@ from addictsim.studies.results import Study
 from addictsim.training.config import TrainingLog
 
 SYNTHETIC = "This log is synthetic: its figures describe no real users."
-_HEADLINES = {
+VERDICTS = {
     "reinforcing": "In this log, a longer view causes a longer next view: carry-over is reinforcing.",
     "satiating": "In this log, a longer view causes a shorter next view: carry-over is satiating.",
     "none detected": "There is no sign that one view lengthens or shortens the next: the verdict is none detected.",
@@ -37,17 +39,16 @@ def summarise(
     trainings: dict[str, TrainingLog] | None = None,
     reproduction: Reproduction | None = None,
     experiments: Experiments = NO_EXPERIMENTS,
+    overview: Study | DayStudy | None = None,
 ) -> list[str]:
     """A run's stored results in sentences that may be shared."""
-    shared = Shared.of(audit, evaluation, study, trainings, reproduction, experiments)
+    shared = Shared.of(audit, evaluation, study, trainings, reproduction, experiments, overview)
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(shared.audit)]
     sentences = [label for label in labels if label] + audit_sentences(shared.audit) + simulator_sentences(shared)
     sentences += experiments_sentences(shared.experiments)
     if shared.reproduction:
         sentences += shared.reproduction.sentences()
-    if not evaluation:
-        sentences += [f"{name}: {log}" for name, log in shared.trainings.items() if log.steps]
-    return sentences
+    return sentences + llm_sentences(shared)
 
 
 def selection(audit: Audit) -> str:
@@ -58,10 +59,20 @@ def selection(audit: Audit) -> str:
 
 def simulator_sentences(shared: Shared) -> list[str]:
     """The findings of the evaluation and the study."""
-    sentences = evaluation_sentences(shared.evaluation) if shared.evaluation else []
-    sentences += week_sentences(shared.week) if shared.week else []
+    sentences = score_sentences(shared)
     sentences += day_study_sentences(shared.day_study) if shared.day_study else []
     return sentences + (study_summary.summarise(shared.study) if shared.study else []) + shared.withheld
+
+
+def score_sentences(shared: Shared) -> list[str]:
+    """How well the simulators predict held-out views and days."""
+    sentences = evaluation_sentences(shared.evaluation) if shared.evaluation else []
+    return sentences + (week_sentences(shared.week) if shared.week else [])
+
+
+def llm_sentences(shared: Shared) -> list[str]:
+    """Whether the LLM helped."""
+    return [] if shared.evaluation else [f"{name}: {log}" for name, log in shared.trainings.items() if log.steps]
 
 
 def audit_sentences(audit: Audit) -> list[str]:
@@ -79,7 +90,7 @@ def audit_sentences(audit: Audit) -> list[str]:
         inferred = [cut_sentence(study), reliability_sentence(study), *survey_sentences(study)]
         across_days_only = [origin_sentence(study), *audit.source.alerts, *time_spent, *inferred, _NO_CAUSES]
     every_finding = [
-        _HEADLINES[audit.carryover.verdict],
+        VERDICTS[audit.carryover.verdict],
         " ".join(filter(None, [_carryover(audit), _persistence(audit), _surfaces(audit)])),
         *audit.source.alerts,
         " ".join(filter(None, [rest_of_session(audit), _leaving(audit)])),
@@ -139,24 +150,28 @@ def _leaving(audit: Audit) -> str:
     return " ".join(sentences)
 
 
-def content_findings(audit: Audit) -> str:
+def content_findings(audit: Audit, with_carryover: bool = True) -> str:
     """The categories and durations that clearly stand out, the largest changes first."""
     leaving, watching, carrying, overall = [], [], [], audit.carryover
     for own in overall.content:
-        videos = f"videos in “{own.name}”" if own.attribute == "category" else f"videos of {own.name}"
+        videos = f"videos in “{own.name}”" if own.attribute == "category" else f"videos of {_spelt_out(own.name)}"
         if own.leaving.verdict in ("stays longer", "leaves sooner") and (share := own.leaving_share):
             leaving.append((abs(share), f"{videos} {'cut' if share < 0 else 'raise'} leaving by {abs(share):.0%}"))
         if (change := own.next_view) and (change.low > 0 or change.high < 0):
             text = f"{abs(10**change.mean - 1):.0%} {'longer' if change.mean > 0 else 'shorter'}"
             watching.append((abs(change.mean), f"{videos} make the next view {text}"))
-        effect, usual = effect_of(own.carryover), overall.effect or 0.0
+        effect, usual = effect_of(own.carryover) if with_carryover else None, overall.effect or 0.0
         if effect and own.carryover.verdict in ("reinforcing", "satiating") and not effect.low < usual < effect.high:
             carrying.append((abs(effect.mean - usual), f"{videos} have a carry-over of {show(effect, '+z.2f')}"))
     clauses = [text for found in (leaving, watching, carrying) for _, text in sorted(found)[: -_NAMED_GROUPS - 1 : -1]]
     if clauses:
         return f"Compared with typical content, {'; '.join(clauses)}."
     measured = overall.content and overall.verdict != "inconclusive"
-    return "No category or duration clearly stands out in carry-over or in leaving." if measured else ""
+    return "No topic or length of video clearly stands out." if measured else ""
+
+
+def _spelt_out(duration: str) -> str:
+    return re.sub(r"\bmin\b", "minutes", re.sub(r"\bs\b", "seconds", duration))
 
 
 def _minors(audit: Audit) -> str:
@@ -225,20 +240,3 @@ def _curve(audit: Audit) -> str:
     text = f"The paper's utility curve has {peak}, and w = {show(pooled.intervals['w'])}."
     control = f" Shuffled sessions give {show(shuffled.w.mean)};" if shuffled else ""
     return f"{text}{control} w alone is not evidence of addiction."
-
-
-def comparison_sentences(audits: dict[str, Audit]) -> list[str]:
-    """Each run's verdict, and what it is a verdict on."""
-    sentences = []
-    for name, audit in audits.items():
-        effect, label = effect_of(audit.carryover), f"{name} (synthetic)" if audit.source.synthetic else name
-        if filters := public_audit(audit).source.filters:
-            label += f", only the rows that --where selected, with {' and '.join(filters)}"
-        if audit.quality.too_thin:
-            sentences.append(f"{label}: too thin to audit.")
-        elif not audit.source.has_videos:
-            sentences.append(f"{label}: no videos, so carry-over is inconclusive. {_usage(audit)}".strip())
-        else:
-            size = f", with an effect of {show(effect, '+z.3f')}" if effect else ""
-            sentences.append(f"{label}: carry-over is {audit.carryover.verdict}{size}.")
-    return sentences

@@ -6,7 +6,7 @@ from addictsim.addiction.findings import Audit
 from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.logs import LogFacts
-from addictsim.report import Cell, Table, show
+from addictsim.report import Cell, Table, change_spec, show
 from addictsim.report.audit_tables import audit_tables
 from addictsim.report.day_studies import day_study_tables, week_tables
 from addictsim.report.donations import donation_tables
@@ -160,20 +160,22 @@ def study_tables(study: Study) -> dict[str, Table]:
     ]
     changes = dict.fromkeys(("By the LLM", "By the fast simulator", "Difference"), "+z.2f")
     shares = dict.fromkeys(("Sessions changed", "Changed from start", "Feed ran out", "Views outside training"), ".1%")
-    by_group = {f"Change in {own.heading.lower()}": "+z" + own.spec for own in _BY_GROUP.values()}
+    by_group = _change_columns(_BY_GROUP)
     tables = {
         "study_checks": _sectioned(
-            {"Simulator": "", "Figure": "", "Real": "", "Simulated": "", "Difference": "", "": ""}, checks, several
+            {"Simulator": "", "Figure": "", "Real": "", "Simulated": "", "Difference": "", "Result": ""},
+            checks,
+            several,
         ),
         "study_feeds": _sectioned({"Simulator": "", "Policy": ""} | shares | {"Mostly by": ""}, reach, several),
         "study_levels": _outcomes(every, _TIME, False, several),
         "study_changes": _outcomes(every, _TIME, True, several),
         "study_against_nfm" if main.rerank_from == "nfm" else "study_against_start": Table(
-            {"Re-ranker": "", "Minutes": "+z.2f"}, [row for row in reranked if row[1]]
+            {"Re-ranker": "", "Change in minutes": "+z.2f"}, [row for row in reranked if row[1]]
         ),
         "study_curve_levels": _outcomes(every, _CURVE, False, several),
         "study_curve_changes": _outcomes(every, _CURVE, True, several),
-        "study_sweeps": Table({"Policy": "", "Minutes": "+z.2f", "Preference": "+z.3f"}, sweeps),
+        "study_sweeps": Table({"Policy": "", "Change in minutes": "+z.2f", "Change in preference": "+z.3f"}, sweeps),
         "study_groups": Table(
             {"Policy": "", "Group": "", "Users": "", "Minutes": ".2f"} | by_group, list(_groups(main)), True
         ),
@@ -182,12 +184,16 @@ def study_tables(study: Study) -> dict[str, Table]:
     return {name: table for name, table in tables.items() if table.rows}
 
 
+def _change_columns(outcomes: dict[str, Outcome]) -> dict[str, str]:
+    return {f"Change in {own.heading.lower()}": change_spec(own.spec) for own in outcomes.values()}
+
+
 def _cells(outcomes: Outcomes, names: dict[str, Outcome], changes: bool) -> list[Cell]:
     return [change_of(getattr(outcomes, name)) if changes else getattr(outcomes, name) for name in names]
 
 
 def _outcomes(every: list[tuple[str, PolicyResult]], names: dict[str, Outcome], changes: bool, several: bool) -> Table:
-    columns = {own.heading: ("+z" if changes else "z") + own.spec for own in names.values()}
+    columns = _change_columns(names) if changes else {own.heading: "z" + own.spec for own in names.values()}
     shown = [(name, policy) for name, policy in every if not changes or policy.verdict != "baseline"]
     rows: list[list[Cell]] = [[name, policy.label, *_cells(policy, names, changes)] for name, policy in shown]
     return _sectioned({"Simulator": "", "Policy": ""} | columns, rows, several)
@@ -222,19 +228,20 @@ def aggregate_tables(
     study: Study | DayStudy | None = None,
     outdated: bool = False,
     experiments: Experiments = NO_EXPERIMENTS,
+    overview: Study | DayStudy | None = None,
 ) -> dict[str, str]:
     """CSV text by file name. Save it as "utf-8-sig", or Excel will garble Chinese labels."""
-    shared = Shared.of(audit, evaluation, study, experiments=experiments)
-    marks = _marks(shared.audit.source, outdated)
+    shared = Shared.of(audit, evaluation, study, experiments=experiments, overview=overview)
+    marks = file_marks(shared.audit.source, outdated)
     return {f"{name}.csv": table.marked(marks).to_csv() for name, table in all_tables(shared).items()}
 
 
 def figure_mark(facts: LogFacts, outdated: bool) -> str:
     """What is written in the corner of a figure that is shown outside the report."""
-    return " · ".join(f"{heading}: {text}" for heading, text in _marks(facts, outdated).items())
+    return " · ".join(f"{heading}: {text}" for heading, text in file_marks(facts, outdated).items())
 
 
-def _marks(facts: LogFacts, outdated: bool) -> dict[str, str]:
+def file_marks(facts: LogFacts, outdated: bool) -> dict[str, str]:
     """A file travels alone, so it says what the report's first screen says."""
     marks = {
         "Only rows with": " and ".join(facts.filters),

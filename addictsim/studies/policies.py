@@ -39,6 +39,12 @@ class PolicyKind(NamedTuple):
     sets: tuple[str, ...] = ()
     """The fields of `simulators.days.loop.Limits` that its numbers set in a study over days. Without any, the session
     simulators say how much it lengthens a session."""
+    plain_name: str = ""
+    """For a reader who knows no acronym, in the form of `label`. By default that."""
+    does: str = ""
+    """What it does, in one short line."""
+    strength_means: str = ""
+    """What its number sets, in a few words."""
 
 
 def _as_logged(ranker: Any, _strength: float) -> Array:
@@ -87,6 +93,52 @@ POLICIES = {
     "curfew": PolicyKind(
         "Curfew from {} to {}", "day", _as_logged, 22, (0, 24), (0, 23, 22, 21), sets=("curfew_start", "curfew_end")
     ),
+}
+_WEIGHT = "How much variety counts against the ranking, from 0 (not at all) to 1"
+_IN_WORDS = {
+    "logged": ("The feed as it is", "Shows videos in the order that the platform chose.", ""),
+    "random": ("Shuffled feed", "Shows the same videos in a random order.", ""),
+    "nfm": ("Most tempting videos first", "Starts with the videos that a user is likeliest to click.", ""),
+    "score": ("Platform's favourites first", "Starts with the videos that the platform scores highest.", ""),
+    "unpersonalised": ("No personalised feed", "Shows generally popular videos, whatever a user's tastes.", ""),
+    "cpfair": (
+        "More room for rare topics",
+        "Moves up topics that a session has shown little of.",
+        "The size of the boost for a rare topic: 0 is none",
+    ),
+    "pmmf": (
+        "A fair share for every topic",
+        "Gives each topic its share of the places, across all users.",
+        "How firmly the shares are enforced: 0 is not at all",
+    ),
+    "mmr": ("Fewer repeats of a topic", "Moves down a video if its topic was just shown.", _WEIGHT),
+    "dpp": ("A varied mix of videos", "Picks each handful of videos to be unlike one another.", _WEIGHT),
+    "calibrated": ("Each user's usual mix", "Keeps topics in the proportions that a user usually sees.", _WEIGHT),
+    "cap": (
+        "At most {} in a row on one topic",
+        "Breaks up runs of videos on the same topic.",
+        "The most videos in a row on one topic",
+    ),
+    "limit": (
+        "Limit of {} minutes a session",
+        "Ends a sitting after that long. Users may come back.",
+        "The minutes that a session may last",
+    ),
+    "break": (
+        "Break reminder every {} minutes",
+        "Suggests a break, which users may dismiss.",
+        "The minutes between reminders",
+    ),
+    "daily-limit": (
+        "Limit of {} minutes a day",
+        "Locks the app until midnight once that time is used.",
+        "The minutes allowed in a day",
+    ),
+    "curfew": ("Curfew from {} to {}", "Locks the app between those hours.", "The hours at which it starts and ends"),
+}
+POLICIES |= {
+    kind: POLICIES[kind]._replace(plain_name=name, does=does, strength_means=means)
+    for kind, (name, does, means) in _IN_WORDS.items()
 }
 SESSION_POLICIES = tuple(name for name, kind in POLICIES.items() if kind.role != "day")
 DEFAULT_DAY_POLICIES, DEFAULT_DAY_SWEEP = ("unpersonalised", "break"), ("daily-limit", "curfew", "limit")
@@ -146,13 +198,26 @@ class Policy(NamedTuple):
 
     @property
     def label(self) -> str:
-        """The name that readers see."""
+        """The name that analysts see."""
+        return self._written(POLICIES[self.kind].label, " at ")
+
+    @property
+    def plain_name(self) -> str:
+        """The name that everyone else sees."""
         kind = POLICIES[self.kind]
+        return self._written(kind.plain_name or kind.label, ", at strength ").replace(" 1 minutes", " 1 minute")
+
+    @property
+    def does(self) -> str:
+        """As in `PolicyKind`."""
+        return POLICIES[self.kind].does
+
+    def _written(self, form: str, before_strength: str) -> str:
         if self.kind == "curfew":
-            return kind.label.format(*("{:02}:{:02}".format(*divmod(round(60 * hour), 60)) for hour in self[1:]))
-        if "{}" in kind.label or kind.strength in (None, self.strength):
-            return kind.label.format(f"{self.strength:g}")
-        return f"{kind.label} at {self.strength:g}"
+            return form.format(*("{:02}:{:02}".format(*divmod(round(60 * hour), 60)) for hour in self[1:]))
+        if "{}" in form or POLICIES[self.kind].strength in (None, self.strength):
+            return form.format(f"{self.strength:g}")
+        return f"{form}{before_strength}{self.strength:g}"
 
 
 def _read_hours(hours: str, text: str) -> tuple[float, float]:

@@ -28,6 +28,7 @@ _REPEATS = {
     "no clear change": "Breaking up runs of one category, with the same videos, has no clear effect on time spent.",
 }
 _COUNTING_NOTE = re.compile(r"[\d,]+ of the [\d,]+ rows of the feeds name a \w+ .*|The policies in the feeds do not .*")
+_PUBLIC_SETTINGS = {"leaving", "long_minutes", "take_up_low", "take_up_high"}
 FIRST_IS_BASELINE = "The feeds are not exported sessions, so their first policy is the baseline."
 
 
@@ -227,7 +228,7 @@ def shareable(study: Study, simulator_names: Mapping[str, str] | None = None) ->
     if len(simulators) < len(study.simulators):
         notes.append(f"The LLM played fewer than {MIN_USERS} users, so its figures are not shown: raise --llm-views.")
     return Study(
-        config=StudyConfig(leaving=study.config.leaving, long_minutes=study.config.long_minutes, group=tuple(group)),
+        config=StudyConfig(**study.config.model_dump(include=_PUBLIC_SETTINGS), group=tuple(group)),
         seed=study.seed,
         baseline=study.baseline,
         horizon=study.horizon,

@@ -1,0 +1,80 @@
+"""The charts for a reader who knows no statistics: the policies ranked, and who is most exposed."""
+
+from collections.abc import Sequence
+
+from addictsim.addiction.findings import Audit
+from addictsim.addiction.groups import FREQUENCY
+from addictsim.report.audit_tables import carryover_gaps, effect_of
+from addictsim.report.charts import Colour, Column, RowChart
+from addictsim.report.charts.axes import Axis
+from addictsim.report.figures import headings_of
+from addictsim.report.first_page import FirstPage, RankedPolicy, Ranking, words
+from addictsim.report.first_page.findings import heaviest, lengthening, most_exposed, say_figure
+from addictsim.report.first_page.gaps import carryover_gap
+from addictsim.report.first_page.ranking import kinds_of
+from addictsim.stats.intervals import Interval
+
+_MOST_ROWS, _FEWEST_ROWS, _USUAL_FINDINGS = 11, 4, 4
+_FIGURES = {
+    "minutes_per_day": "Time on a day of use",
+    "night_share": "Share of time at night",
+    "over_60_share": "Days of use over an hour",
+}
+
+
+def leading(page: FirstPage) -> list[RankedPolicy]:
+    """The policies that fit on the first page. If not all do, it has each kind at the strength that helps most."""
+    policies = page.ranking.policies if page.ranking else []
+    room = max(_MOST_ROWS - 3 * (len(page.findings) - _USUAL_FINDINGS) - len(page.alerts), _FEWEST_ROWS)
+    if len(policies) <= room:
+        return policies
+    best = {kinds_of(policy): policy for policy in reversed(policies)}
+    return [policy for policy in policies if policy in best.values()][:room]
+
+
+def ranking_chart(ranking: Ranking, policies: Sequence[RankedPolicy]) -> RowChart:
+    """A cut is a bar to the right. Benefit and cost share one scale, so that their lengths can be compared."""
+    benefits, costs = [_cut(own.benefit) for own in policies], [own.cost and _cut(own.cost) for own in policies]
+    ends = [end for own in (*benefits, *costs) if own for end in (own.low, own.high)]
+    axis = Axis(unit="%", includes=(0, min(ends), max(ends)))
+
+    def colours(cuts: Sequence[Interval | None], colour: Colour) -> list[Colour]:
+        return [colour if own and own.low > 0 else "grey" for own in cuts]
+
+    columns = [
+        Column(ranking.benefit_heading, benefits, axis, colours(benefits, "blue"), [p.benefit_text for p in policies]),
+        Column(ranking.cost_heading, costs, axis, colours(costs, "orange"), [p.cost_text for p in policies]),
+    ]
+    return RowChart([policy.name for policy in policies], columns, [policy.does for policy in policies])
+
+
+def _cut(change: Interval) -> Interval:
+    return Interval(mean=-change.mean, low=-change.high, high=-change.low)
+
+
+def exposure_chart(audit: Audit) -> RowChart | None:
+    """Everyone, and the groups of the attribute that stands out most and of one more."""
+    exposed, heavy = most_exposed(audit), heaviest(audit)
+    marked = exposed.cohort if exposed else heavy
+    wanted = [*([marked.attribute] if marked else []), *(high.attribute for high, _ in carryover_gaps(audit))]
+    known = {cohort.attribute for cohort in audit.groups}
+    attributes = [name for name in dict.fromkeys([*wanted, "age", FREQUENCY]) if name in known][:2]
+    cohorts = [cohort for name in attributes for cohort in audit.groups if cohort.attribute == name]
+    colours: list[Colour] = ["grey", *("orange" if cohort is marked else "blue" for cohort in cohorts)]
+    figures = [name for name in _FIGURES if getattr(audit.usage, name)]
+    columns = []
+    for name in figures if exposed and exposed.figure == "over_60_share" else figures[:2]:
+        values = [getattr(usage, name) for usage in (audit.usage, *(cohort.usage for cohort in cohorts))]
+        texts = [say_figure(name, own.mean) if own else "not shown" for own in values]
+        columns.append(Column(_FIGURES[name], values, colours=colours, texts=texts))
+    tested = {(own.attribute, own.group): effect_of(own) for own in audit.carryover.groups}
+    if not carryover_gap(audit) and len(columns) < len(_FIGURES):
+        effects = [effect_of(audit.carryover), *(tested.get((own.attribute, own.group)) for own in cohorts)]
+        values = [own and lengthening(own) for own in effects]
+        texts = [words.more_or_less(own, ("shorter", "longer")) for own in values]
+        columns.append(Column("Next view, after a gripping video", values, colours=colours, texts=texts))
+    if not (cohorts and columns):
+        return None
+    by = ["how often they appear in the log" if c.attribute == FREQUENCY else words.band(c.attribute) for c in cohorts]
+    headings = {row + 1: f"By {name}" for row, name in headings_of(by).items()}
+    return RowChart(["All users", *(words.band(cohort.group) for cohort in cohorts)], columns, headings=headings)

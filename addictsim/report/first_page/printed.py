@@ -1,0 +1,58 @@
+"""The first page in a few lines, for the command line."""
+
+import re
+
+from addictsim.report import show
+from addictsim.report.first_page import Finding
+from addictsim.report.first_page.findings import first_page
+from addictsim.report.first_page.ranking import rank
+from addictsim.report.sharing import Shared
+from addictsim.report.summary import SYNTHETIC, llm_sentences, score_sentences, selection
+
+_NAMED_POLICIES = 3
+
+
+def brief(shared: Shared, with_scores: bool = False) -> list[str]:
+    """A line for each question, then for what the analyst last asked for, and the next step.
+
+    `with_scores` adds the simulators' errors, for a run whose evaluation is its newest result.
+    """
+    page, audit = first_page(shared), shared.audit
+    labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
+    lines = [" ".join(filter(None, [*labels, f"{page.scope}."])), " ".join(page.alerts), *map(_line, page.findings)]
+    lines += _latest_study(shared) + shared.withheld + llm_sentences(shared)
+    lines += score_sentences(shared) if with_scores else []
+    lines += shared.reproduction.sentences() if shared.reproduction else []
+    if plan := shared.experiments.plan:
+        sizes = [
+            f"{size.days} days takes {f'{size.users:,}' if size.users else 'too many'} users" for size in plan.sizes
+        ]
+        lines.append(f"A trial{f' of {plan.policy}' if plan.policy else ''} that lasts {'; '.join(sizes)}.")
+    return [*filter(None, lines), f"Next step: {page.next_step}"]
+
+
+def _line(finding: Finding) -> str:
+    # A policy's second sentence is its cost.
+    size = " ".join(re.split(r"(?<=\.) (?=[A-Z“])", finding.detail)[: 2 if finding.topic == "policies" else 1])
+    certainty = "" if finding.certainty == "Cannot tell" else f"({finding.certainty})"
+    return " ".join(filter(None, [finding.question, finding.answer, size, certainty]))
+
+
+def _latest_study(shared: Shared) -> list[str]:
+    if not (study := shared.latest):
+        return []
+    ranking, lines = rank(study), []
+    if policies := sorted(ranking.policies, key=lambda policy: policy.minutes.mean):
+        changes = [f"{policy.name} {show(policy.minutes, '+z.2f')}" for policy in policies]
+        unit = f"a day over {ranking.days} days" if ranking.days else "a session"
+        lines.append(f"Latest study, in everyone's minutes {unit}: {_first_few(changes)}.")
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in zip(ranking.untestable, study.untestable.values(), strict=True):
+        by_reason.setdefault(reason, []).append(name)
+    untested = [f"{_first_few(names)} cannot be tested on this log: {why}." for why, names in by_reason.items()]
+    return [*lines, " ".join(untested)]
+
+
+def _first_few(items: list[str]) -> str:
+    more = len(items) - _NAMED_POLICIES
+    return "; ".join(items[:_NAMED_POLICIES] + ([f"and {more} more"] if more > 0 else []))
