@@ -152,7 +152,7 @@ class Run(RunTables, Result):
             lines += summarise(audit, *results, self.experiments, self.overview(stage))
         else:
             newest = max(reversed(shown), key=lambda name: shown[name].created)
-            lines += brief(self.shared(stage), with_scores=newest == "evaluation")
+            lines += brief(self.shared(stage), newest)
             verdicts = f"carry-over {audit.carryover.verdict}, habit {audit.habit.verdict}"
             lines.append(f"Verdicts: {verdicts}. For every finding, use `addictsim show RUN --details`.")
         if (kept := self.study_stages()) and (every_name or len(kept) > 1 or not self.folder.finished("whatif")):

@@ -70,6 +70,18 @@ def experiment_sentences(experiment: Experiment) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
+def arm_sentences(experiment: Experiment) -> list[str]:
+    """Each arm's change in minutes and its take-up, or else the guards that failed."""
+    if experiment.broken:
+        return experiment_sentences(experiment)[1:]
+    said = [(_effect(name, arm, experiment.control), _take_up(arm)) for name, arm in experiment.arms.items()]
+    return [sentence for own in said for sentence in own if sentence]
+
+
+def _take_up(arm: Arm) -> str:
+    return f"Take-up was {show(arm.compliance.take_up, '.0%')}." if arm.compliance.take_up else ""
+
+
 def _effect(name: str, arm: Arm, control: str) -> str:
     during, after = arm.during[_MINUTES], arm.after.get(_MINUTES)
     share = f", or {show(during.relative, '+z.1%')}" if during.relative else ""
@@ -93,9 +105,7 @@ def _points(share: Interval) -> Interval:
 
 
 def _compliance(arm: Arm) -> str:
-    found, sentences = arm.compliance, []
-    if found.take_up:
-        sentences.append(f"Take-up was {show(found.take_up, '.0%')}.")
+    found, sentences = arm.compliance, [*filter(None, [_take_up(arm)])]
     if found.effect_on_compliers:
         sentences.append(f"Those who complied changed by {show(found.effect_on_compliers, '+z.2f')} minutes a day.")
     if found.rebound and found.rebound.high < 0:

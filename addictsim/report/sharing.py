@@ -176,6 +176,9 @@ def _public_study(study: Study | DayStudy, names: dict[str, str]) -> Study | Day
 
 
 def _public_evaluation(evaluation: Evaluation, names: dict[str, str]) -> Evaluation:
+    def renamed(versus: dict[str, Any]) -> dict[str, Any]:
+        return {"versus": {names[other]: gaps for other, gaps in versus.items()}}
+
     simulators = {}
     for name, scores in evaluation.simulators.items():
         groups = {
@@ -186,8 +189,8 @@ def _public_evaluation(evaluation: Evaluation, names: dict[str, str]) -> Evaluat
             )
             for attribute, errors in scores.groups.items()
         }
-        versus = {names[other]: gaps for other, gaps in scores.versus.items()}
-        simulators[names[name]] = scores.model_copy(update={"groups": groups, "versus": versus})
+        parts = {part: own.model_copy(update=renamed(own.versus)) for part, own in scores.parts.items()}
+        simulators[names[name]] = scores.model_copy(update={"groups": groups, "parts": parts} | renamed(scores.versus))
     return evaluation.model_copy(update={"simulators": simulators})
 
 

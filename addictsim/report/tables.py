@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from addictsim.addiction.findings import Audit
-from addictsim.evaluation import ERRORS, Errors, Evaluation, SimulatorScores
+from addictsim.evaluation import ERRORS, NO_TEXT, PARTS, WITH_TEXT, Errors, Evaluation, SimulatorScores
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.logs import LogFacts
 from addictsim.report import Cell, Table, change_spec, show
@@ -24,9 +24,11 @@ _RIVALS = {
     "median": "one median for all",
     "boosted": "boosted trees",
     UNTRAINED: "the untrained model",
+    NO_TEXT: "the fast simulator without titles and tags",
+    WITH_TEXT: "the fast simulator with titles and tags",
     "fast": "the fast simulator",
 }
-_BASELINES = ("median", "user-median", "boosted", UNTRAINED)
+_BASELINES = ("median", "user-median", "boosted", UNTRAINED, NO_TEXT, WITH_TEXT)
 _TIME, _CURVE = ({name: own for name, own in OUTCOMES.items() if own.table == table} for table in ("time", "curve"))
 _BY_GROUP = {name: own for name, own in OUTCOMES.items() if own.headline or name == "w"}
 _MAX_FEATURED_LLMS = 3
@@ -73,7 +75,7 @@ def evaluation_sentences(evaluation: Evaluation) -> list[str]:
         verdicts = "; ".join(f"{outcome} {' and '.join(rivals)}" for outcome, rivals in by_outcome.items())
         error = show(scores.intervals.get("video_mae", scores.video_mae), ".3f")
         sentences.append(f"The {name} simulator's held-out video MAE is {error}{verdicts and ': '}{verdicts}.")
-    return sentences + ([evaluation.randomised.sentence()] if evaluation.randomised else [])
+    return sentences + [own.sentence() for own in (evaluation.text, evaluation.randomised) if own]
 
 
 def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
@@ -102,10 +104,17 @@ def evaluation_tables(evaluation: Evaluation) -> dict[str, Table]:
                 by_group.setdefault((attribute, group), {})[name] = _errors(own)[0]
     names = dict.fromkeys(featured(evaluation), ".3f")
     grouped: list[list[Cell]] = [[*who, *map(maes.get, names)] for who, maes in by_group.items()]
+    parts = [part for part in PARTS if any(part in scores.parts for _, scores in simulators)]
+    by_part: list[list[Cell]] = [
+        [name, *(_errors(scores.parts[part])[-1] if part in scores.parts else None for part in parts)]
+        for name, scores in simulators
+        if scores.parts
+    ]
     tables = {
         "simulator_errors": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Video MAE, s": ".1f", "XAUC": ".3f"}, errors),
         "simulator_differences": Table({"Simulator": "", "Less": ""} | dict.fromkeys(_ERROR_COLUMNS, "+z.4f"), gaps),
         "simulator_free_running": Table({"Simulator": ""} | _ERROR_COLUMNS | {"Mean": ".2f", "Spread": ".2f"}, free),
+        "simulator_new_and_known": Table({"Simulator": ""} | {PARTS[part]: ".3f" for part in parts}, by_part),
         "simulator_calibration": Table({"Quantile": ""} | names, calibration),
         "simulator_video_mae_by_group": Table({"Attribute": "", "Group": ""} | names, grouped, sectioned=True),
     }

@@ -51,6 +51,8 @@ class RankedPolicy(Record):
     cost_text: str
     minutes: Interval
     """The change in everyone's minutes: a day in a study over days, and else a session."""
+    group_minutes: Interval | None
+    """The same for the users whom it applies to, where those are a group that may be shown."""
 
 
 class Ranking(Record):
@@ -59,6 +61,8 @@ class Ranking(Record):
     title: str
     days: int | None
     """Null for a study of single sessions."""
+    group: str
+    """The users whom the policies apply to. Empty where that is everyone."""
     benefit_heading: str
     cost_heading: str
     policies: list[RankedPolicy]

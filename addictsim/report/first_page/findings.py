@@ -327,6 +327,6 @@ def _next_step(shared: Shared, best: str, was_tried: bool, asked: list[str]) -> 
         return f"Have the analyst simulate possible changes, such as a daily limit, on this log.{rest}"
     if FULL_LOG in asked:
         log = "a complete log: every video shown to a random sample of users over four weeks"
-        return f"Ask the platform for {log}. Until then, conclude neither that there is harm nor that there is none.{ready}"
+        return f"Ask the platform for {log}. This one is evidence neither of harm nor of safety.{ready}"
     rest = f" Also ask the platform for what the log lacks.{ready}" if asked else ""
     return f"Have the analyst simulate stricter or other changes.{rest}"

@@ -3,6 +3,7 @@
 import re
 
 from addictsim.report import show
+from addictsim.report.experiments import arm_sentences, track_record_sentences
 from addictsim.report.first_page import Finding
 from addictsim.report.first_page.findings import first_page
 from addictsim.report.first_page.ranking import rank
@@ -12,16 +13,18 @@ from addictsim.report.summary import SYNTHETIC, llm_sentences, score_sentences, 
 _NAMED_POLICIES = 3
 
 
-def brief(shared: Shared, with_scores: bool = False) -> list[str]:
+def brief(shared: Shared, newest: str = "") -> list[str]:
     """A line for each question, then for what the analyst last asked for, and the next step.
 
-    `with_scores` adds the simulators' errors, for a run whose evaluation is its newest result.
+    `newest` names the run's newest stage. An evaluation or an experiment has its own figures only while it is that.
     """
     page, audit = first_page(shared), shared.audit
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
     lines = [" ".join(filter(None, [*labels, f"{page.scope}."])), " ".join(page.alerts), *map(_line, page.findings)]
     lines += _latest_study(shared) + shared.withheld + llm_sentences(shared)
-    lines += score_sentences(shared) if with_scores else []
+    lines += score_sentences(shared) if newest == "evaluation" else []
+    if newest == "experiment" and (experiment := shared.experiments.measured):
+        lines += [" ".join(arm_sentences(experiment)), " ".join(track_record_sentences(experiment))]
     lines += shared.reproduction.sentences() if shared.reproduction else []
     if plan := shared.experiments.plan:
         sizes = [
@@ -43,9 +46,10 @@ def _latest_study(shared: Shared) -> list[str]:
         return []
     ranking, lines = rank(study), []
     if policies := sorted(ranking.policies, key=lambda policy: policy.minutes.mean):
-        changes = [f"{policy.name} {show(policy.minutes, '+z.2f')}" for policy in policies]
+        changes = [f"{own.name} {show(own.group_minutes or own.minutes, '+z.2f')}" for own in policies]
+        whom = ranking.group if policies[0].group_minutes else "everyone"
         unit = f"a day over {ranking.days} days" if ranking.days else "a session"
-        lines.append(f"Latest study, in everyone's minutes {unit}: {_first_few(changes)}.")
+        lines.append(f"Latest study, in minutes {unit} for {whom}: {_first_few(changes)}.")
     by_reason: dict[str, list[str]] = {}
     for name, reason in zip(ranking.untestable, study.untestable.values(), strict=True):
         by_reason.setdefault(reason, []).append(name)
@@ -55,4 +59,4 @@ def _latest_study(shared: Shared) -> list[str]:
 
 def _first_few(items: list[str]) -> str:
     more = len(items) - _NAMED_POLICIES
-    return "; ".join(items[:_NAMED_POLICIES] + ([f"and {more} more"] if more > 0 else []))
+    return "; ".join([*items[:_NAMED_POLICIES], f"and {more} more"] if more > 1 else items)

@@ -11,9 +11,9 @@ from addictsim.report.first_page import Finding, RankedPolicy, Ranking, certaint
 from addictsim.report.first_page.gaps import days_gap, log_gaps
 from addictsim.report.first_page.words import duration, is_clear, more_or_less, percent, selected_users, with_range
 from addictsim.report.sharing import Shared
-from addictsim.report.tables import main_of
+from addictsim.report.tables import change_of, main_of
 from addictsim.stats.intervals import Interval
-from addictsim.studies.days.results import DayStudy
+from addictsim.studies.days.results import DayPolicy, DayStudy
 from addictsim.studies.outcomes import OutcomeEstimate
 from addictsim.studies.policies import POLICIES, Policy, combined
 from addictsim.studies.results import Study, warnings_of
@@ -101,7 +101,11 @@ class _DayRanking:
                     "cost_text": more_or_less(cost, *[fewer] if by_time else []),
                 }
                 named = _named(key, policy.label)._asdict()
-                policies.append(RankedPolicy(**named, **texts, benefit=benefit, cost=cost, minutes=minutes))
+                of_group = (
+                    policy.groups[study.group].change("minutes_per_day") if study.group in policy.groups else None
+                )
+                figures = {"benefit": benefit, "cost": cost, "minutes": minutes, "group_minutes": of_group}
+                policies.append(RankedPolicy(**named, **texts, **figures))
         whose = "" if relief.audience == EVERYONE else f" among {selected_users(relief.audience)}"
         return cls(_HARMS.get(relief.outcome, "time spent") + whose, relief, _best_first(policies))
 
@@ -162,6 +166,7 @@ def _rank_days(study: DayStudy) -> Ranking:
     return Ranking(
         title=f"Changes ranked by how much they cut {main.harm}",
         days=study.days,
+        group=study.group and selected_users(study.group),
         benefit_heading=f"Benefit: {main.harm}",
         cost_heading="Cost to the platform: " + ("weekly users" if by_time else "total time"),
         policies=main.policies,
@@ -181,7 +186,9 @@ def _rank_sessions(study: Study) -> Ranking:
                 "cost_text": more_or_less(cost, ("lower", "higher")),
             }
             named = _named(key, policy.label)._asdict()
-            policies.append(RankedPolicy(**named, **texts, benefit=benefit, cost=cost, minutes=everyone.change))
+            of_group = None if own is policy else change_of(own.minutes_per_session)
+            figures = {"benefit": benefit, "cost": cost, "minutes": everyone.change, "group_minutes": of_group}
+            policies.append(RankedPolicy(**named, **texts, **figures))
     baseline = _named(study.baseline, main.policies[study.baseline].label).name
     notes = ["A forecast for single sessions: it leaves out whether users come back sooner."]
     notes += [f"Changes are from “{baseline}”."] if study.baseline != "logged" else []
@@ -191,6 +198,7 @@ def _rank_sessions(study: Study) -> Ranking:
     return Ranking(
         title=f"Changes ranked by how much they shorten a session{whose}",
         days=None,
+        group=group and selected_users(group),
         benefit_heading="Benefit: session length",
         cost_heading="Cost: users' liking of the videos",
         policies=_best_first(policies),
@@ -221,7 +229,11 @@ def policy_finding(shared: Shared) -> Finding:
         answer, detail = "None of the changes that were tried would clearly help.", ""
     else:
         answer = f"“{best.name}” would help most." if len(ranking.policies) > 1 else f"“{best.name}” would help."
-        said = _over_days(study) if isinstance(study, DayStudy) else _in_a_session(study, best)
+        said = (
+            _over_days(study, audit.usage.minutes_per_day)
+            if isinstance(study, DayStudy)
+            else _in_a_session(study, best)
+        )
         detail = " ".join([*said, *_runner_up(ranking)])
     doubt = failed or gaps or ("" if best.benefit.high < 0 else "it could be chance")
     return Finding(
@@ -252,14 +264,30 @@ def _cut(change: Interval, harm: str) -> str:
     return f"end {harm}" if change.mean < -0.9999 else f"cut {harm} by {with_range(change, percent)}"
 
 
-def _over_days(study: DayStudy) -> Iterator[str]:
+def _day_of_use(policy: DayPolicy, group: str) -> float | None:
+    """The minutes on a day with any use, as the audit counts them. A study's own minutes a day count all days."""
+    minutes, active = (policy.groups.get(group, policy)[name] for name in ("minutes_per_day", "active_share"))
+    return minutes.mean / active.mean if minutes and active and active.mean else None
+
+
+def _over_days(study: DayStudy, logged: Interval | None) -> Iterator[str]:
+    """`logged` is the minutes on a day of use over the whole log."""
     main, *others = _day_rankings(study)
-    best, active = main.policies[0], study.main.policies[study.baseline]["active_share"]
+    best = main.policies[0]
     outcomes = next(own for key, own in study.main.policies.items() if _named(key, own.label).name == best.name)
     yield f"It would {_cut(best.benefit, main.harm)}."
-    if (lost := _relative(outcomes["minutes_per_day"])) and lost.mean < 0 and active:
-        share = with_range(lost, percent, " of users' total time")
-        yield f"The platform would lose {share}, or {duration(best.minutes.mean / active.mean)} on each day of use."
+    if (lost := _relative(outcomes["minutes_per_day"])) and lost.mean < 0:
+        yield f"The platform would lose {with_range(lost, percent, ' of all time spent')}."
+    before, after = (_day_of_use(own, study.group) for own in (study.main.policies[study.baseline], outcomes))
+    if before and after and duration(before) != duration(after):
+        whose = f"For {selected_users(study.group)}, a" if study.group in outcomes.groups else "A"
+        is_unusual = whose == "A" and logged and not 0.8 < before / logged.mean < 1.25
+        when = (
+            f", which by the log's end is {'shorter' if before < logged.mean else 'longer'} than it was,"
+            if logged and is_unusual
+            else ""
+        )
+        yield f"{whose} day of use{when} would go from {duration(before)} to {duration(after)}."
     if (kept := _relative(outcomes["retention"])) and kept.high < 0 and kept.mean <= -0.005:
         yield f"It would also lose {percent(kept.mean)} of its weekly users."
     for other in others:
