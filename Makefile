@@ -9,6 +9,7 @@ GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 BENCHMARKS ?= 'core_job --contestants all' scale shapes serving interfaces rerankers 'fast_simulator --speed' \
 	whatif unpersonalised 'days truth' 'days scale' experiments carryover habit donations against_trl
+DEMO_DATES := --start 2025-03-17 --end 2025-03-23
 # The tests that start Ray or a server. They mostly keep one core busy, so the others run beside them.
 SERVER_TESTS := tests/cluster tests/distributed tests/service/live tests/store
 PYTEST := $(WRAP) $(BIN)/python -m pytest -q --durations=10
@@ -25,9 +26,15 @@ install: .venv/installed
 model: install
 	$(BIN)/python -c "import transformers as t; t.AutoTokenizer.from_pretrained('$(MODEL)'); t.AutoModelForCausalLM.from_pretrained('$(MODEL)')"
 
+# Four weeks of a generated platform, which tries a curfew in the third. The experiment is measured first, so that the
+# simulators learn from untreated days only, and the study uses the take-up that was measured.
 demo: model
-	$(BIN)/addictsim generate --out runs/synthetic.csv
-	$(WRAP) $(BIN)/addictsim run runs/synthetic.csv --out runs/demo --timezone UTC --recipe cpu
+	$(BIN)/addictsim generate --out runs/synthetic.csv --users 400 --days 28 --video-spread 0.3 --minor-night 3 \
+		--rebound 0.3 --compliance 0.8 --experiment curfew:22-6 $(DEMO_DATES)
+	$(BIN)/addictsim audit runs/synthetic.csv --out runs/demo --timezone UTC --overwrite
+	$(BIN)/addictsim experiment runs/demo --arms runs/synthetic.arms.csv --policy curfew:22-6 $(DEMO_DATES)
+	$(WRAP) $(BIN)/addictsim run runs/synthetic.csv --out runs/demo --timezone UTC --recipe cpu --test-views 8000 \
+		--days 14 --policy curfew:22-6,daily-limit:20,limit:10,break,unpersonalised,mmr,cap
 
 # Hundreds of processes import the package, and would each compile it where Python may not write bytecode.
 test: model
