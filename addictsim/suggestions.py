@@ -77,4 +77,6 @@ def _words(name: str) -> list[str]:
 
 def _spelling(first: str, second: str) -> float:
     is_swapped = sorted(first) == sorted(second)
-    return max(SequenceMatcher(None, first, second).ratio(), 0.8 * is_swapped)
+    shorter, longer = sorted((first, second), key=len)
+    is_shortened = len(shorter) >= 3 and longer.startswith(shorter)
+    return max(SequenceMatcher(None, first, second).ratio(), 0.8 * is_swapped, _NEAR * is_shortened)
