@@ -254,9 +254,13 @@ def compare(
 
 
 @command
-def show(folder: Folder, study: KeptStudy = None) -> Call:
+def show(
+    folder: Folder,
+    study: KeptStudy = None,
+    details: Annotated[bool, typer.Option("--details", help="Give every finding, in technical terms.")] = False,
+) -> Call:
     """Print a run's summary, and the names of its kept studies."""
-    return _call("show", folder, study)
+    return _call("show", folder, study, details)
 
 
 @command
