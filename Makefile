@@ -25,6 +25,7 @@ install: .venv/installed
 
 model: install
 	$(BIN)/python -c "import transformers as t; t.AutoTokenizer.from_pretrained('$(MODEL)'); t.AutoModelForCausalLM.from_pretrained('$(MODEL)')"
+	$(BIN)/python -c "from addictsim.simulators import config as c; from addictsim.simulators.features import encoder as e; e.open_encoder(c.TEXT_MODEL)"
 
 # Four weeks of a generated platform, which tries a curfew in the third. The experiment is measured first, so that the
 # simulators learn from untreated days only, and the study uses the take-up that was measured.

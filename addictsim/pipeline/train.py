@@ -103,6 +103,7 @@ def fast_stages(work: Work, config: FastConfig, seed: int) -> None:
     shared = {"utility": utility, "seed": run.general["seed"]}
     text = _text_settings(work, config, shared)
     work.stage("basis", "Fit habits and ranking", write_basis, shared | text, run.sample_files)
+    open_encoder.cache_clear()  # an LLM may need the memory
     work.stage("fast", "Train the fast simulator", write_fast, {"fast": config, "seed": seed}, run.files("basis"))
 
 

@@ -30,7 +30,6 @@ def run(tmp_path_factory, tiny_model):
     run = addictsim.audit(log, folder / "run", quiet=True)
     addictsim.train(run, fast_text_model=str(shutil.copytree(tiny_model(), folder / "model")), **QUICK)
     shutil.rmtree(folder / "model")
-    open_encoder.cache_clear()
     return addictsim.evaluate(run, free_views=100, quiet=True)
 
 
