@@ -27,7 +27,8 @@ from addictsim.simulators.baselines import LEVELS
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.llm.backends import TransformersBackend, default_device, load_model, load_tokenizer
 from addictsim.simulators.llm.network import Network, with_lora
-from addictsim.simulators.llm.simulator import LlmSimulator, Prompter
+from addictsim.simulators.llm.prompts import Prompter
+from addictsim.simulators.llm.simulator import LlmSimulator
 from addictsim.training import rewards
 from addictsim.training.batches import plan_training
 from addictsim.training.config import Resources, TrainConfig, TrainingLog

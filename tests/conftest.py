@@ -63,8 +63,9 @@ def own_run(fast_run, tmp_path):
 
 @pytest.fixture(scope="session")
 def brief(tiny_model):
-    """Settings for a few quick steps."""
+    """Settings for a few quick steps, after which the model has a say although it has learned nothing."""
     sizes = {"steps": 4, "views_per_step": 40, "checkpoint_steps": 2, "validation_views": 50}
+    sizes |= {"rollouts_per_step": 1, "rollout_views": 4, "learning_rate": 3e-3, "fitted_start": False, "trust": 1.0}
     return {"model": tiny_model(), "precision": "float32", **sizes}
 
 
@@ -72,7 +73,7 @@ def brief(tiny_model):
 def make_setup(fast_run, brief):
     def make(**settings):
         from addictsim.simulators.llm.backends import load_tokenizer
-        from addictsim.simulators.llm.simulator import Prompter
+        from addictsim.simulators.llm.prompts import Prompter
         from addictsim.training.batches import plan_training
         from addictsim.training.config import TrainConfig
 

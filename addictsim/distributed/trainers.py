@@ -20,7 +20,7 @@ from addictsim.distributed.cluster import DriverFolder, in_background, node_reso
 from addictsim.distributed.data import dataset_of, objects_of
 from addictsim.distributed.rendezvous import FileRendezvous, join_process_group
 from addictsim.simulators.llm.config import Backend
-from addictsim.simulators.llm.network import Network
+from addictsim.simulators.llm.readout import Readout
 from addictsim.simulators.llm.simulator import LlmSimulator
 from addictsim.training.batches import Batch, Group, Pending, TrainingSetup, roll_out
 from addictsim.training.config import Resources
@@ -46,8 +46,10 @@ class RolloutActor:
         with tempfile.TemporaryDirectory() as folder:
             for name, content in adapter.items():
                 (Path(folder) / name).write_bytes(content)
-            self._simulator.engine.load_adapter(Path(folder))
-            return roll_out(self._simulator, self._course, batch, own)
+            engine, readout = self._simulator.engine, Readout.load(Path(folder))
+            assert engine and readout
+            engine.load_adapter(Path(folder))
+            return roll_out(self._simulator.with_readout(readout), self._course, batch, own)
 
 
 def start_actor(setup: TrainingSetup, backend: Backend, bundle: dict[str, float], threads: int) -> Actor:
@@ -66,9 +68,9 @@ def start_actor(setup: TrainingSetup, backend: Backend, bundle: dict[str, float]
         .remote(setup, backend, threads)
     )
 
-    def ask(network: Network, batch: Batch, own: list[int]) -> Pending:
+    def ask(trainer: Trainer, batch: Batch, own: list[int]) -> Pending:
         with tempfile.TemporaryDirectory() as folder:
-            network.save_adapter(Path(folder), network.adapter_weights())
+            trainer.save(Path(folder))
             adapter = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
         result = handle.roll_out.remote(adapter, batch, own)
         return lambda: ray.get(result)

@@ -55,6 +55,15 @@ class Difference(Interval):
     """Two-sided, clustered by user, with no correction for the number of comparisons."""
 
 
+class Totals(Record):
+    """The CRPS of each session's summed C, over several plays on a simulator's own answers."""
+
+    crps: float
+    interval: Interval | None
+    versus: dict[str, Difference]
+    """By the other simulator."""
+
+
 class Scores(Errors):
     """A simulator's errors and calibration on one set of views."""
 
@@ -74,6 +83,8 @@ class Scores(Errors):
     """By the other simulator, then by error."""
     groups: dict[str, dict[str, Errors]]
     """By attribute, then by group (Table 5)."""
+    totals: Totals | None = None
+    """Only of a free run."""
 
 
 class PartScores(Errors):

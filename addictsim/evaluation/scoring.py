@@ -22,6 +22,7 @@ from addictsim.evaluation import (
     Reproduction,
     Scores,
     SimulatorScores,
+    Totals,
 )
 from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.baselines import LEVELS, MEDIAN
@@ -29,6 +30,7 @@ from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Context, Logged, Simulator
 from addictsim.simulators.own import OwnSimulator
 from addictsim.simulators.rollout import Feeds, Sessions, steps, streams
+from addictsim.simulators.totals import total_errors
 from addictsim.stats.intervals import ClusteredEstimate, Interval
 from addictsim.stats.small_groups import MIN_USERS, is_small, shown_groups
 
@@ -141,7 +143,7 @@ class HeldOut:
         return self.basis.of_new_users(self.views, rows).context if len(rows) else self.logged.context[rows]
 
     def forecast(self, simulator: Simulator, progress: Progress) -> dict[str, Array]:
-        """What `predict` gives, with `free_quantiles` and the drawn `free_consumption` for `free_rows`."""
+        """What `predict` gives, and for `free_rows`: `free_quantiles`, drawn `free_consumption` and `total_crps`."""
         is_own = isinstance(simulator, OwnSimulator)
 
         def replay(context: Context) -> Array:
@@ -180,7 +182,8 @@ class HeldOut:
             rows = starts[step.rows] + step.context.position
             quantiles[rows] = step.forecast.invert(self.basis.bins, LEVELS, step.context.showing.duration_seconds)[1]
             consumption[rows] = step.consumption
-        return {"free_quantiles": quantiles, "free_consumption": consumption}
+        totals = total_errors(self.basis, simulator, self.logged[self.free_rows], self.seed)
+        return {"free_quantiles": quantiles, "free_consumption": consumption, "total_crps": totals}
 
 
 def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], groups: dict[str, Levels]) -> Evaluation:
@@ -189,6 +192,8 @@ def score_all(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]], grou
     on_history = _score(held_out, held_out.rows, {name: f["quantiles"] for name, f in forecasts.items()}, groups)
     free = {name: forecast for name, forecast in forecasts.items() if "free_quantiles" in forecast}
     running_free = _score(held_out, held_out.free_rows, {name: f["free_quantiles"] for name, f in free.items()}, {})
+    for name, totals in _score_totals(held_out, free).items():
+        running_free[name] = running_free[name].model_copy(update={"totals": totals})
     curves = {name: held_out.curve(forecast["free_consumption"]) for name, forecast in free.items()}
     parts = _score_parts(held_out, forecasts)
     return Evaluation(
@@ -247,6 +252,23 @@ def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: 
             groups=by_group,
         )
     return scores
+
+
+def _score_totals(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -> dict[str, Totals]:
+    context = held_out.logged.context[held_out.free_rows]
+    user = context.showing.user[context.position == 0]
+    # A forecast that a release stored has none.
+    found = {
+        name: ClusteredEstimate.mean(own["total_crps"], user) for name, own in forecasts.items() if "total_crps" in own
+    }
+    return {
+        name: Totals(
+            crps=own.value,
+            interval=own.interval(),
+            versus={other: gap for other in found if other != name and (gap := difference(own, found[other]))},
+        )
+        for name, own in found.items()
+    }
 
 
 def _score_parts(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -> dict[str, dict[str, PartScores]]:

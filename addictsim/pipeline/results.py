@@ -437,7 +437,7 @@ class Run(RunTables, Result):
     def llm_config(self, name: str) -> LlmConfig:
         """The model and prompt of an LLM simulator."""
         self.stage(name)
-        return LlmConfig.model_validate_json((self.path / "simulators" / name / "simulator.json").read_bytes())
+        return LlmConfig.stored((self.path / "simulators" / name / "simulator.json").read_bytes())
 
     def simulators(self, basis: Features, backend: Backend) -> dict[str, Simulator]:
         """The fast one and the main LLM."""

@@ -135,7 +135,7 @@ def llm_settings(options: Options) -> tuple[TrainConfig, Resources]:
     if (chosen := options.get(Simulators).recipe) == "gpu" or (chosen == "auto" and large_gpu):
         recipe = GPU_RECIPE
     elif best_dtype(torch.device("cpu")) == torch.float32 and "warm_start_steps" not in options.given:
-        recipe = {"steps": TrainConfig().steps // 2}
+        recipe = {} if options.get(TrainConfig).prompt == "words" else {"steps": TrainConfig.FOR_LETTERS["steps"] // 2}
     return options.get(TrainConfig, recipe), options.get(Resources, recipe)
 
 

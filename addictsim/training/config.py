@@ -1,6 +1,6 @@
 """How the LLM simulator is trained, and the record of how it went."""
 
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,25 +8,38 @@ from addictsim.basics import Record, Settings
 from addictsim.simulators.llm.config import LlmConfig
 
 Phase = Literal["sft", "pooled", "personal"]
-"""Supervised steps, stage 1 (the pooled a, b and w) and stage 2 (each user's own)."""
+"""Supervised steps, stage 1 (one response for all users) and stage 2 (each user's own)."""
 
 
 class TrainConfig(LlmConfig):
     """The defaults suit two CPU cores. recipes/gpu.yaml replaces some of them."""
 
+    FOR_LETTERS: ClassVar[dict[str, Any]] = LlmConfig.FOR_LETTERS | {
+        "steps": 120,
+        "rollouts_per_step": 1,
+        "rollout_views": 4,
+        "beta": 0.3,
+        "phi": 0.9,
+        "eta": 0.9,
+        "learning_rate": 3e-3,
+        "lora_layers": 8,
+        "checkpoint_steps": 20,
+        "validation_views": 600,
+    }
+
     strategy: Literal["base", "sft", "ppo", "grpo", "m2a"] = "m2a"
     """base is the untrained model; grpo is stage 1 alone; m2a is stage 1, then stage 2."""
     ablation: Literal["no-stage-1", "no-stage-2", "sparse-reward"] | None = None
     """Leave a part of m2a out. A stage that is left out takes its steps with it."""
-    steps: int = Field(120, ge=2, le=100_000)
+    steps: int = Field(40, ge=2, le=100_000)
     """Optimiser steps in all, shared equally between the two stages after any warm start."""
     warm_start_steps: int = Field(0, ge=0)
     """How many of the steps are supervised, before any reinforcement learning."""
     views_per_step: int = Field(128, ge=0, le=65_536)
     """Logged views in a step, each rewarded on its own, over all workers."""
-    rollouts_per_step: int = Field(1, ge=0, le=1024)
+    rollouts_per_step: int = Field(12, ge=0, le=1024)
     """Sessions in a step that are played on the policy's own answers, once per group member, and rewarded whole."""
-    rollout_views: int = Field(4, ge=1, le=256)
+    rollout_views: int = Field(16, ge=1, le=256)
     """How far into its session a rollout goes."""
     group_size: int = Field(8, ge=3, le=256)
     """G in Eq. 12."""
@@ -34,23 +47,32 @@ class TrainConfig(LlmConfig):
     """An energy score over C and U against the log, or U alone (Eqs. 10 and 11), which never looks at the log."""
     scale_advantage: bool = False
     """Divide by the group's standard deviation (Eq. 13). That narrows the simulated watch times."""
-    beta: float = Field(0.3, ge=0)
+    beta: float = Field(0.0, ge=0)
     """The weight of the KL divergence from the fast simulator or, with no prior, from the untrained model."""
     kl: Literal["exact", "sampled"] = "exact"
     """Sum the divergence over all bins, or estimate it from the group as GRPO's authors do."""
     epsilon: float = Field(0.3, gt=0, lt=1)
     """The clipping range in Eq. 12."""
-    phi: float = Field(0.9, gt=0, le=1)
+    phi: float = Field(1.0, gt=0, le=1)
     """The discount on later views in a session's reward (Eq. 10)."""
-    eta: float = Field(0.9, ge=0, le=1)
+    eta: float = Field(1.0, ge=0, le=1)
     """The discount on earlier views when that reward is shared out (Eq. 14)."""
-    learning_rate: float = Field(3e-3, gt=0)
+    learning_rate: float = Field(5e-4, gt=0)
+    """At its peak. It falls to 0 by the last step."""
     lora_rank: int = Field(8, ge=1, le=64)
-    lora_layers: int = Field(8, ge=1)
+    """The rank of the adapter."""
+    lora_layers: int = Field(2, ge=1)
     """How many of the top blocks get an adapter."""
-    checkpoint_steps: int = Field(20, ge=1)
+    read_tokens: int = Field(16_000, ge=100)
+    """With words, the most tokens of distinct prompts that training reads. Validation reads half as many."""
+    fitted_start: bool = True
+    """With words, start from a least-squares fit to the frozen model's answers, and drop a text that tells nothing."""
+    trust: float | None = Field(None, ge=0, le=1)
+    """How far the LLM may move the fast forecast. By default validation chooses, down to not at all."""
+    checkpoint_steps: int = Field(10, ge=1)
     """Validate and save after this many steps."""
-    validation_views: int = Field(600, ge=1)
+    validation_views: int = Field(50_000, ge=1)
+    """The most views that choose the checkpoint and the trust."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -132,6 +154,15 @@ class StepLog(Record):
     validation_crps: float | None = None
 
 
+class Trust(Record):
+    """How far one source may move the fast forecast, from 0 to 1."""
+
+    watching: float
+    leaving: float
+    gain: float
+    """What it took off the validation CRPS, as a share of the fast simulator's."""
+
+
 class TrainingLog(Record):
     """training.json."""
 
@@ -139,7 +170,12 @@ class TrainingLog(Record):
     strategy: str
     steps: list[StepLog] = []
     chosen_step: int = 0
-    """The checkpoint of the last phase with the lowest validation CRPS."""
+    """The checkpoint of the last phase with the lowest validation CRPS, or 0 if the fitted start has a lower one."""
+    start_crps: float | None = None
+    """That of the fitted start."""
+    trust: dict[str, Trust] | None = None
+    """The sources that validation kept: title, tags, profile, answers (letters), session and user. Null if it was not
+    asked, as with no prior."""
 
     @property
     def views(self) -> int:

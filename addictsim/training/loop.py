@@ -1,6 +1,6 @@
 """The one training loop behind SFT, PPO, GRPO and M2A. It runs alone, or as one of several torch.distributed ranks.
 
-Only the adapter has gradients, a few megabytes, so one all-reduce a step does what DDP's buckets would, and ranks need
+Only the adapter and a few slopes have gradients, so one all-reduce a step does what DDP's buckets would, and ranks need
 not run equal numbers of passes. Every random draw is a function of the seed and the step, so the number of steps done
 is all that a checkpoint needs of the random state and of the position in the data.
 """
@@ -9,6 +9,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -23,13 +24,18 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from addictsim.basics import Progress, no_progress
-from addictsim.simulators.llm.backends import TransformersBackend, default_device, load_model, load_tokenizer
+from addictsim.simulators.llm.backends import TransformersBackend, gpu_device, load_model, load_tokenizer
 from addictsim.simulators.llm.network import Network, with_lora
-from addictsim.simulators.llm.simulator import LlmSimulator, Prompter
-from addictsim.training.batches import Batch, Group, Pending, TrainingSetup, roll_out
-from addictsim.training.config import Resources, StepLog, TrainingLog
+from addictsim.simulators.llm.prompts import Prompter
+from addictsim.simulators.llm.readout import Readout
+from addictsim.simulators.llm.simulator import LlmSimulator, untrained_readout
+from addictsim.training.batches import Batch, Group, Pending, Targets, TrainingSetup, roll_out
+from addictsim.training.config import Phase, Resources, StepLog, TrainingLog, Trust
+from addictsim.training.frozen import FrozenBlocks
 from addictsim.training.losses import Objective
 from addictsim.training.rewards import Reward
+from addictsim.training.start import fit_start
+from addictsim.training.validation import choose_trust, errors
 
 
 def own_share() -> slice:
@@ -80,7 +86,7 @@ class Checkpoints:
         self._charted = 0
 
     def save(self, log: TrainingLog, best: dict[str, Tensor]) -> None:
-        """`best` is the adapter that validation prefers so far."""
+        """`best` is the weights that validation prefers so far."""
         parts = {"weights": self._weights, "best": best} | self._optimiser.state_dict()["state"]
         tensors = {f"{part}/{name}": values.detach() for part, named in parts.items() for name, values in named.items()}
         partial = self._path.with_suffix(".partial")
@@ -120,16 +126,16 @@ class Checkpoints:
 
 WARM_UP_STEPS = 4
 
-type Actor = Callable[[Network, Batch, list[int]], Pending]
-"""Starts rollouts elsewhere, with the network's adapter as it is now."""
+type Actor = Callable[[Trainer, Batch, list[int]], Pending]
+"""Starts rollouts elsewhere, with the trainer's weights as they are now."""
 
 
 class Trainer:
-    """One rank's model, optimiser and objective."""
+    """One rank's model, optimiser and objective, at the start of training."""
 
     def __init__(self, setup: TrainingSetup, resources: Resources, reward: Reward | None = None) -> None:
         self.setup, self.resources, config = setup, resources, setup.config
-        device = default_device() if resources.gpu else torch.device("cpu")
+        device = gpu_device() if resources.gpu else torch.device("cpu")
         prompter = Prompter(load_tokenizer(config), setup.basis, config)
         model = load_model(config, device, onto=torch.device("cpu") if resources.shard else None)
         self.network = Network(with_lora(model, config.lora_rank, config.lora_layers, setup.seed), prompter.answers)
@@ -137,10 +143,75 @@ class Trainer:
             self.network.checkpoint_activations()
         if resources.shard:
             shard(self.network, device)
+        elif resources.gpu:
+            self.network.fuse()
+        self.frozen, self._engine = FrozenBlocks(self.network, not resources.shard), TransformersBackend(self.network)
+        self._prompter, self._own_reward = prompter, reward is not None
+        # A reward that never looks at the log must not start from a fit to it.
+        fits_log = config.strategy == "sft" or (config.reward == "energy" and not reward)
+        self.fitted = config.prompt == "words" and config.fitted_start and fits_log
+        self.readout = self._start().to(device)
         self.weights = self.network.trainable()
-        self.simulator = LlmSimulator(config, prompter, TransformersBackend(self.network), setup.fast)
-        self.objective = Objective(setup, self.network, reward)
+        for name, learns in {"session_h": config.prompt == "words", "gain_r": len(setup.response_ur) > 0}.items():
+            if learns:
+                setattr(self.readout, name, self.weights.setdefault(name, nn.Parameter(getattr(self.readout, name))))
+        self.objective = Objective(setup, self.network, self.readout, reward)
         self.optimiser = torch.optim.AdamW(self.weights.values(), betas=(0.9, 0.95), weight_decay=0.0, fused=True)
+
+    def _start(self) -> Readout:
+        setup, readout = self.setup, untrained_readout(self.setup.config, self._prompter, self._engine)
+        readout.steer = torch.tensor(setup.steer)
+        if self.fitted:
+            logits_ma = self.frozen.read(setup.texts) if setup.texts else np.zeros((0, len(self._prompter.answers)))
+            fit_start(readout, setup.evidence, logits_ma, self._prompter.praise_a)
+        self.frozen.keep(setup.texts)
+        if setup.config.prompt == "words" and setup.validation:
+            self.frozen.keep(setup.validation.prompts.only(readout.texts_p).sequences)
+        return readout
+
+    @property
+    def simulator(self) -> LlmSimulator:
+        """With the weights as they are now."""
+        return LlmSimulator(self.setup.config, self._prompter, self._engine, self.setup.fast, self.readout.to("cpu"))
+
+    def save(self, folder: Path) -> None:
+        """The adapter and the readout, as `LlmSimulator.open` takes them."""
+        self.network.save_adapter(folder, self.network.adapter_weights())
+        self.readout.save(folder)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of all that training changes."""
+        return {name: weights.detach().to("cpu", copy=True) for name, weights in self.weights.items()}
+
+    def crps(self, phase: Phase = "personal") -> float:
+        """On the validation rows, over the bins' centres and in units of C."""
+        readout, said, views = self._validation()
+        views = views if phase == "personal" else replace(views, given=views.given.pooled())
+        return float(errors(readout, said, views, self.setup.config)[:, 0].mean())
+
+    def finish(self, best: dict[str, Tensor]) -> dict[str, Trust] | None:
+        """Take these weights, and settle how far they may move the fast forecast. Returns what validation chose."""
+        config, chosen = self.setup.config, None
+        for name, values in best.items():
+            self.weights[name].data.copy_(values)
+        self.readout.response_ur = torch.tensor(self.setup.response_ur, dtype=torch.float32)
+        if config.trust is not None:
+            self.readout.trust_s2 *= config.trust
+        elif config.prior and not self._own_reward:
+            chosen, self.readout.trust_s2 = {}, self.readout.trust_s2 * bool(self.setup.validation)
+            if self.setup.validation:
+                readout, said, views = self._validation()
+                chosen, self.readout.trust_s2 = choose_trust(readout, said, views, config), readout.trust_s2
+        return chosen
+
+    def _validation(self) -> tuple[Readout, Tensor, Targets]:
+        config, examples, readout = self.setup.config, self.setup.validation, self.readout.to("cpu")
+        assert examples
+        prompts = examples.prompts.only(readout.texts_p) if config.prompt == "words" else examples.prompts
+        logits_ma = torch.zeros(0, len(self._prompter.answers))
+        if prompts.sequences:
+            logits_ma = torch.from_numpy(self._engine.score(prompts.sequences))
+        return readout, readout.said(logits_ma, prompts.answer_np, config), examples.targets
 
     def own_sessions(self, batch: Batch) -> list[int]:
         """The indices of the sessions that this rank plays."""
@@ -149,7 +220,8 @@ class Trainer:
     def backward(self, batch: Batch, groups: list[Group]) -> Tensor:
         """Give every rank the gradient of the batch's mean loss. Returns reward, KL, entropy and the rollout gap."""
         microbatches = self.objective.microbatches(batch, groups, own_share(), self.resources.batch_tokens)
-        idle = idle_passes(self.network, len(microbatches)) if self.resources.shard else 0
+        passes = sum(bool(microbatch.prompts.sequences) for microbatch in microbatches)
+        idle = idle_passes(self.network, passes) if self.resources.shard else 0
         totals, gap = torch.zeros(3, device=self.network.device), 0.0
         for weights in self.weights.values():
             weights.grad = torch.zeros_like(weights)
@@ -194,14 +266,16 @@ def run_training(
     progress: Progress = no_progress,
 ) -> None:
     """Train, from the checkpoint in `folder` if it has one, and leave the chosen adapter and the log in it."""
-    setup, network = trainer.setup, trainer.network
+    setup = trainer.setup
     config, phases = setup.config, setup.config.phases
     checkpoints = Checkpoints(folder, trainer.weights, trainer.optimiser)
-    log, best = checkpoints.restore() or (TrainingLog(model=config.model, strategy=config.strategy), {})
+    start_crps = trainer.crps() if trainer.fitted and setup.validation else None
+    untrained = TrainingLog(model=config.model, strategy=config.strategy, start_crps=start_crps), trainer.snapshot()
+    log, best = checkpoints.restore() or untrained
 
     def start(batch: Batch) -> Pending:
         own = trainer.own_sessions(batch)
-        return actor(network, batch, own) if actor and own else lambda: roll_out(trainer.simulator, setup, batch, own)
+        return actor(trainer, batch, own) if actor and own else lambda: roll_out(trainer.simulator, setup, batch, own)
 
     ahead, done = None, len(log.steps)
     for batch, following in pairwise(chain((batch for batch in batches if batch.step >= done), [None])):
@@ -212,16 +286,21 @@ def run_training(
         ahead = start(following) if following and not saves else None
         entry = trainer.learn(batch, pending)
         if saves and setup.validation:
-            crps = trainer.objective.crps(setup.validation, trainer.resources.batch_tokens)
+            crps = trainer.crps(batch.phase)
             entry = entry.model_copy(update={"validation_crps": crps})
         rivals = [step.validation_crps for step in log.steps if step.phase == phases[-1] and step.validation_crps]
         log.steps.append(entry)
-        if saves and (entry.validation_crps or 0) <= np.min(rivals, initial=np.inf):
-            log, best = log.model_copy(update={"chosen_step": entry.step}), network.adapter_weights()
+        if (
+            saves
+            and batch.phase == phases[-1]
+            and (entry.validation_crps or 0) <= min([*rivals, log.start_crps or np.inf])
+        ):
+            log, best = log.model_copy(update={"chosen_step": entry.step}), trainer.snapshot()
         if is_first_rank():
             if saves:
                 checkpoints.save(log, best)
             progress(entry.step, len(phases))
+    log = log.model_copy(update={"trust": trainer.finish(best)})
     if is_first_rank():
-        network.save_adapter(folder / "adapter", best)
+        trainer.save(folder / "adapter")
         (folder / "training.json").write_text(log.model_dump_json(indent=1), encoding="utf-8")

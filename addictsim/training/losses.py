@@ -1,6 +1,5 @@
 """One batch's loss, under any strategy, in microbatches that each fit one forward pass."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,21 +8,22 @@ from torch import Tensor
 
 from addictsim.addiction.utility import stock
 from addictsim.basics import Array, Rows
-from addictsim.simulators.llm.network import Network, TokenSequence, answer_rows, group_by_length
-from addictsim.simulators.llm.simulator import policy
+from addictsim.simulators.llm.network import Network, TokenSequence
+from addictsim.simulators.llm.prompts import Prompts
+from addictsim.simulators.llm.readout import Given, Readout, pick
 from addictsim.simulators.rollout import streams, uniform
 from addictsim.training import objectives, rewards
-from addictsim.training.batches import Batch, Group, LabelledPrompts, Targets, TrainingSetup
+from addictsim.training.batches import Batch, Group, Targets, TrainingSetup
 
 LEAVING_BETA = 4.0
-"""Leaving is rare and a session's length compounds every error in it, so it is held closer to the fast simulator."""
+"""Leaving is rare and a session's length compounds every error in it, so letters are held closer to the prior."""
 
 
 @dataclass(frozen=True)
 class RolloutSteps(Rows):
     """Answers that a rollout gave, with their session's reward."""
 
-    prior_n2k: Array
+    given: Given
     bin: Array
     log_p: Array
     reward: Array
@@ -36,7 +36,7 @@ class RolloutSteps(Rows):
 class Microbatch:
     """As much of a batch as fits one forward pass."""
 
-    sequences: list[TokenSequence]
+    prompts: Prompts
     views: Targets | RolloutSteps
 
 
@@ -50,39 +50,33 @@ class Terms:
     rollout_gap: float
 
 
-def split_up(
-    sequences: list[TokenSequence], views: Targets | RolloutSteps, own: slice, max_tokens: int
-) -> Iterator[Microbatch]:
-    """This rank's share of the sequences, in microbatches of at most `max_tokens`."""
-    rows, sequences = answer_rows(sequences)[own], sequences[own]
-    for batch in group_by_length(sequences, max_tokens):
-        yield Microbatch([sequences[index] for index in batch], views[[row for index in batch for row in rows[index]]])
-
-
 class Objective:
     """The loss of the configured strategy (Eqs. 10 to 14)."""
 
-    def __init__(self, setup: TrainingSetup, network: Network, reward: rewards.Reward | None) -> None:
+    def __init__(self, setup: TrainingSetup, network: Network, readout: Readout, reward: rewards.Reward | None) -> None:
         self._course, self._config, self._network = setup, setup.config, network
+        self._readout = readout
         self._reward = reward or (rewards.utility_reward if setup.config.reward == "utility" else None)
 
     def microbatches(self, batch: Batch, groups: list[Group], own: slice, max_tokens: int) -> list[Microbatch]:
         """This rank's logged views, and then its rollouts."""
-        microbatches = list(split_up(batch.examples.sequences, batch.examples.targets, own, max_tokens))
+
+        def split_up(prompts: Prompts, views: Targets | RolloutSteps, share: slice) -> list[Microbatch]:
+            prompts = prompts.only(self._readout.texts_p) if self._config.prompt == "words" else prompts
+            return [Microbatch(prompts[rows], views[rows]) for rows in prompts.passes(share, max_tokens)]
+
+        microbatches = split_up(batch.examples.prompts, batch.examples.targets, own)
         if groups:
             taken = RolloutSteps.join([self._taken(group, batch) for group in groups])
-            microbatches += split_up(
-                [sequence for group in groups for sequence in group.sequences], taken, slice(None), max_tokens
-            )
+            microbatches += split_up(Prompts.join([group.prompts for group in groups]), taken, slice(None))
         return microbatches
 
     def terms(self, microbatch: Microbatch, batch: Batch) -> Terms:
         """One forward pass."""
         config, views = self._config, microbatch.views
-        prior, label = self._tensor(views.prior_n2k), self._tensor(views.bin)[:, None]
-        reference, reference_leave = self._reference(microbatch.sequences, prior)
-        outputs = self._network(microbatch.sequences)
-        log_p, leave = policy(outputs, prior, config)
+        label = self._tensor(views.bin)[:, None]
+        reference, reference_leave = self._reference(microbatch)
+        log_p, leave, value = self._policy(microbatch)
         kl = objectives.exact_kl(log_p, reference)
         loss, reward, gap = torch.zeros_like(kl), torch.zeros_like(kl)[:, None], 0.0
         if batch.phase == "sft":
@@ -98,7 +92,7 @@ class Objective:
             taken = log_p.gather(1, answers)
             gap = (taken - behaviour).abs().max().item()
             if config.strategy == "ppo":
-                error = reward - outputs[:, -1:]
+                error = reward - value
                 advantage, loss = error.detach(), error.square().mean(-1) / 2
             penalty = kl if config.kl == "exact" else objectives.sampled_kl(taken, reference.gather(1, answers))
             loss = (
@@ -110,7 +104,7 @@ class Objective:
             # Whether the user left is on record, so there is nothing to gain from sampling it.
             stays, prior_stays = (objectives.two_way(odds.gather(1, label)[:, 0]) for odds in (leave, reference_leave))
             loss = loss - stays.gather(1, self._tensor(views.left).long()[:, None])[:, 0]
-            if config.prior:
+            if config.prior and config.prompt != "words":
                 loss = loss + LEAVING_BETA * objectives.exact_kl(stays, prior_stays)
         entropy = -(log_p.exp() * log_p).sum(-1)
         # A rollout's view is one of G attempts at a logged view, and together they weigh as much as one.
@@ -120,29 +114,25 @@ class Objective:
     def idle(self) -> Tensor:
         """A loss of zero, from the same passes through the network as `terms` makes."""
         sequences = [TokenSequence([0], [0])]
-        self._reference(sequences, self._tensor(np.zeros((1, 2, len(self._course.basis.bins)))))
+        if not self._config.prior:
+            with torch.no_grad():
+                self._network(sequences)
         return self._network(sequences).sum() * 0
 
-    @torch.no_grad()
-    def crps(self, examples: LabelledPrompts, max_tokens: int) -> float:
-        """Over the bins' centres, in units of C."""
-        total = 0.0
-        for microbatch in split_up(examples.sequences, examples.targets, slice(None), max_tokens):
-            assert isinstance(microbatch.views, Targets)
-            log_p, _ = policy(
-                self._network(microbatch.sequences), self._tensor(microbatch.views.prior_n2k), self._config
-            )
-            below = log_p.exp().cumsum(-1)[:, :-1].cpu().numpy()
-            truth = np.arange(below.shape[1]) >= microbatch.views.bin[:, None]
-            total += ((below - truth) ** 2 * np.diff(microbatch.views.centres_nk)).sum()
-        return total / len(examples.targets)
+    def _policy(self, microbatch: Microbatch) -> tuple[Tensor, Tensor, Tensor]:
+        """What `Readout.policy` gives, and PPO's value."""
+        network, sequences, answer_np = self._network, microbatch.prompts.sequences, microbatch.prompts.answer_np
+        outputs = network(sequences) if sequences else self._tensor(np.zeros((0, len(network.head.rows) + 1)))
+        said, value = self._readout.said(outputs[:, :-1], answer_np, self._config), pick(outputs[:, -1:], answer_np)
+        return *self._readout.policy(said, microbatch.views.given, self._config), value.sum(1)
 
     @torch.no_grad()
-    def _reference(self, sequences: list[TokenSequence], prior: Tensor) -> tuple[Tensor, Tensor]:
+    def _reference(self, microbatch: Microbatch) -> tuple[Tensor, Tensor]:
         if self._config.prior:
-            return prior[:, 0].log_softmax(-1), prior[:, 1]
+            watch, leave = self._tensor(microbatch.views.given.prior_n2k).unbind(1)
+            return watch.log_softmax(-1), leave
         with self._network.model.disable_adapter():
-            return policy(self._network(sequences), prior, self._config)
+            return self._policy(microbatch)[:2]
 
     def _answer(self, views: Targets, chance_nk: Array, batch: Batch) -> tuple[Tensor, Tensor]:
         """Draw a group of answers for each view, and reward them. The draws do not depend on who makes them."""
@@ -186,7 +176,7 @@ class Objective:
         advantage = objectives.group_advantage(torch.from_numpy(reward), config.scale_advantage).numpy()
         share = (0.0 if config.ablation == "sparse-reward" else config.eta) ** place[::-1]
         return RolloutSteps(
-            group.prior_n2k,
+            group.given,
             group.bin,
             group.log_p,
             reward.repeat(length),

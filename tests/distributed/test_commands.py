@@ -17,8 +17,8 @@ import addictsim
 from tests.sockets import assert_on_loopback
 
 SMALL = shlex.split(
-    "--steps 8 --views-per-step 8 --group-size 4 --rollout-views 3 --lora-layers 4 --checkpoint-steps 2 "
-    "--validation-views 10 --recipe cpu"
+    "--steps 12 --views-per-step 32 --group-size 4 --rollout-views 3 --lora-layers 4 --checkpoint-steps 2 "
+    "--validation-views 10 --rollouts-per-step 2 --trust 1 --recipe cpu"
 )
 WEIGHTS = "simulators/llm-m2a/adapter/adapter_model.safetensors"
 
@@ -62,8 +62,11 @@ def command(*arguments):
 @pytest.fixture(scope="module")
 def whole_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
-    addictsim.generate(folder / "log.csv", users=40, videos=100)
-    sizes = shlex.split("--fast-epochs 2 --test-views 60 --free-views 10 --llm-views 100 --sessions 25 --samples 1")
+    addictsim.generate(folder / "log.csv", users=40, videos=100, titles="english", new_share=1, video_spread=0.2)
+    sizes = shlex.split(
+        "--fast-epochs 2 --fast-text-model none --test-views 60 --free-views 10 "
+        "--llm-views 100 --sessions 25 --samples 1"
+    )
     with command("run", folder / "log.csv", "--out", folder / "run", *SMALL, *sizes) as process:
         output = process.communicate()[0]
     assert process.returncode == 0 and "synthetic" in output and "Warning" not in output, output
@@ -73,7 +76,7 @@ def whole_run(tmp_path_factory):
 def test_one_command_writes_every_result(whole_run):
     scores = json.loads((whole_run.path / "evaluation.json").read_text())["simulators"]
     assert {"median", "boosted", "fast", "llm-base", "llm-m2a"} <= scores.keys()
-    assert [step.phase for step in whole_run.trainings["llm-m2a"].steps] == ["pooled"] * 4 + ["personal"] * 4
+    assert [step.phase for step in whole_run.trainings["llm-m2a"].steps] == ["pooled"] * 6 + ["personal"] * 6
     policies = json.loads((whole_run.path / "whatif.json").read_text())["simulators"]["llm-m2a"]["policies"]
     assert all(policies[name]["minutes_per_session"]["mean"] > 0 for name in ("nfm", "cpfair", "pmmf"))
     assert "llm-m2a" in whole_run.report.read_text()
@@ -102,3 +105,6 @@ def test_training_survives_ctrl_c_and_a_killed_driver(whole_run, tmp_path):
     with command("train", folder, *SMALL) as process:
         assert process.wait() == 0
     assert (folder / WEIGHTS).read_bytes() == (whole_run.path / WEIGHTS).read_bytes()
+    # The fitted start may well be the weights that validation chose, so the way there has to be the same too.
+    resumed, whole = (run.trainings["llm-m2a"].steps for run in (addictsim.Run(folder), whole_run))
+    assert [step.validation_crps for step in resumed] == [step.validation_crps for step in whole]

@@ -8,6 +8,7 @@ import addictsim
 
 pytestmark = pytest.mark.skipif(find_spec("vllm") is None, reason="vLLM is not installed")
 SETTINGS = {"recipe": "cpu", "views_per_step": 16, "validation_views": 10, "quiet": True}
+SETTINGS |= {"fitted_start": False, "trust": 1.0}  # or a log without titles would never reach the model
 
 
 def test_both_stages_train_on_vllm_actors_that_follow_every_update(own_run):

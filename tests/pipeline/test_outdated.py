@@ -21,7 +21,8 @@ FAST = {"fast_members": 2, "fast_epochs": 1}
 
 @pytest.fixture(scope="module")
 def llm(brief):
-    return brief | {"steps": 2, "validation_views": 10, "engine": "local"}
+    released = {name: value for name, value in brief.items() if name not in ("fitted_start", "trust")}
+    return released | {"steps": 2, "validation_views": 10, "engine": "local"}
 
 
 @pytest.fixture(scope="module")

@@ -45,7 +45,7 @@ def test_the_printed_loss_and_its_gradient_are_trls(make_setup, tmp_path):
         a, b, w = setup.basis.coefficients[-1]
         c = torch.tensor(group.consumption_gj[:, 0])
         reward = setup.config.phi * (a * c - b * c**2 / 2 + w * c * 0)
-        prompt, answer = torch.tensor([p.tokens for p in group.sequences]), torch.tensor(group.bin)[:, None]
+        prompt, answer = torch.tensor([p.tokens for p in group.prompts.sequences]), torch.tensor(group.bin)[:, None]
         with torch.no_grad(), model.disable_adapter():
             reference = model(input_ids=prompt).logits[:, -1].log_softmax(-1).gather(1, answer)
         inputs = {
