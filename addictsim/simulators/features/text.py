@@ -143,7 +143,7 @@ def _ridge(inputs_cd: Array, weight: Array, sums_c4: Array, fold: Array) -> tupl
     """The fit to all rows, and each row's forecast by the other folds, under each outcome's best penalty."""
     folds = [np.flatnonzero(fold == number) for number in range(FOLDS)]
     grams = [(inputs_cd[rows].T * weight[rows]) @ inputs_cd[rows] for rows in folds]
-    gram, scores_d4 = sum(grams), inputs_cd.T @ sums_c4
+    gram, scores_d4 = np.sum(grams, axis=0), inputs_cd.T @ sums_c4
     penalties = _PENALTIES * max(np.trace(gram) / weight.sum(), 1e-12)
 
     def solutions(own_gram: Array, own_scores_d4: Array) -> Array:
