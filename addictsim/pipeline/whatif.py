@@ -21,15 +21,14 @@ from addictsim.pipeline.results import STUDY, Run, default_study_name, unused
 from addictsim.pipeline.stages import Work, working
 from addictsim.pipeline.update import redo_outdated
 from addictsim.simulators.own import UserModel
-from addictsim.stats.intervals import Interval
 from addictsim.store.files import local_path, replacing_own
 from addictsim.studies import StudyConfig
 from addictsim.studies import feeds as own_feeds
-from addictsim.studies.days.calibration import say_take_up_is_measured
 from addictsim.studies.days.policies import session_config
 from addictsim.studies.live import Agent, Live, LiveRanker
 from addictsim.studies.results import Study
 from addictsim.studies.study import run_study
+from addictsim.studies.take_up import BreakTakeUp
 
 SESSION_LOG_DAYS = 14
 """A log of whole sessions can be studied only over days, and by default over this many."""
@@ -107,10 +106,8 @@ def _kept_study(
     has_videos, has_own = run.audit.source.has_videos, feeds is not None or bool(custom)
     if not has_videos:
         config = config.model_copy(update={"days": config.days or SESSION_LOG_DAYS})
-    if take_up := _measured_take_up(run, config):
-        config = config.model_copy(
-            update={f"take_up_{end}": round(getattr(take_up, end), 2) for end in ("low", "high")}
-        )
+    take_up = BreakTakeUp.of(causes_of(run), config)
+    config = take_up.in_config(config)
     of_sessions = session_config(config, has_own) if config.days else config
     if not (has_videos or has_own or models):
         of_sessions = None
@@ -132,8 +129,7 @@ def _kept_study(
         simulators = fit_models(models or {}, basis.catalog, views, config.leaving)
         simulators |= {"fast": run.fast()} if is_overview else run.simulators(basis, options.get(Inference).backend)
         study = run_study(basis, views, simulators, config, seed, feeds, custom, mapper, progress, facts)
-        study = say_take_up_is_measured(study) if take_up else study
-        return study.model_copy(update={"sample": sample_of(run, views)})
+        return take_up.in_study(study).model_copy(update={"sample": sample_of(run, views)})
 
     def write(out: Path, progress: Progress) -> None:
         mapper: Mapper = partial(in_threads, threads=min(cores(), MAX_THREADS))
@@ -161,12 +157,6 @@ def _kept_study(
     title = f"Simulate the policies over {config.days} days" if is_overview else "Simulate the policies"
     work.stage(STUDY + name, title, write, settings, needs, costly=True)
     return name
-
-
-def _measured_take_up(run: Run, config: StudyConfig) -> Interval | None:
-    """An experiment's take-up of a break prompt, for a study of sessions in which the user assumes no other."""
-    is_assumed = config.model_fields_set & {"take_up_low", "take_up_high"}
-    return None if config.days or is_assumed else causes_of(run).take_up.get("break")
 
 
 def _study_name(work: Work, given: str | None, settings: dict[str, Any], needs: list[str], default: str | None) -> str:

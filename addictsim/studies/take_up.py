@@ -42,3 +42,6 @@ class BreakTakeUp:
         """`in_comparison` for each simulator."""
         simulators = {name: self.in_comparison(found) for name, found in study.simulators.items()}
         return study.model_copy(update={"simulators": simulators})
+
+
+ASSUMED = BreakTakeUp()

@@ -24,7 +24,6 @@ from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies.days.policies import DayArm
 from addictsim.studies.days.results import Causes
 from addictsim.studies.days.study import MODEL_SHARE
-from addictsim.studies.results import Study
 
 _PLAYED_DAYS = 200_000
 _REBOUNDS, _HABITS = np.linspace(0, 1, 4), np.array([-0.5, -0.2, 0, 0.2, 0.5, 1])
@@ -242,14 +241,3 @@ def _misfit(
     gaps_tn = np.array([values - own.value for own, values in zip(estimates, simulated, strict=True)])
     precision = np.linalg.inv(covariance + np.diag(np.square(errors) + 1e-8))
     return (gaps_tn * (precision @ gaps_tn)).sum(0), len(targets)
-
-
-def say_take_up_is_measured(study: Study) -> Study:
-    """A study of sessions calls any take-up assumed. This is for one that played an experiment's."""
-    stored = study.model_dump()
-    for policy in (own for found in stored["simulators"].values() for own in found["policies"].values()):
-        if policy["assumption"]:
-            policy["assumption"] = policy["assumption"].replace(
-                "is assumed, not learned", "was measured in the experiment"
-            )
-    return Study.model_validate(stored)
