@@ -15,7 +15,7 @@ from addictsim.report.audit_tables import effect_of, peak_cell
 from addictsim.report.charts import Chart, Column, RowChart, colour_of
 from addictsim.report.charts.axes import axis_for
 from addictsim.report.first_page import words
-from addictsim.report.first_page.findings import lengthening, log_marks
+from addictsim.report.first_page.findings import log_marks
 from addictsim.report.first_page.gaps import carryover_gap
 from addictsim.report.sharing import is_few, public_audit, public_settings
 from addictsim.stats.intervals import Interval
@@ -36,7 +36,7 @@ class _Measure(NamedTuple):
 def _lengthening(audit: Audit) -> Interval | None:
     """Only where there is a verdict, or where nothing but the log's size is lacking."""
     effect = None if carryover_gap(audit) and not audit.carryover.views_needed else effect_of(audit.carryover)
-    return effect and lengthening(effect)
+    return effect and words.lengthening(effect)
 
 
 _MEASURES = (

@@ -6,6 +6,7 @@ from addictsim.addiction.days.measures import MEASURES
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import FREQUENCY, MINORS
 from addictsim.evaluation import Evaluation, Reproduction
+from addictsim.evaluation.verdict import llm_sentence
 from addictsim.experiments.results import NO_EXPERIMENTS, Experiments
 from addictsim.report import show
 from addictsim.report.audit_tables import carryover_gaps, effect_of, is_minors, usage_gaps
@@ -48,6 +49,8 @@ def summarise(
     sentences += experiments_sentences(shared.experiments)
     if shared.reproduction:
         sentences += shared.reproduction.sentences()
+    if not evaluation:
+        sentences += [f"{name}: {log}" for name, log in shared.trainings.items() if log.steps]
     return sentences + llm_sentences(shared)
 
 
@@ -71,8 +74,10 @@ def score_sentences(shared: Shared) -> list[str]:
 
 
 def llm_sentences(shared: Shared) -> list[str]:
-    """Whether the LLM helped."""
-    return [] if shared.evaluation else [f"{name}: {log}" for name, log in shared.trainings.items() if log.steps]
+    """Whether the LLM helped: M2A, where there are several."""
+    trained = [name for name, log in shared.trainings.items() if log.steps]
+    names = ["llm-m2a"] if "llm-m2a" in trained else trained[-1:]
+    return [llm_sentence(name, shared.trainings[name], shared.evaluation) for name in names]
 
 
 def audit_sentences(audit: Audit) -> list[str]:

@@ -100,7 +100,7 @@ _IN_WORDS = {
     "random": ("Shuffled feed", "Shows the same videos in a random order.", ""),
     "nfm": ("Most tempting videos first", "Starts with the videos that a user is likeliest to click.", ""),
     "score": ("Platform's favourites first", "Starts with the videos that the platform scores highest.", ""),
-    "unpersonalised": ("No personalised feed", "Shows generally popular videos, whatever a user's tastes.", ""),
+    "unpersonalised": ("No personalised feed", "Shows popular videos, whatever a user's tastes.", ""),
     "cpfair": (
         "More room for rare topics",
         "Moves up topics that a session has shown little of.",

@@ -10,6 +10,7 @@ from addictsim.stats.intervals import Interval
 
 Certainty = Literal["High confidence", "Moderate confidence", "Low confidence", "Cannot tell"]
 Topic = Literal["session", "days", "exposure", "survey", "experiment", "policies"]
+CANNOT_TELL = "This log cannot tell."
 CERTAINTY_RULE = (
     "Confidence is high where a result was measured and is too clear to be chance. It is moderate where a clear result "
     "is a forecast, or comes from a log with gaps. It is low where both apply, a check failed, or the result could be "
@@ -22,6 +23,13 @@ def certainty_of(is_clear: bool, is_forecast: bool = False, has_gaps: bool = Fal
     if failed or not is_clear or (is_forecast and has_gaps):
         return "Low confidence"
     return "Moderate confidence" if is_forecast or has_gaps else "High confidence"
+
+
+def measured(is_clear: bool, gaps: str, where: str = "this log") -> dict[str, str]:
+    """The `certainty` and `basis` of a measurement. `gaps` says what weakens the log, if anything does."""
+    doubt = gaps if is_clear else "it could be chance"
+    basis = f"Measured, but {doubt}" if doubt else f"Measured in {where}"
+    return {"certainty": certainty_of(is_clear, has_gaps=bool(gaps)), "basis": basis}
 
 
 class Finding(Record):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from addictsim.addiction.findings import Audit
 from addictsim.experiments.results import Experiment
 from addictsim.report import Cell, Table
-from addictsim.report.first_page.findings import arm_name
 from addictsim.report.first_page.gaps import carryover_gap
+from addictsim.report.first_page.next_step import arm_name
 from addictsim.report.first_page.ranking import parts_of
 from addictsim.report.first_page.words import duration, is_clear, percent, with_range
 from addictsim.report.sharing import Shared

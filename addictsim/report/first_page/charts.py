@@ -9,12 +9,13 @@ from addictsim.report.charts import Colour, Column, RowChart
 from addictsim.report.charts.axes import Axis
 from addictsim.report.figures import headings_of
 from addictsim.report.first_page import FirstPage, RankedPolicy, Ranking, words
-from addictsim.report.first_page.findings import heaviest, lengthening, most_exposed, say_figure
+from addictsim.report.first_page.exposure import heaviest, most_exposed, say_figure
 from addictsim.report.first_page.gaps import carryover_gap
 from addictsim.report.first_page.ranking import kinds_of
 from addictsim.stats.intervals import Interval
 
 _MOST_ROWS, _FEWEST_ROWS, _USUAL_FINDINGS = 11, 4, 4
+_MOST_GROUPS = 10
 _FIGURES = {
     "minutes_per_day": "Time on a day of use",
     "night_share": "Share of time at night",
@@ -53,13 +54,15 @@ def _cut(change: Interval) -> Interval:
 
 
 def exposure_chart(audit: Audit) -> RowChart | None:
-    """Everyone, and the groups of the attribute that stands out most and of one more."""
+    """Everyone, and the groups of the attribute that stands out most and, if there is room, of one more."""
     exposed, heavy = most_exposed(audit), heaviest(audit)
     marked = exposed.cohort if exposed else heavy
     wanted = [*([marked.attribute] if marked else []), *(high.attribute for high, _ in carryover_gaps(audit))]
     known = {cohort.attribute for cohort in audit.groups}
     attributes = [name for name in dict.fromkeys([*wanted, "age", FREQUENCY]) if name in known][:2]
     cohorts = [cohort for name in attributes for cohort in audit.groups if cohort.attribute == name]
+    if len(cohorts) > _MOST_GROUPS:
+        cohorts = [cohort for cohort in cohorts if cohort.attribute == attributes[0]]
     colours: list[Colour] = ["grey", *("orange" if cohort is marked else "blue" for cohort in cohorts)]
     figures = [name for name in _FIGURES if getattr(audit.usage, name)]
     columns = []
@@ -70,7 +73,7 @@ def exposure_chart(audit: Audit) -> RowChart | None:
     tested = {(own.attribute, own.group): effect_of(own) for own in audit.carryover.groups}
     if not carryover_gap(audit) and len(columns) < len(_FIGURES):
         effects = [effect_of(audit.carryover), *(tested.get((own.attribute, own.group)) for own in cohorts)]
-        values = [own and lengthening(own) for own in effects]
+        values = [own and words.lengthening(own) for own in effects]
         texts = [words.more_or_less(own, ("shorter", "longer")) for own in values]
         columns.append(Column("Next view, after a gripping video", values, colours=colours, texts=texts))
     if not (cohorts and columns):

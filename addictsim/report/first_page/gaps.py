@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from addictsim.addiction.days.outcomes import WEEK
 from addictsim.addiction.findings import Audit
+from addictsim.experiments.results import MeasuredHabit
 from addictsim.report.first_page.words import count
 from addictsim.report.sharing import Shared, is_few
 from addictsim.stats.small_groups import MIN_USERS
@@ -24,7 +25,7 @@ FULL_LOG = (
     "watched and the video's length. Leave out users if you must, but none of a chosen user's views."
 )
 _TRIAL = (
-    "The records of a trial. Choose users at random, and give a random half of them {} for two weeks. Send who was in "
+    "The records of a trial. Choose some {}, and give a random half of them {} for two weeks. Send who was in "
     "which half, including those who stopped coming, and their log from two weeks before the trial until a week after."
 )
 _ORDER = "The exact start time of every view, to the second or better, so that the order of the videos is known."
@@ -89,7 +90,7 @@ def habit_gap(shared: Shared) -> Gap | None:
         return Gap(
             "A habit can be measured only from each user's complete days." if gap is _SAMPLED else gap.why, _TRIAL
         )
-    if experiment and experiment.habit.persists and not experiment.broken:
+    if experiment and isinstance(habit, MeasuredHabit):
         return Gap("A trial was run, but had too few users to show whether its effect lasts.", _TRIAL)
     if not audit.source.has_videos:
         return Gap("Session times alone cannot separate a habit from changes in people's lives.", _TRIAL)
@@ -98,7 +99,8 @@ def habit_gap(shared: Shared) -> Gap | None:
     if not audit.whole_days or audit.whole_days.count <= WEEK:
         return Gap("The log is too short to follow users for a week.", _TRIAL)
     if habit.views_needed:
-        return Gap(f"It would take a trial, or a log of about {count(habit.views_needed)} views.", _TRIAL)
+        trial = "a larger or longer trial" if experiment else "a trial"
+        return Gap(f"It would take {trial}, or a log of about {count(habit.views_needed)} views.", _TRIAL)
     return Gap("The log cannot separate a habit from changes in people's lives. A trial could.", _TRIAL)
 
 
@@ -127,8 +129,8 @@ def log_gaps(audit: Audit, of_time: bool = False) -> str:
     return next((words for words, applies in faults.items() if applies), "")
 
 
-def requests(shared: Shared, to_try: str = "") -> list[str]:
-    """What would close the log's gaps, the most useful first. `to_try` names a policy that is worth a trial."""
+def requests(shared: Shared, to_try: str = "", whom: str = "") -> list[str]:
+    """What would close the log's gaps, the most useful first. `to_try` names a policy to try on `whom`."""
     audit = shared.audit
     gaps = [carryover_gap(audit), days_gap(audit), habit_gap(shared)]
     reasons = [why for study in (shared.study, shared.day_study) if study for why in study.untestable.values()]
@@ -138,4 +140,4 @@ def requests(shared: Shared, to_try: str = "") -> list[str]:
     asked += [_ZONES] if not (has_hours or is_few(audit)) or audit.source.relative_clock else []
     asked += [_TOPICS] if any("categories" in why for why in reasons) else []
     tried = f"the change “{to_try}”" if to_try else "a daily time limit"
-    return [own.format(tried) if own == _TRIAL else own for own in dict.fromkeys(asked) if own]
+    return [own.format(whom or "users", tried) if own == _TRIAL else own for own in dict.fromkeys(asked) if own]

@@ -9,7 +9,15 @@ from addictsim.basics import InputError
 from addictsim.report.day_studies import EVERYONE, Relief, audiences, policies_of, reliefs
 from addictsim.report.first_page import Finding, RankedPolicy, Ranking, certainty_of
 from addictsim.report.first_page.gaps import days_gap, log_gaps
-from addictsim.report.first_page.words import duration, is_clear, more_or_less, percent, selected_users, with_range
+from addictsim.report.first_page.words import (
+    duration,
+    is_clear,
+    more_or_less,
+    percent,
+    selected_users,
+    sentence_case,
+    with_range,
+)
 from addictsim.report.sharing import Shared
 from addictsim.report.tables import change_of, main_of
 from addictsim.stats.intervals import Interval
@@ -22,6 +30,8 @@ QUESTION = "Which change would help most, and what would it cost?"
 _OWN = "A policy supplied by the analyst."
 _RARE_HARM = 0.01
 """Policies are not ranked by long days where those are fewer than this share of the days with any use."""
+_FAR = 1.25
+"""A forecast day that is this many times longer or shorter than the log's average day needs a word."""
 _HARMS = {"night_minutes_per_day": "night-time use", "over_60_share": "days of over an hour"}
 
 
@@ -168,7 +178,7 @@ def _rank_days(study: DayStudy) -> Ranking:
         days=study.days,
         group=study.group and selected_users(study.group),
         benefit_heading=f"Benefit: {main.harm}",
-        cost_heading="Cost to the platform: " + ("weekly users" if by_time else "total time"),
+        cost_heading="Cost: " + ("weekly users" if by_time else "all time spent"),
         policies=main.policies,
         note=" ".join(notes),
         untestable=_untestable(study),
@@ -221,7 +231,7 @@ def policy_finding(shared: Shared) -> Finding:
         elif study:
             answer, why = "None of the changes that were asked for can be tested on this log.", ""
         else:
-            answer, why = "No change has been simulated yet.", ""
+            answer, why = "Possible changes have not been compared yet.", ""
         return Finding(topic="policies", question=QUESTION, answer=answer, detail=why)
     best, gaps = ranking.policies[0], log_gaps(audit, of_time=True)
     failed = _failed_check(shared, study, best)
@@ -264,9 +274,11 @@ def _cut(change: Interval, harm: str) -> str:
     return f"end {harm}" if change.mean < -0.9999 else f"cut {harm} by {with_range(change, percent)}"
 
 
-def _day_of_use(policy: DayPolicy, group: str) -> float | None:
-    """The minutes on a day with any use, as the audit counts them. A study's own minutes a day count all days."""
-    minutes, active = (policy.groups.get(group, policy)[name] for name in ("minutes_per_day", "active_share"))
+def _day_of_use(policy: DayPolicy, study: DayStudy) -> float | None:
+    """The minutes for each day on which users would come with no policy. A study's own minutes count all days."""
+    baseline = study.main.policies[study.baseline]
+    minutes = policy.groups.get(study.group, policy)["minutes_per_day"]
+    active = baseline.groups.get(study.group, baseline)["active_share"]
     return minutes.mean / active.mean if minutes and active and active.mean else None
 
 
@@ -278,16 +290,15 @@ def _over_days(study: DayStudy, logged: Interval | None) -> Iterator[str]:
     yield f"It would {_cut(best.benefit, main.harm)}."
     if (lost := _relative(outcomes["minutes_per_day"])) and lost.mean < 0:
         yield f"The platform would lose {with_range(lost, percent, ' of all time spent')}."
-    before, after = (_day_of_use(own, study.group) for own in (study.main.policies[study.baseline], outcomes))
+    before, after = (_day_of_use(own, study) for own in (study.main.policies[study.baseline], outcomes))
     if before and after and duration(before) != duration(after):
-        whose = f"For {selected_users(study.group)}, a" if study.group in outcomes.groups else "A"
-        is_unusual = whose == "A" and logged and not 0.8 < before / logged.mean < 1.25
-        when = (
-            f", which by the log's end is {'shorter' if before < logged.mean else 'longer'} than it was,"
-            if logged and is_unusual
-            else ""
-        )
-        yield f"{whose} day of use{when} would go from {duration(before)} to {duration(after)}."
+        day, change = "a day of use", f"would go from {duration(before)} to {duration(after)}"
+        if study.group in outcomes.groups:
+            yield f"For {selected_users(study.group)}, {day} {change}."
+        elif logged and not 1 / _FAR < before / logged.mean < _FAR:
+            yield f"By the log's end {day} lasts {duration(before)}, and that would become {duration(after)}."
+        else:
+            yield f"{sentence_case(day)} {change}."
     if (kept := _relative(outcomes["retention"])) and kept.high < 0 and kept.mean <= -0.005:
         yield f"It would also lose {percent(kept.mean)} of its weekly users."
     for other in others:

@@ -21,8 +21,8 @@ _RELATIONS = {
 _DATE_RELATIONS = {"<=": "is up to", ">=": "is from", "<": "is before", ">": "is after"}
 _CONDITION = re.compile(rf"(.+?)({'|'.join(_RELATIONS)})(.*)", re.DOTALL)
 _BAND = re.compile(r"([\[(])\s*([\w.]+)\s*,\s*([\w.]+)\s*([\])])")
-_A_TIE = 0.005
-"""A change of less than this share is written as none."""
+_A_TIE, _LITTLE = 0.005, 0.03
+"""A change that is surely under these shares is written as none, and as little."""
 
 
 def percent(share: float) -> str:
@@ -67,13 +67,21 @@ def with_range(change: Interval, say: Callable[[float], str], after: str = "") -
     return f"{say(change.mean)}{after}{ends}"
 
 
+def lengthening(effect: Interval) -> Interval:
+    """A carry-over as the share by which the next view grows after a view twice as long as expected."""
+    # C is a logarithm, so doubling one watch time multiplies the next by two to the power of the effect.
+    return Interval(**{end: 2**value - 1 for end, value in effect})
+
+
 def more_or_less(change: Interval | None, words: tuple[str, str] = ("less", "more")) -> str:
     """A change as a share, for a chart's label."""
     if change is None:
         return "not known"
-    if max(-change.low, change.high) < _A_TIE:
+    if (reach := max(-change.low, change.high)) < _A_TIE:
         return "no change"
-    return f"{percent(change.mean)} {words[change.mean > 0]}" if is_clear(change) else "unclear"
+    if not is_clear(change):
+        return "little change" if reach < _LITTLE else "unclear"
+    return f"{percent(change.mean)} {words[change.mean > 0]}"
 
 
 def listed(items: Sequence[str]) -> str:

@@ -1,0 +1,55 @@
+"""The one thing that the reader should do next, and the requests to the platform that go with it."""
+
+from addictsim.experiments.results import Arm
+from addictsim.report.first_page import Ranking
+from addictsim.report.first_page.gaps import EARLIER_VERSION, FULL_LOG, carryover_gap, habit_gap, requests
+from addictsim.report.first_page.ranking import parts_of
+from addictsim.report.sharing import Shared
+
+_READY = " The report has the request, ready to send."
+
+
+def arm_name(label: str, arm: Arm) -> str:
+    """The policy that an arm ran, or else its own name."""
+    return " with ".join(part.plain_name for part in parts_of(arm.policy or "")) or label
+
+
+def next_step(shared: Shared, ranking: Ranking | None) -> tuple[str, list[str]]:
+    """What to do, and what to ask the platform for."""
+    audit, experiment, asked = shared.audit, shared.experiments.measured, requests(shared)
+    if EARLIER_VERSION in (carryover_gap(audit), habit_gap(shared)):
+        return "Have the analyst repeat the audit with the current version, before you decide anything.", asked
+    if experiment and experiment.broken:
+        return "Ask the platform to mend the trial's fault, which the report describes, and to repeat it.", asked
+    if experiment and experiment.running:
+        return "Let the trial run to its planned end, and then repeat this report.", asked
+    arms = experiment.arms if experiment else {}
+    best = ranking.policies[0] if ranking and ranking.policies[0].benefit.high < 0 else None
+    if ranking and best and not any(best.name == arm_name(label, arm) for label, arm in arms.items()):
+        return _trial(shared, ranking), requests(shared, best.name, ranking.group)
+    worked = [arm_name(label, arm) for label, arm in arms.items() if arm.verdict == "fewer minutes"]
+    if best and best.name not in worked:
+        return f"Do not rely on the forecast for “{best.name}”: the trial did not show that it cuts use.", asked
+    if worked:
+        name = best.name if best else worked[0]
+        return f"Decide whether to make “{name}” a rule. The trial shows that it cuts use, and by how much.", asked
+    lacking = f" Also ask the platform for what the log lacks.{_READY}" if asked else ""
+    if not (shared.overview or audit.quality.too_thin or audit.source.donated or audit.quality.sampled_feed):
+        return f"Have the analyst simulate possible changes, such as a daily limit, on this log.{lacking}", asked
+    if FULL_LOG in asked:
+        log = "a complete log: every video shown to a random sample of users over four weeks"
+        return (
+            f"Ask the platform for {log}. This one shows neither that the feed does harm nor that it is safe.{_READY}",
+            asked,
+        )
+    return f"Have the analyst simulate stricter or other changes.{lacking}", asked
+
+
+def _trial(shared: Shared, ranking: Ranking) -> str:
+    best, plan = ranking.policies[0], shared.experiments.plan
+    size = "for two weeks"
+    if plan and plan.policy and parts_of(plan.policy) == parts_of(best.typed or "") and (last := plan.sizes[-1]).users:
+        size = f"for {last.days} days, with {last.users:,} users in the trial"
+    trial = f"ask the platform to try “{best.name}” on randomly chosen {ranking.group or 'users'} {size}"
+    settles = ", and a large trial would show whether use builds a habit" if habit_gap(shared) else ""
+    return f"Before making it a rule, {trial}. That would measure its real effect{settles}.{_READY}"
