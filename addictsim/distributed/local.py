@@ -117,6 +117,8 @@ def embedded(worker_setup: str | None) -> Iterator[None]:
                             log_to_driver=False,
                             runtime_env={"worker_process_setup_hook": worker_setup} if worker_setup else ONE_CORE,
                             _temp_dir=f"{folder}/r",
+                            # Nothing reads them here, and their threads are known to crash a process as it ends.
+                            _system_config={"enable_metrics_collection": False},
                         )
                 finally:
                     own = set(psutil.Process().children()) - others
