@@ -65,10 +65,14 @@ class Served(Protocol):
     def llm(self) -> str | None:
         """The name of the LLM to serve, if any."""
 
+    @property
+    def has_videos(self) -> bool:
+        """Without them there is no simulator to open, and only studies over days."""
+
     def open(self, simulator: str, threads: int) -> Answerer:
         """Load one of the run's simulators."""
 
-    def describe(self, fast: Answerer) -> RunDescription:
+    def describe(self, fast: Answerer | None) -> RunDescription:
         """The answer to `GET /v1/run`."""
 
     def study(self, run: str, request: str, threads: int, progress: Progress) -> str:
@@ -97,21 +101,24 @@ class Api:
             private_api.confine_replica()
         context = serve.get_replica_context()
         self._served, self._config, self._digest, self._llm = served, config, digest, llm
-        self._fast = served.open("fast", 1)
-        self._fast.warm_up()
+        self._fast = served.open("fast", 1) if served.has_videos else None
+        if self._fast:
+            self._fast.warm_up()
+        self._run = served.describe(self._fast)
         self._registry, self._counts = (
             JobRegistryClient(context.app_name),
-            RequestCounts(context.replica_tag, self._fast.run),
+            RequestCounts(context.replica_tag, self._run.run),
         )
         self._large: list[int] = []
         self._batched.set_max_batch_size(config.batch_requests)  # type: ignore[attr-defined]
         self._reporter = asyncio.create_task(self._keep_reporting())
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_app(self._served.describe(self._fast), self, self._counts, self._digest)
+        return build_app(self._run, self, self._counts, self._digest)
 
     async def answer(self, request: SimulateRequest | WhatifRequest, views: int) -> Any:
         """Play a request of this many views: in a batch, alone, or on the LLM."""
+        assert self._fast  # otherwise the request was refused
         if self._llm and request.simulator != "fast":
             try:
                 answer = await self._llm.answer.remote(request)
@@ -134,12 +141,13 @@ class Api:
     # Nothing waits for a batch to fill: it is whatever arrived while the one before was played.
     @serve.batch(batch_wait_timeout_s=0)
     async def _batched(self, requests: list[SimulateRequest]) -> list[Any]:
+        assert self._fast
         self._counts.batches.append(len(requests))
         return await asyncio.to_thread(self._fast.simulate, requests)
 
     async def submit(self, name: str, request: StudyRequest) -> StudyStatus:
         """Queue a study, unless one of this name exists."""
-        config, work = self._config, partial(self._served.study, self._fast.run, request.model_dump_json())
+        config, work = self._config, partial(self._served.study, self._run.run, request.model_dump_json())
         options = {
             "num_cpus": config.replica_cpus,
             "num_gpus": 0 if request.simulator == "fast" else config.llm_gpus,

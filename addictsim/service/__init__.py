@@ -15,6 +15,7 @@ class ServeConfig(Settings):
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs a bearer token in ADDICTSIM_TOKEN."""
     min_replicas: int = Field(1, ge=1)
+    """Replicas of the fast simulator that always run."""
     max_replicas: int = Field(2, ge=1)
     """Replicas of the fast simulator are added under load, up to this many."""
     replica_cpus: float = Field(0.25, ge=0)

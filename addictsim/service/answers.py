@@ -19,18 +19,17 @@ from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Simulator
 from addictsim.simulators.newcomers import welcome
 from addictsim.simulators.rollout import Feeds, play, streams
-from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies import StudyConfig
-from addictsim.studies.design import in_group, untestable_reasons
-from addictsim.studies.policies import POLICIES, SESSION_POLICIES, needs_days
+from addictsim.studies.design import in_group
+from addictsim.studies.policies import SESSION_POLICIES, needs_days
 from addictsim.studies.results import RAN_OUT_WARNING
 from addictsim.studies.study import compare_sessions
+from addictsim.studies.take_up import ASSUMED, BreakTakeUp
 
-_LISTED_VALUES = 50
 PLAYS_AT_ONCE = 8192
 type AddKnownIds = Callable[[Features, Iterable[str], Iterable[str]], Features]
 """Adds those of some user ids and video ids that are in the log but not in the basis."""
-_VIDEO = {"video_id": pl.String, "duration_seconds": pl.Float64, "category": pl.String, "title": pl.String}
+_VIDEO = {"duration_seconds": pl.Float64} | dict.fromkeys(["video_id", "category", "title", "tags"], pl.String)
 
 
 @dataclass(frozen=True)
@@ -133,6 +132,7 @@ class Answerer:
     known: AddKnownIds
     sampled: bool = False
     """The log holds only a sample of each feed."""
+    take_up: BreakTakeUp = ASSUMED
 
     def simulate(self, requests: Sequence[SimulateRequest]) -> list[messages.SimulateAnswer | Exception]:
         """Each request gets what it would get alone: its answer, to the last bit, or its error.
@@ -154,9 +154,9 @@ class Answerer:
         """Play the request's policies on these feeds."""
         own = resolve_ids(self.basis, self.known, [(request, feeds)])
         simulator, videos = self.simulator_for(own.basis), np.split(own.video, own.lengths.cumsum()[:-1])
-        config = study_config(request, request.plays, simulator.members)
+        config = self.take_up.in_config(study_config(request, request.plays, simulator.members))
         found = compare_sessions(own.basis, simulator, own.user, videos, config, request.seed, progress, self.sampled)
-        warnings = []
+        found, warnings = self.take_up.in_comparison(found), []
         for what, codes in (("sessions have a user", own.user), ("videos in the feeds have an id", own.video)):
             if count := int((codes == UNKNOWN).sum()):
                 warnings.append(f"{count:,} of {len(codes):,} {what} that is unknown, and counts as an ordinary one.")
@@ -215,35 +215,14 @@ def study_config(request: CompareRequest, plays: int | None, members: int, **mor
     return StudyConfig.model_validate(shared | {"samples": plays and -(-plays // members)} | more)
 
 
-def describe_policies(basis: Features, sampled_feed: bool = False) -> dict[str, messages.PolicyDescription]:
-    """The built-in policies, and which of them this log cannot test."""
-    reasons = untestable_reasons(basis, sampled_feed)
-    return {
-        name: messages.PolicyDescription(**kind._asdict(), untestable=reasons.get(name))
-        for name, kind in POLICIES.items()
-        if name in SESSION_POLICIES
-    }
-
-
-def describe_profile(basis: Features) -> dict[str, messages.ProfileColumn]:
-    """The profile columns, with the values that enough users have."""
-
-    def describe(column: pl.Series) -> messages.ProfileColumn:
-        if column.dtype.is_numeric():
-            return messages.ProfileColumn(numeric=True, values=[])
-        counts = column.cast(pl.String).drop_nulls().rename("value").value_counts().filter(pl.col("count") >= MIN_USERS)
-        common = counts.sort("count", "value", descending=[True, False]).head(_LISTED_VALUES)
-        return messages.ProfileColumn(numeric=False, values=common["value"].to_list())
-
-    return {column.name: describe(column) for column in basis.profiles.drop("user_id")}
-
-
 def check_request(
     request: SimulateRequest | messages.WhatifRequest | messages.StudyRequest, run: RunDescription
 ) -> int:
     """The most views that the request can simulate, if nothing is wrong with it."""
     if request.simulator not in run.simulators:
         raise InputError(f"simulator: this run has {', '.join(run.simulators)}.")
+    if not (run.has_videos or getattr(request, "days", None)):
+        raise InputError("days: this log's rows are whole sessions, with no feed to play. Submit a study with days.")
     _check_newcomers(request, run)
     if (reason := run.policies["nfm"].untestable) and any(len(feed.video_ids) > 1 for feed in request.sessions or ()):
         raise InputError(f"sessions: an order of your own cannot be tested on this log: {reason}. Use a fuller log.")
@@ -266,9 +245,8 @@ def check_request(
     limit = (messages.MAX_VIEWS if fast else messages.MAX_LLM_VIEWS) * (messages.STUDY_FACTOR if study else 1)
     if (views := videos * plays) > limit:
         job = ", or submit it to /v1/studies" if isinstance(request, messages.WhatifRequest) else ""
-        raise InputError(
-            f"{field}: this would simulate {views:,} views, over {limit:,}. Send fewer, lower samples{job}."
-        )
+        fix = "Play fewer sessions or policies" if field == "held_out" else f"Send fewer, lower samples{job}"
+        raise InputError(f"{field}: this would simulate {views:,} views, over {limit:,}. {fix}.")
     return views
 
 
@@ -279,10 +257,13 @@ def _check_days(request: CompareRequest, run: RunDescription) -> None:
             raise InputError(f"policies: {name} acts across days. Submit it to /v1/studies, with days.")
         if study.compliance is not None:
             raise InputError("compliance: it applies only over days. Give days too.")
+    elif run.no_days:
+        raise InputError(f"days: this log has none to play, as {run.no_days}.")
     elif study.sessions:
         raise InputError("sessions: a study over days plays the log's own users. Leave out sessions or days.")
     elif (played := run.users * study.days * (study.samples or 1) * len(study.policies)) > messages.MAX_PLAYED_DAYS:
-        raise InputError(f"days: this would play {played:,} days, over {messages.MAX_PLAYED_DAYS:,}. Ask for less.")
+        most = messages.MAX_PLAYED_DAYS
+        raise InputError(f"days: this would play {played:,} days, over {most:,}. Ask for fewer days or policies.")
 
 
 def _check_newcomers(request: SimulateRequest | CompareRequest, run: RunDescription) -> None:
@@ -304,4 +285,4 @@ def _check_group(rule: str | list[str] | None, run: RunDescription) -> None:
         try:
             in_group(nobody, StudyConfig.model_validate({"group": rule}).group)
         except InputError as error:
-            raise InputError(f"group: {error}") from None
+            raise InputError(f"group: {error}".replace("--group", "condition")) from None

@@ -1,32 +1,24 @@
-"""The routes, the two self-contained pages, and how a mistake is answered."""
+"""The routes, and how a mistake is answered."""
 
-import base64
 import hashlib
 import secrets
 from importlib.metadata import version
-from importlib.resources import files
 from typing import Annotated, Any, Protocol
 
-import jinja2
 from fastapi import FastAPI, Header, HTTPException, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from addictsim.basics import InputError
-from addictsim.service import messages
+from addictsim.service import messages, pages
 from addictsim.service.answers import check_request
 from addictsim.service.messages import RunDescription, SimulateRequest, StudyRequest, StudyStatus, WhatifRequest
 from addictsim.service.middleware import OPEN_PATHS, Guard, RequestCounts, RequestTimer, refusal
+from addictsim.service.scenarios import ScenarioAnswer
 
-_STYLE, _SCRIPT = ((files(__package__) / "page" / name).read_text("utf-8") for name in ("style.css", "analyst.js"))
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "page"), autoescape=True)
-_HASHES = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (_SCRIPT, _STYLE)]
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'".format(*_HASHES)
-}
 StudyId = Annotated[str, Path(max_length=64)]
+JobKey = Annotated[str | None, Header(max_length=256)]
 
 
 class Busy(Exception):
@@ -59,7 +51,7 @@ def build_app(run: RunDescription, backend: Backend, counts: RequestCounts, dige
         redirect_slashes=False,
         responses={"4XX": {"model": messages.Refusal, "description": "Refused"}},
     )
-    app.add_middleware(Guard, digest=digest)
+    app.add_middleware(Guard, digest=digest, ask_for_token=pages.reference(None))
     app.add_middleware(RequestTimer, counts=counts)
     _answer_mistakes(app)
 
@@ -84,13 +76,19 @@ def build_app(run: RunDescription, backend: Backend, counts: RequestCounts, dige
         return await backend.answer(request, check_request(request, run))
 
     @app.post("/v1/studies", status_code=202)
-    async def submit(
-        request: StudyRequest, idempotency_key: Annotated[str | None, Header(max_length=256)] = None
-    ) -> StudyStatus:
+    async def submit(request: StudyRequest, idempotency_key: JobKey = None) -> StudyStatus:
         """Compare policies in a job. The same request under the same Idempotency-Key is the same job."""
         check_request(request, run)
         content = f"{idempotency_key or secrets.token_hex()}\n{request.model_dump_json()}"
         return await backend.submit(hashlib.sha256(content.encode()).hexdigest()[:32], request)
+
+    @app.post("/v1/scenarios", status_code=202)
+    async def submit_scenario(request: messages.ScenarioRequest, idempotency_key: JobKey = None) -> StudyStatus:
+        """Start a study whose result is a ScenarioAnswer, which may be shared. The analyst's page asks this way."""
+        if request.run not in (None, run.run):
+            raise HTTPException(409, f"run: the service now serves another run, {run.run}. Ask that one.")
+        job = messages.StudyJob(**request.model_dump(exclude={"run"}), seed=run.seed, scenario_of=run.run)
+        return await submit(job, idempotency_key)
 
     async def look_up(name: str, cancel: bool = False, result: bool = False) -> tuple[StudyStatus, str | None]:
         if found := await backend.look_up(name, cancel, result):
@@ -107,7 +105,7 @@ def build_app(run: RunDescription, backend: Backend, counts: RequestCounts, dige
         """Stop a study. One that has ended stays as it is."""
         return (await look_up(id, cancel=True))[0]
 
-    @app.get("/v1/studies/{id}/result", response_model=messages.WhatifAnswer | messages.DaysAnswer)
+    @app.get("/v1/studies/{id}/result", response_model=messages.WhatifAnswer | messages.DaysAnswer | ScenarioAnswer)
     async def fetch(id: StudyId) -> Response:
         """What a study found, once it is done."""
         status, result = await look_up(id, result=True)
@@ -125,11 +123,9 @@ def build_app(run: RunDescription, backend: Backend, counts: RequestCounts, dige
     for path, operations in schema["paths"].items():
         for operation in operations.values():
             operation["security"] = [] if path in OPEN_PATHS or digest is None else [{"token": []}]
-    # The analyst's page needs no token, so it holds nothing of the run.
-    analyst = _TEMPLATES.get_template("analyst.html").render(style=_STYLE, script=_SCRIPT)
-    reference = _TEMPLATES.get_template("reference.html").render(style=_STYLE, schema=schema)
-    app.add_route("/", lambda _: HTMLResponse(analyst, headers=_PAGE_HEADERS), include_in_schema=False)
-    app.add_route("/docs", lambda _: HTMLResponse(reference, headers=_PAGE_HEADERS), include_in_schema=False)
+    analyst, reference = pages.analyst(), pages.reference(schema)
+    app.add_route("/", lambda _: analyst.response(), include_in_schema=False)
+    app.add_route("/docs", lambda _: reference.response(), include_in_schema=False)
     app.openapi = lambda: schema  # type: ignore[method-assign]
     return app
 

@@ -19,6 +19,7 @@ from addictsim.service import TOKEN_VARIABLE, messages
 from addictsim.service.frames import Changes, Plays, presented
 from addictsim.service.messages import DaysAnswer, RunDescription, StudyStatus, WhatifAnswer
 from addictsim.service.middleware import is_loopback
+from addictsim.suggestions import renaming
 
 _ANSWERS: TypeAdapter[WhatifAnswer | DaysAnswer] = TypeAdapter(WhatifAnswer | DaysAnswer)
 _LABELS = ("user_id", "video_id", "session_id", "category", "surface")
@@ -30,7 +31,7 @@ class RequestOptions(TypedDict, total=False):
     users: Any
     """`user_id`, and any of `surface` and the run's profile columns."""
     videos: Any
-    """`video_id`, `duration_seconds`, and any of `category` and `title`."""
+    """`video_id`, `duration_seconds`, and any of `category`, `title` and `tags`."""
     history: Any
     """Those users' earlier views in order: `user_id`, `session_id`, `video_id`, `watch_seconds`, `duration_seconds`."""
     seed: int
@@ -222,7 +223,8 @@ def _read(frame: Any, name: str, needed: list[str], optional: list[str] | None =
         raise InputError(f"{name} must be a Polars, pandas or Arrow table, and is {described(frame)}.")
     rows = frame.lazy().collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
     if lacking := [column for column in needed if column not in rows.columns]:
-        raise InputError(f"{name} lacks {lacking[0]}: it needs the columns {', '.join(needed)}.")
+        hint = renaming(needed, rows.columns)
+        raise InputError(f"{name} lacks {lacking[0]}: it needs the columns {', '.join(needed)}.{hint}")
     if optional is not None:
         rows = rows.select(column for column in needed + optional if column in rows.columns)
     for column in set(_LABELS) & set(rows.columns):
@@ -254,7 +256,7 @@ class _Newcomers:
                 own = {name: row.pop(name, None) for name in ("user_id", "surface")}
                 self._users[own["user_id"]] = own | {"profile": row}
         if videos is not None:
-            rows = _read(videos, "videos", ["video_id", "duration_seconds"], ["category", "title"])
+            rows = _read(videos, "videos", ["video_id", "duration_seconds"], ["category", "title", "tags"])
             self._videos = {row["video_id"]: row for row in _once(rows, "video_id")}
         if history is not None:
             view = ["video_id", "watch_seconds", "duration_seconds"]

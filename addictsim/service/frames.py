@@ -76,7 +76,8 @@ def _present(answer: RunDescription | StudyStatus) -> Presentation:
     if isinstance(answer, StudyStatus):
         columns = {"Id": "", "State": "", "Progress": ".0%", "Error": ""}
         return Presentation("Study", [], {"status": Table(columns, [[value for _, value in answer]])})
+    fields = dict(answer) | {"findings": answer.findings.headline}
     rows: list[list[Cell]] = [
-        [name, ", ".join(value) if isinstance(value, list | dict) else str(value)] for name, value in answer
+        [name, ", ".join(value) if isinstance(value, list | dict) else str(value)] for name, value in fields.items()
     ]
     return Presentation("The served run", [], {"run": Table({"Field": "", "Value": ""}, rows)})

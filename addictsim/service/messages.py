@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
+from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.basics import InputError, Record
-from addictsim.studies import MAX_DAYS, MAX_POLICIES
+from addictsim.report.first_page import FirstPage
+from addictsim.studies import MAX_DAYS, MAX_POLICIES, StudyConfig
 from addictsim.studies.days.results import Causes, DayComparison
-from addictsim.studies.outcomes import OUTCOMES
+from addictsim.studies.outcomes import OUTCOMES, Outcomes
 from addictsim.studies.policies import MAX_FEED_VIEWS, combined
 from addictsim.studies.results import Comparison
 
@@ -20,6 +22,7 @@ STUDY_FACTOR = 100
 """A study may simulate this many times as much as a request."""
 MAX_PLAYED_DAYS = 300_000_000
 """Of a study over days: users, times days, times samples, times policies."""
+HELD_OUT = 2000
 OPEN_STUDIES, KEPT_STUDIES = 8, 100
 STUDY_SECONDS, STUDY_KEPT_SECONDS = 3600, 24 * 3600
 
@@ -42,7 +45,7 @@ Id = Annotated[
     Text,
     BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=Text | int),
 ]
-PolicyName = Annotated[str, Field(max_length=64, examples=["mmr:0.3"]), AfterValidator(_known_policy)]
+PolicyName = Annotated[str, Field(max_length=128, examples=["mmr:0.3"]), AfterValidator(_known_policy)]
 GroupCondition = Annotated[str, Field(max_length=512, examples=["age<18"])]
 Duration = Annotated[float, Field(ge=0.001, le=1e6)]
 
@@ -89,7 +92,8 @@ class NewVideo(Message):
     category: Id | None = None
     """One that the log lacks counts as none."""
     title: str | None = Field(None, max_length=2000)
-    """Only an LLM reads it."""
+    tags: str | None = Field(None, max_length=2000)
+    """Like the title, they are read by an LLM, and by a fast simulator that was trained with text."""
 
 
 class BaseRequest(Message):
@@ -142,13 +146,35 @@ class StudyRequest(CompareRequest):
 
     sessions: list[Feed] | None = _many(MAX_STUDY_SESSIONS, 1, default=None)
     """Without them, the study plays the log's held-out sessions, as `addictsim whatif` does."""
-    held_out: int = Field(2000, ge=1, le=MAX_STUDY_SESSIONS)
+    held_out: int = Field(HELD_OUT, ge=1, le=MAX_STUDY_SESSIONS)
     """The most held-out sessions to play."""
     days: int | None = Field(None, ge=1, le=MAX_DAYS)
     """Play this many days after the log's end, for all its users. Then `daily-limit` and `curfew` can be tested, and
     policies can be joined with +."""
     compliance: float | None = Field(None, ge=0, le=1)
     """Over days, the share of users who keep to a policy. By default all do, unless an experiment measured it."""
+
+
+class ScenarioRequest(Message):
+    """A question of the analyst's page: a study of the log's own users, with the run's seed. The fields are a
+    `StudyRequest`'s.
+    """
+
+    run: Text | None = None
+    """The version of the run that the question is about. Any other run refuses it, with a 409."""
+    policies: list[PolicyName] = _many(MAX_POLICIES, 1)
+    group: list[GroupCondition] = _many(16, default=[])
+    days: int | None = Field(None, ge=1, le=MAX_DAYS)
+    compliance: float | None = Field(None, ge=0, le=1)
+    simulator: str = Field("fast", max_length=128)
+    held_out: int = Field(HELD_OUT, ge=1, le=MAX_STUDY_SESSIONS)
+
+
+class StudyJob(StudyRequest):
+    """A request as its job gets it."""
+
+    scenario_of: str | None = None
+    """For a scenario, the version of its run. That goes into the job's name, so two runs never share a job."""
 
 
 StudyState = Literal["queued", "running", "done", "failed", "cancelled"]
@@ -222,12 +248,19 @@ class PolicyDescription(Record):
 
     label: str
     """{} stands for the strength."""
+    plain_name: str
+    """The same for a reader who knows no acronym."""
+    does: str
     strength: float | None
     """The default, for a policy that has one."""
+    strength_means: str
     limits: tuple[float, float]
     whole: bool
+    changes_feed: bool
+    """The others are limits. Over days, + joins any limits and at most one change to the feed."""
     untestable: str | None
-    """Why this log cannot test it."""
+    """Why this log cannot test it on single sessions."""
+    untestable_over_days: str | None
 
 
 class OutcomeDescription(Record):
@@ -236,6 +269,25 @@ class OutcomeDescription(Record):
     label: str
     unit: str
     spec: str
+    meaning: str
+
+
+SESSION_OUTCOMES_OFFERED = {
+    name: OutcomeDescription(
+        label=name.replace("_", " ").capitalize(),
+        unit=own.heading.lower(),
+        spec=own.spec,
+        meaning=f"A long session has over {StudyConfig().long_minutes:g} minutes of watching."
+        if own.is_long
+        else Outcomes.model_fields[name].description or "",
+    )
+    for name, own in OUTCOMES.items()
+    if own.table == "time"
+}
+DAY_OUTCOMES_OFFERED = {
+    name: OutcomeDescription(label=own.heading, unit=own.heading.lower(), spec=own.spec, meaning=own.meaning)
+    for name, own in DAY_OUTCOMES.items()
+}
 
 
 class ProfileColumn(Record):
@@ -250,20 +302,25 @@ class RunDescription(Record):
     """What the served run holds."""
 
     run: str
-    """A version, which changes whenever a simulator does."""
+    """A version, which changes with all that an answer rests on: the audit, a simulator, an experiment, the release."""
+    seed: int
+    """The audit's, which `addictsim whatif` and scenarios use."""
     simulators: list[str]
     users: int
     videos: int
     categories: int
     synthetic: bool
+    has_videos: bool
+    """Without them the log's rows are whole sessions, and it can be studied only over days."""
+    no_days: str | None
+    """Why the log cannot be studied over days."""
     members: int
     """The fast simulator's refits. A comparison plays each session at least once with each."""
     horizon: int
     """Videos in the feed of a held-out session."""
     policies: dict[str, PolicyDescription]
     profile: dict[str, ProfileColumn]
-    outcomes: dict[str, OutcomeDescription] = {
-        name: OutcomeDescription(label=name.replace("_", " ").capitalize(), unit=own.heading.lower(), spec=own.spec)
-        for name, own in OUTCOMES.items()
-        if own.table == "time"
-    }
+    outcomes: dict[str, OutcomeDescription] = SESSION_OUTCOMES_OFFERED
+    day_outcomes: dict[str, OutcomeDescription] = DAY_OUTCOMES_OFFERED
+    findings: FirstPage
+    """The first page of the run's report, as it was when the service started."""

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from addictsim.basics import InputError
 from addictsim.service import TOKEN_VARIABLE
 from addictsim.service.messages import MAX_BODY_BYTES
+from addictsim.service.pages import Page
 
 OPEN_PATHS = ("", "/", "/healthz")
 
@@ -48,8 +49,8 @@ def refusal(status: int, detail: str) -> Response:
 class Guard:
     """Plain ASGI middleware: Starlette's other kind costs more than simulating a session."""
 
-    def __init__(self, app: ASGIApp, digest: bytes | None) -> None:
-        self._app, self._digest = app, digest
+    def __init__(self, app: ASGIApp, digest: bytes | None, ask_for_token: Page) -> None:
+        self._app, self._digest, self._ask_for_token = app, digest, ask_for_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refused = self._objection(scope) if scope["type"] == "http" else None
@@ -62,10 +63,13 @@ class Guard:
             name = headers.get("host", "")
             if not (is_loopback(name) or is_loopback(name.rpartition(":")[0])):
                 return refusal(400, f"Host: without {TOKEN_VARIABLE}, the service answers only as localhost.")
-        elif scope["path"].removeprefix(scope.get("root_path", "")) not in OPEN_PATHS:
+        elif (path := scope["path"].removeprefix(scope.get("root_path", ""))) not in OPEN_PATHS:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             given = hashlib.sha256(token.strip().encode("latin-1")).digest()
             if scheme.lower() != "bearer" or not hmac.compare_digest(given, self._digest):
+                # A browser cannot send the token when it follows a link, so its refusal is a page that asks for it.
+                if path == "/docs" and "text/html" in headers.get("accept", ""):
+                    return self._ask_for_token.response(401, {"WWW-Authenticate": "Bearer"})
                 return refusal(401, "Authorization: send the service's token as 'Bearer TOKEN'.")
         if "transfer-encoding" in headers:
             return refusal(411, "body: send it with a Content-Length.")

@@ -19,7 +19,6 @@ from addictsim.distributed.private_api import find_free_port
 from addictsim.service.client import Client
 
 TOKEN = "a-token-for-the-tests-only"
-MARKUP = "town<img src=x onerror=alert(1)>"
 
 
 @dataclass
@@ -28,8 +27,6 @@ class Service:
     run: addictsim.Run
     port: int
     token: str = TOKEN
-    markup: str = MARKUP
-    """A value of the log's residence column."""
 
     @property
     def url(self):
@@ -69,11 +66,9 @@ class Service:
 
 
 @pytest.fixture(scope="package")
-def service(tmp_path_factory, brief):
-    log = addictsim.generate(users=120, videos=150, days=9, sessions_per_day=0.9, seed=6).log
-    log = log.with_columns(log["residence"].replace("urban", MARKUP))
-    run = addictsim.audit(log, tmp_path_factory.mktemp("served") / "run", quiet=True)
-    addictsim.train(run, fast_members=2, fast_epochs=2, engine="local", quiet=True, **brief)
+def service(tmp_path_factory, video_run, brief):
+    folder = shutil.copytree(video_run.path, tmp_path_factory.mktemp("served") / "run")
+    run = addictsim.train(folder, engine="local", quiet=True, **brief)
     with environment({"ADDICTSIM_TOKEN": TOKEN}), local_cluster(nodes=1, cpus=2) as cluster:
         served = Service(cluster, run, find_free_port())
         served.deploy(run)
