@@ -38,7 +38,7 @@ from benchmarks.whatif import GRIPPING, true_totals
 
 HERE: dict[str, Any] = {"engine": "local", "quiet": True}
 ALL_VIEWS = 10**7
-_TITLED = {"titles": "english", "videos": 20_000, "video_spread": 0.2, "new_share": 1.0, "users": 600}
+_TITLED = {"titles": "english", "video_spread": 0.2, "new_share": 0.5, "users": 1000}
 _MOODY = {"mood_spread": 0.15, "mood_persistence": 0.8, "rank_by_history": 0.5}
 STUDY_WORLDS: dict[str, dict[str, Any]] = {
     "mood only": _TITLED | _MOODY | {"carryover": 0.0},
@@ -126,7 +126,7 @@ def adapt(options: argparse.Namespace) -> None:
     """M2A against GRPO where users differ in carry-over, and a model that is told each user's."""
     errors = Errors()
     for seed in options.seeds:
-        world = {"carryover_spread": options.spread, "seed": seed}
+        world = {"users": 1500, "carryover_spread": options.spread, "seed": seed}
         run = fast_run(options.folder / f"adapt-{options.spread}-{seed}", addictsim.generate(**world).log, seed)
         basis, m2a = run.basis(), trained(run)
         true = population_of(World(**world)).carryover[basis.catalog.users["user_id"].cast(pl.Int64).to_numpy()]

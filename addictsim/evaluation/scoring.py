@@ -229,7 +229,7 @@ def prediction_table(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]
 
 def _score(held_out: HeldOut, rows: Array, quantiles: dict[str, Array], groups: dict[str, Levels]) -> dict[str, Scores]:
     truth, user = held_out.logged.consumption[rows], held_out.logged.context.showing.user[rows]
-    errors = {name: _errors_of(held_out.logged, rows, q) for name, q in quantiles.items()}
+    errors = {name: errors_of(held_out.logged, rows, q) for name, q in quantiles.items()}
     estimates = {name: own.estimates() for name, own in errors.items()}
     members = {attribute: _members(levels, user) for attribute, levels in groups.items()}
     scores = {}
@@ -274,7 +274,7 @@ def _score_totals(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) 
 def _score_parts(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -> dict[str, dict[str, PartScores]]:
     """By simulator, then by part."""
     logged, rows, again = held_out.logged, held_out.rows, held_out.new_user_places
-    whole = {name: _errors_of(logged, rows, own["quantiles"]) for name, own in forecasts.items()}
+    whole = {name: errors_of(logged, rows, own["quantiles"]) for name, own in forecasts.items()}
     user, is_new = logged.context.showing.user[rows], held_out.basis.popularity[logged.context.showing.video[rows]] == 0
     sides, errors = {"known_videos": ~is_new, "new_videos": is_new}, {}
     # Either side could be had from the whole and the other.
@@ -282,7 +282,7 @@ def _score_parts(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -
         errors |= {part: {n: own[inside] for n, own in whole.items()} for part, inside in sides.items() if inside.any()}
     if len(again):
         hidden = {name: own["new_user_quantiles"] for name, own in forecasts.items() if "new_user_quantiles" in own}
-        errors["new_users"] = {name: _errors_of(logged, rows[again], q) for name, q in hidden.items()}
+        errors["new_users"] = {name: errors_of(logged, rows[again], q) for name, q in hidden.items()}
         if not is_small(len(np.unique(np.delete(user, again)))):
             errors["known_users"] = {name: own[again] for name, own in whole.items()}
     scores: dict[str, dict[str, PartScores]] = {name: {} for name in forecasts}
@@ -299,7 +299,8 @@ def _score_parts(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -
     return scores
 
 
-def _errors_of(logged: Logged, rows: Array, quantiles_nq: Array) -> ForecastErrors:
+def errors_of(logged: Logged, rows: Array, quantiles_nq: Array) -> ForecastErrors:
+    """Of a forecast of these rows, which are whole sessions."""
     truth, session = logged.consumption[rows], session_index(logged.context.position[rows])
     user = logged.context.showing.user[rows]
     return ForecastErrors(user, session, quantiles_nq[:, MEDIAN] - truth, crps(quantiles_nq, truth))
@@ -331,7 +332,7 @@ def compare_over_seeds(cells: list[GridCell], predictions: pl.DataFrame) -> Repr
     return Reproduction(
         cells=cells,
         seeds=len(m2a),
-        m2a_minus_grpo={name: _mean_gap([e[name] for e in m2a], [e[name] for e in grpo]) for name in errors},
+        m2a_minus_grpo={name: mean_gap([e[name] for e in m2a], [e[name] for e in grpo]) for name in errors},
         grpo={name: float(np.mean([e[name].value for e in grpo])) for name in errors},
     )
 
@@ -345,7 +346,8 @@ def _stored_errors(predictions: pl.DataFrame, simulator: str) -> ForecastErrors:
     return ForecastErrors(user, session, predicted - logged, rows["crps"].to_numpy())
 
 
-def _mean_gap(first: list[ClusteredEstimate], second: list[ClusteredEstimate]) -> Interval:
+def mean_gap(first: list[ClusteredEstimate], second: list[ClusteredEstimate]) -> Interval:
+    """The mean over seeds of paired differences, with the uncertainty of both users and seeds."""
     pairs = list(zip(first, second, strict=True))
     gaps = np.array([one.value - other.value for one, other in pairs])
     mean = float(gaps.mean())

@@ -37,7 +37,6 @@ class Targets(Rows):
     id: Array
     user: Array
     given: Given
-    centres_nk: Array
     bin: Array
     left: Array
     stock: Array
@@ -123,9 +122,8 @@ def plan_training(
         views = logged[rows]
         context = views.context
         given = Given.of(basis, fast, context, config, steer, response_nr[rows])
-        centres = basis.bins.centres(context.showing.duration_seconds)
         stocks = stock(views.consumption, context.position, basis.utility)
-        targets = Targets(np.arange(len(views)), context.showing.user, given, centres, views.bin, views.left, stocks)
+        targets = Targets(np.arange(len(views)), context.showing.user, given, views.bin, views.left, stocks)
         return LabelledPrompts(targets, prompter.prompts(context, max_tokens))
 
     examples, held_out = (

@@ -190,7 +190,8 @@ class TrainingLog(Record):
     def __str__(self) -> str:
         if not self.steps:
             return f"{self.model}, untrained."
+        chosen = f"step {self.chosen_step}" if self.chosen_step else "the fitted start"
         return (
             f"{self.model} trained with {self.strategy} for {len(self.steps)} steps on {self.views:,} views "
-            f"({self.views / self.seconds:,.0f} a second); validation chose step {self.chosen_step}."
+            f"({self.views / self.seconds:,.0f} a second); validation chose {chosen}."
         )

@@ -136,7 +136,7 @@ class Objective:
 
     def _answer(self, views: Targets, chance_nk: Array, batch: Batch) -> tuple[Tensor, Tensor]:
         """Draw a group of answers for each view, and reward them. The draws do not depend on who makes them."""
-        setup, centres = self._course, views.centres_nk
+        setup, centres = self._course, views.given.centres_nk
         draws = uniform(streams(setup.seed, batch.step, views.id[:, None], np.arange(self._config.group_size)))
         chosen = (draws[..., None] >= chance_nk.cumsum(-1)[:, None, :-1]).sum(-1)
 

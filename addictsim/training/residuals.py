@@ -33,6 +33,8 @@ class Residuals(Rows):
 
     score_n2: Array
     information_n2: Array
+    missed: Array
+    """C less its forecast. That is noisier than the score, but stays in proportion to a large change."""
 
     @classmethod
     def of(cls, basis: Features, fast: FastSimulator, logged: Logged, steer: Array) -> Residuals:
@@ -42,10 +44,12 @@ class Residuals(Rows):
             views = logged[start : start + _CHUNK]
             forecast = fast.replay(views.context)
             direction_nk = directions(basis, fast, views.context, forecast.watch_nk) @ steer
+            centres_nk, rows = basis.bins.centres(views.context.showing.duration_seconds), np.arange(len(views))
             chance = forecast.leaving(views.bin, views.consumption)
             return cls(
-                np.column_stack([direction_nk[np.arange(len(views)), views.bin], views.left - chance]),
+                np.column_stack([direction_nk[rows, views.bin], views.left - chance]),
                 np.column_stack([(forecast.watch_nk * direction_nk**2).sum(1), chance * (1 - chance)]),
+                centres_nk[rows, views.bin] - (forecast.watch_nk * centres_nk).sum(1),
             )
 
         return cls.join(list(in_threads(chunk, range(0, len(logged), _CHUNK))))

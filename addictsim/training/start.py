@@ -13,7 +13,7 @@ from addictsim.basics import Array
 from addictsim.simulators.features import Features
 from addictsim.simulators.interface import Logged
 from addictsim.simulators.llm.prompts import NONE, TEXTS, Prompts
-from addictsim.simulators.llm.readout import Readout, novelty
+from addictsim.simulators.llm.readout import Readout, novelty, session_of
 from addictsim.training.residuals import Residuals
 
 EVIDENCE = 3.0
@@ -29,22 +29,34 @@ class Evidence:
     sequence: Array
     score_m2: Array
     information_m2: Array
+    squares_m: Array
+    products_mh: Array
+    session_hh: Array
+    """Sums over the views: of the squared novelty, of it times `Given.session_nh`, and of that times itself."""
 
     @classmethod
     def of_each_text(cls, basis: Features, train: Logged, prompts: Prompts, residuals: Residuals) -> list[Evidence]:
         """In the order of `TEXTS`."""
         showing, novelty_np, found = train.context.showing, novelty(basis, train.context), []
+        session_nh, variance = session_of(train.context), max(residuals.missed.var(), 1e-6)
+        score_n2 = np.column_stack([residuals.missed / variance, residuals.score_n2[:, 1]])
+        information_n2 = np.column_stack([np.full(len(train), 1 / variance), residuals.information_n2[:, 1]])
         for p, text in enumerate(TEXTS):
             rows = np.flatnonzero(prompts.sequence_np[:, p] != NONE)
             owners = (showing.user if text == "profile" else showing.video)[rows]
             _, first, owner = np.unique(owners, return_index=True, return_inverse=True)
-            own, share = residuals[rows], novelty_np[rows, p, None]
-            score_o2, information_o2 = _sums(owner, own.score_n2 * share), _sums(owner, own.information_n2 * share**2)
+            share, session = novelty_np[rows, p, None], session_nh[rows]
+            score_o2, information_o2 = (
+                _sums(owner, score_n2[rows] * share),
+                _sums(owner, information_n2[rows] * share**2),
+            )
             # The views of one video or user share whatever else sets it apart, so together they say less.
             excess = ((score_o2**2 - information_o2).sum(0) / (information_o2**2).sum(0).clip(1e-12)).clip(0)
             kept_o2 = 1 / (1 + excess * information_o2)
             sequence, index = np.unique(prompts.sequence_np[rows[first], p], return_inverse=True)
-            found.append(cls(sequence, _sums(index, score_o2 * kept_o2), _sums(index, information_o2 * kept_o2)))
+            by_owner = _sums(index, score_o2 * kept_o2), _sums(index, information_o2 * kept_o2)
+            by_view = _sums(index[owner], share**2)[:, 0], _sums(index[owner], share * session), session.T @ session
+            found.append(cls(sequence, *by_owner, *by_view))
         return found
 
 
@@ -58,6 +70,9 @@ def fit_start(readout: Readout, evidence: list[Evidence], logits_ma: Array, prai
             for d in range(2):
                 words_ma = logits_ma[own.sequence] - centre_a
                 slopes_a2[:, d] = _slopes(words_ma, praise_a, own.score_m2[:, d], own.information_m2[:, d])
+            factor, foreseen_h = _foreseen(own, words_ma @ slopes_a2[:, 0])
+            slopes_a2[:, 0] *= factor
+            readout.foreseen_ph[p] = torch.tensor(factor * foreseen_h)
         readout.centre_pa[p], readout.slopes_pa2[p] = torch.tensor(centre_a), torch.tensor(slopes_a2)
         readout.trust_s2[p] = torch.tensor(slopes_a2.any(0))
 
@@ -82,5 +97,15 @@ def _slopes(words_ma: Array, praise_a: Array, score: Array, information: Array) 
     return best
 
 
-def _sums(index: Array, values_n2: Array) -> Array:
-    return np.column_stack([np.bincount(index, column) for column in values_n2.T])
+def _foreseen(own: Evidence, said_m: Array) -> tuple[float, Array]:
+    """By what factor the fit falls short of the text's whole effect, and the part that the history foretells.
+
+    The fast forecast holds that part already, so its residuals show only the rest (Frisch, Waugh and Lovell).
+    """
+    products_h, squares = said_m @ own.products_mh, said_m**2 @ own.squares_m
+    foreseen_h = np.linalg.lstsq(own.session_hh, products_h)[0]
+    return 1 / (1 - min(products_h @ foreseen_h / max(squares, 1e-12), 0.5)), foreseen_h
+
+
+def _sums(index: Array, values_nc: Array) -> Array:
+    return np.column_stack([np.bincount(index, column) for column in values_nc.T])

@@ -26,7 +26,7 @@ def errors(readout: Readout, said: Tensor, views: Targets, config: LlmConfig) ->
     below, rows = log_p.exp().cumsum(-1)[:, :-1].numpy(), np.arange(len(views))
     truth = np.arange(below.shape[1]) >= views.bin[:, None]
     stays = objectives.two_way(leave).numpy()[rows, views.bin, views.left.astype(int)]
-    return np.column_stack([((below - truth) ** 2 * np.diff(views.centres_nk)).sum(1), -stays])
+    return np.column_stack([((below - truth) ** 2 * np.diff(views.given.centres_nk)).sum(1), -stays])
 
 
 def choose_trust(readout: Readout, said: Tensor, views: Targets, config: LlmConfig) -> dict[str, Trust]:

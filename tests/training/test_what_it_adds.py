@@ -90,7 +90,7 @@ def test_a_response_to_grip_is_found_only_where_it_is_planted(logged, causal):
     before = features[:, FEATURE_NAMES.index("last_surprise")] + causal * np.roll(luck, 1) * (context.position > 0)
     missed = (0.1 + slope[context.showing.user]) * before + rng.normal(0, 1 / 3, len(logged))
     planted = replace(logged, context=replace(context, features=features), luck=luck)
-    residuals = Residuals(9 * missed[:, None], np.full((len(logged), 1), 9.0))
+    residuals = Residuals(9 * missed[:, None], np.full((len(logged), 1), 9.0), missed)
     at_the_time, response_ur = fit_responses(planted, residuals)
     assert np.polyfit(response_ur[:, 0], slope, 1)[0] == pytest.approx(1, abs=0.2)
     assert response_ur.mean(0) == pytest.approx(0, abs=0.03)

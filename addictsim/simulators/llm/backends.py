@@ -1,7 +1,6 @@
 """Two ways to get the answers' logits for prompts: transformers with a KV cache, and vLLM."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 import transformers
-from huggingface_hub import try_to_load_from_cache
 
 from addictsim.basics import Array, InputError
 from addictsim.simulators.llm.config import Backend, LlmConfig
 from addictsim.simulators.llm.network import Network, TokenSequence, answer_rows, best_dtype, group_by_length
+from addictsim.simulators.pretrained import load_pretrained
 
 CACHE_SESSIONS = 64
 """Sessions that share one KV cache and one forward pass."""
@@ -192,40 +191,17 @@ def gpu_device() -> torch.device:
 
 def load_tokenizer(config: LlmConfig) -> Any:
     """That of the configured model."""
-    return _pretrained(transformers.AutoTokenizer, config.model, "tokenizer.json")
+    return load_pretrained(transformers.AutoTokenizer, config.model, "tokenizer.json")
 
 
 def load_model(config: LlmConfig, device: torch.device, onto: torch.device | None = None) -> Any:
     """The frozen model in the precision that suits `device`, on that device unless it is to be sharded first."""
-    model = _pretrained(transformers.AutoModelForCausalLM, config.model, "config.json", dtype=_dtype(config, device))
+    model = load_pretrained(
+        transformers.AutoModelForCausalLM, config.model, "config.json", dtype=_dtype(config, device)
+    )
     model.name_or_path = config.model  # what a saved adapter names as its base
     return model.requires_grad_(False).to(onto or device)
 
 
 def _dtype(config: LlmConfig, device: torch.device) -> torch.dtype:
     return best_dtype(device) if config.precision == "auto" else getattr(torch, config.precision)
-
-
-def _pretrained(loader: Any, model: str, key_file: str, **options: Any) -> Any:
-    """Once a model is here the hub is not asked again: a run then contacts nothing, and its adapter keeps its model."""
-    with suppress(OSError, ValueError), _without_bars():
-        # By folder: given a name, transformers asks the hub about optional files even with `local_files_only`.
-        if isinstance(cached := try_to_load_from_cache(model, key_file), str):
-            return loader.from_pretrained(Path(cached).parent, **options)
-    try:
-        with _without_bars() if Path(model).is_dir() else nullcontext():
-            return loader.from_pretrained(model, **options)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot load the model {model}: {cause} Give --model a hub name or a folder.") from error
-
-
-@contextmanager
-def _without_bars() -> Iterator[None]:
-    shown = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if shown:
-            transformers.logging.enable_progress_bar()

@@ -25,8 +25,8 @@ With letters, the model's whole answer takes the place of the first."""
 SESSION, USER = map(SOURCES.index, ("session", "user"))
 RESPONDS_TO = [FEATURE_NAMES.index(name) for name in ("last_surprise", "last_grip")]
 """A user has their own slope on each. Only the second is something that a policy can move."""
-_SURPRISES = [FEATURE_NAMES.index(name) for name in ("last_surprise", "session_surprise")]
-_KEENNESS = [*_SURPRISES, *map(FEATURE_NAMES.index, ("user_consumption", "expected_consumption"))]
+_HISTORY = [FEATURE_NAMES.index(name) for name in ("last_surprise", "session_surprise", "user_consumption")]
+_KEENNESS = [*_HISTORY, FEATURE_NAMES.index("expected_consumption")]
 _C_FOR_PRAISE = 0.05
 """What an untrained model adds to C for each unit by which it prefers praise to blame."""
 PLAIN_TILT = np.array([0.0, 5.0])
@@ -41,11 +41,13 @@ class Given(Rows):
     prior_n2k: Array
     """The logits of watching and of leaving that the model's are added to."""
     direction_nk: Array
-    """What one unit more of C adds to the logits of watching. Its mean under the fast forecast is 0."""
+    """About what one unit more of C adds to the logits of watching. Its mean under the fast forecast is 0."""
+    centres_nk: Array
+    """The C of each bin."""
     novelty_np: Array
     """For each text, the share of its video's or user's habit that their own views have not yet told."""
     session_nh: Array
-    """1, and the session's surprises. No policy moves them."""
+    """1, the session's surprises and the user's habit. No policy moves them."""
     own_nr: Array
     """What the user's own response adds to C, through each of `RESPONDS_TO`."""
 
@@ -59,8 +61,8 @@ class Given(Rows):
         watch, leave = np.log(forecast.watch_nk.clip(1e-12)), np.log(leave / (1 - leave))
         prior = np.stack([watch * config.prior, leave * (config.prior or not config.leaving)], axis=1)
         direction = directions(basis, fast, context, forecast.watch_nk) @ steer if steer.any() else np.zeros_like(watch)
-        session = np.column_stack([np.ones(len(context)), features[:, _SURPRISES]])
-        return cls(prior, direction, novelty(basis, context), session, response_nr * features[:, RESPONDS_TO])
+        centres, own = basis.bins.centres(context.showing.duration_seconds), response_nr * features[:, RESPONDS_TO]
+        return cls(prior, direction, centres, novelty(basis, context), session_of(context), own)
 
     def pooled(self) -> Given:
         """As in stage 1, where nobody has a response of their own."""
@@ -74,6 +76,11 @@ def directions(basis: Features, fast: FastSimulator, context: Context, watch_nk:
     keener = np.log(fast.replay(replace(context, features=features)).watch_nk.clip(1e-12) / watch_nk.clip(1e-12))
     both_nk2 = np.stack([keener, basis.bins.centres(context.showing.duration_seconds)], axis=-1)
     return both_nk2 - np.einsum("nk,nkd->nd", watch_nk, both_nk2)[:, None]
+
+
+def session_of(context: Context) -> Array:
+    """See `Given.session_nh`."""
+    return np.column_stack([np.ones(len(context)), context.features[:, _HISTORY]])
 
 
 def novelty(basis: Features, context: Context) -> Array:
@@ -92,6 +99,9 @@ class Readout:
     centre_pa: Tensor
     slopes_pa2: Tensor
     """For each text, from its words' logits less the centre to C and to the log odds of leaving."""
+    foreseen_ph: Tensor
+    """For each text, from `Given.session_nh` to the C that the fast forecast already expects of it. A ranker serves
+    better titles after long views, and the fast simulator has taken that for the user's mood."""
     session_h: Tensor
     """The slopes of C on `Given.session_nh`."""
     gain_r: Tensor
@@ -111,7 +121,8 @@ class Readout:
         return cls(
             torch.tensor(np.zeros(shape) if centre_pa is None else centre_pa, dtype=torch.float32),
             slopes_pa2,
-            torch.zeros(1 + len(_SURPRISES)),
+            torch.zeros(len(TEXTS), 1 + len(_HISTORY)),
+            torch.zeros(1 + len(_HISTORY)),
             torch.ones(len(RESPONDS_TO)),
             trust_s2,
             torch.tensor(PLAIN_TILT * in_words),
@@ -159,7 +170,8 @@ class Readout:
     def policy(self, said: Tensor, given: Given, config: LlmConfig) -> tuple[Tensor, Tensor]:
         """Each bin's log-probability, and the log odds of leaving after it. Training and simulation share this."""
         trust, (watch, leave) = self.trust_s2, said.new_tensor(given.prior_n2k).unbind(1)
-        longer = trust[SESSION, 0] * said.new_tensor(given.session_nh) @ self.session_h
+        slopes_h = trust[SESSION, 0] * self.session_h - trust[: len(TEXTS), 0] @ self.foreseen_ph
+        longer = said.new_tensor(given.session_nh) @ slopes_h
         longer = longer + trust[USER, 0] * said.new_tensor(given.own_nr) @ self.gain_r
         if config.prompt == "words":
             by_words, stop = self.moves(said, given.novelty_np).sum(1).unbind(1)
@@ -168,8 +180,20 @@ class Readout:
             bins = watch.shape[1]
             watch = watch + trust[0, 0] * said[:, 0, :bins]
             stop = trust[0, 1] * (said[:, 0, bins + 1] - said[:, 0, bins])
-        watch = watch + longer[:, None] * said.new_tensor(given.direction_nk)
+        watch = _lengthened(watch, longer[:, None], *map(said.new_tensor, (given.direction_nk, given.centres_nk)))
         return watch.log_softmax(-1), leave + stop[:, None] * config.leaving
+
+
+def _lengthened(logits_nk: Tensor, longer_n1: Tensor, direction_nk: Tensor, centres_nk: Tensor) -> Tensor:
+    """Go along the direction until the mean of C has risen by this much, or as far as is sane, by Newton's method."""
+    wanted = (logits_nk.softmax(-1) * centres_nk).sum(-1, keepdim=True) + longer_n1
+    amount, limit = longer_n1, 3 * longer_n1.detach().abs() + 1e-3
+    for _ in range(3):
+        chance_nk = (logits_nk + amount * direction_nk).softmax(-1)
+        mean = (chance_nk * centres_nk).sum(-1, keepdim=True)
+        slope = (chance_nk * direction_nk * (centres_nk - mean)).sum(-1, keepdim=True).detach()
+        amount = (amount + (wanted - mean) / slope.clamp(min=0.2)).clamp(-limit, limit)
+    return logits_nk + amount * direction_nk
 
 
 def pick(values_m: Tensor, answer: Array) -> Tensor:
