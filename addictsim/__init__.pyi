@@ -38,7 +38,7 @@ def audit(
 def compare(
     runs: Sequence[str | Path | Run], out: str | Path = "comparison.html",
 ) -> Compared:
-    """Set audited platforms, content types or periods side by side (Fig. 4)."""
+    """Say whether audited platforms, content types or periods differ, and by how much (Fig. 4)."""
 
 def download(
     name: str, out: str | Path = "data", url: str | None = None, quiet: bool = False,
@@ -180,7 +180,7 @@ def serve(
     """Answer what-if requests over HTTP until interrupted."""
 
 def show(
-    run: str | Path | Run, study: str | None = None,
+    run: str | Path | Run, study: str | None = None, details: bool = False,
 ) -> str:
     """A run's summary and the names of its kept studies. It describes the study of this name, or else the latest."""
 

@@ -92,7 +92,11 @@ def leaving(checks: Checks) -> PlotChart:
         Series(places, [check.simulated for check in stages], label="forecast"),
         Series(places, [_real(check) for check in stages], "points", "ink", "real"),
     ]
-    views = Axis("view", includes=(-0.3,), ticks={k: own.label.replace(" to ", "–") for k, own in enumerate(stages)})
+    views = Axis(
+        "view",
+        includes=(-0.3,),
+        ticks={k: own.label.replace(" to ", "–").replace("over ", ">") for k, own in enumerate(stages)},
+    )
     left = Axis("share that left", "%")
     return PlotChart(
         [

@@ -108,12 +108,12 @@ _IN_WORDS = {
     ),
     "pmmf": (
         "A fair share for every topic",
-        "Gives each topic its share of the places, across all users.",
+        "Shares out places among topics, across all users.",
         "How firmly the shares are enforced: 0 is not at all",
     ),
     "mmr": ("Fewer repeats of a topic", "Moves down a video if its topic was just shown.", _WEIGHT),
     "dpp": ("A varied mix of videos", "Picks each handful of videos to be unlike one another.", _WEIGHT),
-    "calibrated": ("Each user's usual mix", "Keeps topics in the proportions that a user usually sees.", _WEIGHT),
+    "calibrated": ("Each user's usual mix", "Keeps topics in each user's usual proportions.", _WEIGHT),
     "cap": (
         "At most {} in a row on one topic",
         "Breaks up runs of videos on the same topic.",

@@ -283,7 +283,7 @@ def test_from_a_file_to_the_sentences_with_any_number_of_partitions(tmp_path):
     )
     assert two.effect == pytest.approx(whole.effect, abs=0.004)
     assert pl.read_parquet(tmp_path / "run1/users.parquet")["carryover"].mean() == pytest.approx(whole.effect, abs=0.01)
-    for text in (str(runs[0]), (tmp_path / "run1/report.html").read_text()):
+    for text in (runs[0].summary(details=True), (tmp_path / "run1/report.html").read_text()):
         for words in ("causes a longer next view", "the rest of the session", "“topic 1” cut leaving by", "“search”"):
             assert words in text
         assert "example.org" not in text

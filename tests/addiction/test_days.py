@@ -172,8 +172,9 @@ def test_a_planted_rebound_reaches_the_summary_through_partitions(tmp_path):
     rebound = run.audit.rebound
     assert rebound.low < 0.48 < rebound.high and rebound.verdict == "sooner"
     assert rebound.effect == pytest.approx(responses_of(rows)[1].effect, abs=0.02)
-    assert "A shorter session brings the next one sooner. Coming back sooner makes up" in run.summary()
-    assert "views like these would tell" in run.summary()
+    assert "A shorter session brings the next one sooner. Coming back sooner makes up" in run.summary(details=True)
+    assert "views like these would tell" in run.summary(details=True)
+    assert "users come back sooner and make up" in run.report.read_text()
 
 
 def test_a_log_without_luck_or_without_a_next_week_gives_no_figures():

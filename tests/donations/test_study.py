@@ -92,8 +92,9 @@ def test_who_is_left_out_is_named_to_the_researcher_alone(study, run, capsys, mo
 
 
 def test_the_survey_and_reliability_are_in_the_summary_and_the_table(run):
-    said, donation = str(run), run.audit.donation
+    said, donation = run.summary(details=True), run.audit.donation
     assert "The survey's problem_use is clearly correlated with: " in said
+    assert "survey's answers? Yes: most clearly for “problem use”" in str(run)
     assert {own.column for own in donation.associations} == {"problem_use", "sleep_hours"}
     assert all(abs(own.estimate.mean) < 0.3 for own in donation.associations if own.column == "sleep_hours")
     minutes = next(
@@ -166,7 +167,7 @@ def test_one_person_gets_a_private_page_with_no_verdict(study, run, source, tmp_
         assert not any(
             word in text.lower() for word in ("verdict", "inconclusive", "reinforcing", "addiction", PRIVATE.lower())
         )
-    assert page.count("<svg") == 2 and not own.path.stat().st_mode & 0o077
+    assert page.count("<figure") == 2 and not own.path.stat().st_mode & 0o077
     with pytest.raises(addictsim.InputError, match="private"):
         addictsim.export(own, tmp_path / "shared")
     with pytest.raises(addictsim.InputError, match="private"):

@@ -50,9 +50,10 @@ def test_it_gets_every_result_across_days_and_none_for_views(run, sessions):
     assert {own.verdict for own in (audit.carryover, audit.habit, audit.rebound)} == {"inconclusive"}
     minutes = (sessions["stop"] - sessions["start"]).dt.total_microseconds().sum() / 60e6
     assert (run.users["minutes_per_day"] * run.users["active_days"]).sum() == pytest.approx(minutes)
-    summary, page = addictsim.show(run), run.report.read_text()
+    summary, page = addictsim.show(run, details=True), run.report.read_text()
     assert "names no videos" in summary and "Use by heavy users" in summary and "utility" not in summary
     assert "Are users escalating?" in page and "The utility curve" not in page
+    assert "This log cannot tell. The log records whole sessions" in str(run) and "A complete viewing log" in page
 
 
 def test_it_is_exported_and_compared(run, fast_run, tmp_path):

@@ -115,9 +115,11 @@ def test_policies_that_a_log_cannot_test_are_named(sample_log, tmp_path):
         addictsim.run(log, tmp_path / name, quiet=True, **QUICK)
         for name, log in (("flat", sample_log.drop("category")), ("short", sparse))
     )
-    assert "CP-Fair cannot be tested on this log: it has no categories" in str(flat)
+    assert "CP-Fair cannot be tested on this log: it has no categories" in flat.summary(details=True)
+    assert "it has no categories" in str(flat) and any("topic or category" in own for own in flat.first_page().requests)
     assert flat.study.simulators["fast"].policies["nfm"].sessions_changed > 0.9
-    assert "cannot be tested on this log: too few sessions" in str(short) and "only part of each feed" in str(short)
+    assert "cannot be tested on this log: too few sessions" in str(short)
+    assert "only part of each feed" in short.summary(details=True)
 
 
 def test_a_grid_resumes_and_is_reported_beside_the_paper(sample_log, brief, tmp_path, capsys):

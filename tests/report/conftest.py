@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import addictsim
 from addictsim.addiction.utility import UtilityConfig
 from addictsim.evaluation import ERRORS, Difference, Errors, Evaluation, Scores, SimulatorScores
 from addictsim.logs.read import ReadConfig
@@ -87,3 +88,11 @@ def trainings():
     ]
     trained = TrainingLog(model="/home/someone/tiny-model", strategy="m2a", steps=steps, chosen_step=4)
     return {"llm-m2a": trained, "llm-base": TrainingLog(model="tiny-model", strategy="base")}
+
+
+@pytest.fixture(scope="session")
+def days_run(tmp_path_factory):
+    """All that `run` makes of a log with days. It is too short for a forecast of its last week, which is slow."""
+    log = addictsim.generate(users=60, videos=80, days=8, sessions_per_day=1, session_views=8).log
+    quick = {"simulator": "fast", "fast_members": 2, "fast_epochs": 1, "sessions": 60, "samples": 1, "quiet": True}
+    return addictsim.run(log, tmp_path_factory.mktemp("days") / "run", timezone="UTC", **quick)

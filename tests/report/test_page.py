@@ -25,11 +25,11 @@ def text_of(page):
 
 def test_the_page_opens_with_its_label_and_answer_and_can_be_filed(page, audit):
     text = text_of(page)
-    order = ["SYNTHETIC DATA", "carry-over is reinforcing", "Is it luck?", "Used as views", "not a clinical"]
+    order = ["Synthetic data", "leads to more watching", "Next step", "Used as views", "Is it luck?", "not a clinical"]
     assert [text.index(part) for part in order] == sorted(text.index(part) for part in order)
     for fact in (
         audit.source.inputs[0].sha256,
-        str(audit.quality.first_day),
+        f"{audit.quality.last_day:%B %Y}",
         "9.8.7",
         "4242",
         "2031-05-06",
@@ -43,11 +43,11 @@ def test_the_page_names_no_user_small_group_or_folder(page, audit):
 
 
 def test_labels_stay_text_in_tables_and_figures(page, labels):
-    drawn = html.unescape(" ".join(re.findall(r"<text[^>]*>([^<]*)", page)))
+    drawn = html.unescape(" ".join(re.findall(r'<div class="label"><span>([^<]*)', page)))
     assert "<script" not in page
     for label in labels:
         assert label in drawn
-        assert label in html.unescape(" ".join(re.findall(r"<td>([^<]*)", page)))
+        assert label in html.unescape(" ".join(re.findall(r"<td[^>]*>([^<]*)", page)))
 
 
 def test_the_page_is_self_contained_and_repeatable(page, audit, evaluation, trainings):
@@ -77,7 +77,7 @@ def test_a_thin_log_shows_why_and_none_of_its_figures(audit_of, rows):
     page = render_report(audit, PROVENANCE)
     assert "too thin" in page
     assert "one user" in page
-    assert "<svg" not in page
+    assert "<figure" not in page
     assert show(audit.pooled.a) not in text_of(page)
 
 
@@ -95,8 +95,8 @@ def test_comparison_flags_unlike_settings_and_keeps_thin_runs_out_of_figures(aud
     assert "σ: 0.5 in <b>May</b>; 0.9 in _快手." in text_of(page)
     assert "<b>May" not in page
     assert "thin (synthetic): too thin" in page
-    assert len(re.findall(r"<text[^>]*>_快手<", page)) == 2
-    assert not re.search(r"<text[^>]*>thin<", page)
+    figures = re.findall(r"(?s)<figure>.*?</figure>", page)
+    assert len(figures) == 2 and all(">_快手<" in figure and ">thin<" not in figure for figure in figures)
 
     alike = {"a": thin, "b": thin}
     assert "not like for like" not in render_comparison(alike)

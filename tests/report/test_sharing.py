@@ -9,7 +9,9 @@ import polars as pl
 
 import addictsim
 from addictsim.addiction.findings import Audit
+from addictsim.report.first_page.printed import brief
 from addictsim.report.page import render_comparison, render_report
+from addictsim.report.sharing import Shared
 from addictsim.report.summary import summarise
 from addictsim.report.tables import aggregate_tables
 from addictsim.studies import StudyConfig
@@ -26,6 +28,7 @@ def everything(audit, evaluation=None, study=None, trainings=None, settings=None
     parts = [
         page,
         *summarise(audit, evaluation, study, trainings),
+        *brief(Shared.of(audit, evaluation, study, trainings), "evaluation"),
         *aggregate_tables(audit, evaluation, study).values(),
     ]
     text = html.unescape(re.sub(r"(?s)<style.*?</style>|<[^>]+>", " ", "\n".join([*parts, str(study or "")])))
@@ -78,15 +81,17 @@ def test_no_marker_leaves_a_run(tmp_path):
 
     files = [*addictsim.export(run, tmp_path / "export").path.iterdir(), run.report, other.report]
     comparison = addictsim.compare([run, other], tmp_path / "both.html")
-    printed = [line for own in (run, run.study, other, comparison) for line in str(own).splitlines()]
+    results = run, addictsim.show(run, details=True), run.first_page().model_dump_json(), run.study, other, comparison
+    printed = [line for own in results for line in str(own).splitlines()]
     texts = [file.name + file.read_text("utf-8", "replace") for file in [*files, comparison.path]]
     text = "\n".join(texts + [line for line in printed if str(tmp_path) not in line])
     assert not re.findall(r"zq[g-z]{4}\w*", text)
     digits = set(re.findall(r"(?<![\d.])\d{7,}", text + re.sub(r"(?<=\d),(?=\d{3})", "", text)))
     assert not digits & {str(value) for name in numbers for value in users[name]}
-    assert "shortest first" in str(run) and "Own policy 1" in str(run)
+    assert "shortest first" in addictsim.show(run, details=True) and "Own policy 1" in str(run)
     title = re.search("<title>(.*)</title>", run.report.read_text())[1]
-    assert all("--where" in part for part in (title, str(run), str(comparison), comparison.path.read_text()))
+    assert "Part of the log" in title
+    assert all("--where" in part for part in (str(run), str(comparison), comparison.path.read_text()))
 
 
 def test_nor_one_that_an_earlier_release_stored(fast_run, evaluation, trainings):
@@ -115,7 +120,14 @@ def test_nor_one_that_an_earlier_release_stored(fast_run, evaluation, trainings)
     audit, study = Audit.model_validate_json(old), Study.model_validate(study)
     text = everything(audit, renamed, study, trained, settings) + render_comparison({"a": audit, "b": audit})
     assert not re.findall(r"zq[a-z]+|13,?800,?138", text)
-    for shown in ("--where", "Limit of 60 min per session", "llm-own-1.training.strategy", "date_order", "min_views"):
+    for shown in (
+        "--where",
+        "Part of the log",
+        "Limit of 60 min per session",
+        "llm-own-1.training.strategy",
+        "date_order",
+        "min_views",
+    ):
         assert shown in text
     assert "study_groups.csv" not in aggregate_tables(audit, None, study)
 
@@ -140,4 +152,4 @@ def test_nor_does_a_study_or_an_evaluation_of_a_few(fast_run, evaluation):
 def test_alerts_are_in_the_summary_and_on_the_first_screen(fast_run):
     facts = fast_run.audit.source.model_copy(update={"alerts": ["41% of the rows were dropped."]})
     audit = fast_run.audit.model_copy(update={"source": facts})
-    assert facts.alerts[0] in summarise(audit) and facts.alerts[0] in render_report(audit, {}).partition("<nav>")[0]
+    assert facts.alerts[0] in summarise(audit) and facts.alerts[0] in render_report(audit, {}).partition("<nav")[0]

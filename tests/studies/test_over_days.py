@@ -32,7 +32,7 @@ def run(log, tmp_path_factory):
 
 def test_a_study_covers_the_truth_and_says_what_it_leaves_open(run):
     typed = ["Daily_Limit:8", "curfew:22-6", "curfew:22-6+daily-limit:8"]
-    summary = str(addictsim.whatif(run, policies=typed, **QUICK))
+    summary = addictsim.whatif(run, policies=typed, **QUICK).summary(details=True)
     policies = json.loads((run.path / "whatif.json").read_text())["simulators"]["fast"]["policies"]
     limit, curfew, both = (policies[name]["minutes_per_day"]["change"] for name in typed)
     truth = true_days(WORLD, 7, Intervention(daily_minutes=8)).minutes_ud.mean() - true_days(WORLD, 7).minutes_ud.mean()
@@ -47,6 +47,7 @@ def test_a_study_covers_the_truth_and_says_what_it_leaves_open(run):
         "For minutes at night, the most relief for each minute lost comes from Curfew from 22:00 to 06:00," in summary
     )
     assert "cannot show whether use forms a habit" in summary
+    assert "“Curfew from 22:00 to 06:00” would help most. It would end night-time use." in str(run)
     page = run.report.read_text()
     assert "Relief against cost" in page and "private-" not in page + summary
     assert "Limit of 8 min a day" in repr(run.study) and "minutes_per_day" in set(run.study.to_pandas()["outcome"])
@@ -104,7 +105,7 @@ def test_a_file_of_sessions_is_evaluated_and_studied_with_rebound_left_open(run,
         "cannot test MMR, as its rows are whole sessions",
         "lower than that of the user's own last two weeks",
     ):
-        assert words in str(played)
+        assert words in played.summary(details=True)
     addictsim.export(played, tmp_path / "export")
     assert "The simulator" in (tmp_path / "export" / "week_errors.csv").read_text()
 

@@ -108,7 +108,8 @@ def test_a_study_plays_a_model_exactly_and_speaks_of_it(own_run):
     assert mine.policies["logged"].views_per_session.mean == 3
     assert mine.policies["limit:0.2"].minutes_per_session.mean == pytest.approx(0.2, abs=0.005)
     for words in ("the mine simulator misses", "by the mine simulator", "By the fast simulator"):
-        assert words in run.summary()
+        assert words in run.summary(details=True)
+    assert "Latest study by the mine simulator" in str(run) and "the mine simulator misses" in str(run)
 
 
 def test_the_environment_plays_a_model_across_episodes(planted):

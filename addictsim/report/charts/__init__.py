@@ -64,10 +64,10 @@ class Column:
     shaded: float | None = None
     """A band runs this far to either side of zero."""
 
-    @property
-    def scale(self) -> Scale:
+    def scale(self, most_ticks: int) -> Scale:
         """Wide enough for all that the column shows."""
-        return self.axis.fit(_ends([*self.values, self.reference, self.shaded, self.shaded and -self.shaded]))
+        shown = [*self.values, self.reference, self.shaded, self.shaded and -self.shaded]
+        return self.axis.fit(_ends(shown), most_ticks)
 
     def colour(self, row: int) -> Colour:
         """Of one row's value."""
@@ -84,6 +84,11 @@ class RowChart(Chart):
     """A line under each label."""
     headings: dict[int, str] = field(default_factory=dict)
     """By the row above which each stands."""
+
+    @property
+    def scales(self) -> list[Scale]:
+        """Of each column. The more there are, the less room each has for ticks."""
+        return [column.scale(4 if len(self.columns) > 2 else 5) for column in self.columns]
 
     @property
     def has_bars(self) -> bool:

@@ -50,7 +50,7 @@ class Axis:
         """The label with its unit."""
         return ", ".join(filter(None, [self.label, "points" if self.unit == "points" else ""]))
 
-    def fit(self, values: Sequence[float], most_ticks: int = 4) -> Scale:
+    def fit(self, values: Sequence[float], most_ticks: int) -> Scale:
         """The scale that holds these values with a margin. Values that start at zero need none there."""
         forward, back = _FORWARD[self.spacing], _BACK[self.spacing]
         known = [forward(value) for value in (*values, *self.includes) if math.isfinite(value)] or [0.0]

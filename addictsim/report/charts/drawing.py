@@ -31,10 +31,10 @@ _STYLE: dict[Any, Any] = {
     # TrueType, as publishers refuse Matplotlib's default of Type 3.
     "pdf.fonttype": 42,
     "font.size": 9,
-    "axes.titlesize": 9,
+    # Nothing is bold: embedding a font takes most of a PDF's time, and bold is a second one.
+    "axes.titlesize": 10,
     "axes.titlelocation": "left",
     "axes.titley": 1.0,
-    "axes.titleweight": "bold",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": _GREY,
@@ -50,7 +50,7 @@ _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Arial Unic
 _MISSING_GLYPH = "Glyph .* missing from"
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _WIDTH_INCHES, _LABEL_INCHES, _LINE_INCHES = 8.6, 2.9, 0.15
-_LABEL_LETTERS, _TITLE_LETTERS = 40, 68
+_LABEL_LETTERS, _TITLE_LETTERS = 40, 64
 
 
 def figure(chart: Chart, mark: str) -> Figure:
@@ -133,20 +133,20 @@ def _rows(chart: RowChart) -> Figure:
     bottoms = np.cumsum(heights + above)
     y = bottoms - heights / 2
     drawn, row = _row_of_axes(len(titles), bottoms[-1] + 0.1, _LABEL_INCHES, 0.2, _lines(titles))
-    for axes, column, title in zip(row, chart.columns, titles, strict=True):
-        _column(axes, column, y)
+    for axes, column, scale, title in zip(row, chart.columns, chart.scales, titles, strict=True):
+        _column(axes, column, scale, y)
         axes.set(title=title, ylim=(bottoms[-1] + 0.05, -0.05), yticks=[])
         axes.spines["left"].set_visible(False)
     write = partial(row[0].text, -0.03, ha="right", va="center", transform=row[0].get_yaxis_transform())
     for place, label in zip(y, labels, strict=True):
         write(place, label)
     for index, heading in chart.headings.items():
-        write(bottoms[index] - heights[index] - 0.1, heading, weight="bold")
+        write(bottoms[index] - heights[index] - 0.1, heading, color=_COLOURS["blue"])
     return drawn
 
 
-def _column(axes: Axes, column: Column, y: Any) -> None:
-    (mean, low, high), scale = _ends(column.values), column.scale
+def _column(axes: Axes, column: Column, scale: Scale, y: Any) -> None:
+    mean, low, high = _ends(column.values)
     colours = [_COLOURS[column.colour(row)] for row in range(len(y))]
     _set_axis(axes, "x", scale, column.axis.title)
     if column.shaded:

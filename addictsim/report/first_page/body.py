@@ -20,7 +20,7 @@ def in_a_session(audit: Audit) -> list[str]:
     if carryover_gap(audit):
         return []
     said = [
-        "Long views also follow long views when someone is simply in the mood. To rule that out, the audit uses luck: "
+        "Long views also follow long views when a user is simply in the mood. To rule that out, the audit uses luck: "
         "users do not pick the next video, so some get a more gripping one than their past would predict."
     ]
     leaving = {"stays longer": "less", "leaves sooner": "more"}.get(audit.carryover.leaving.short_memory.verdict)

@@ -1,5 +1,6 @@
 """The charts for a reader who knows no statistics: the policies ranked, and who is most exposed."""
 
+import math
 from collections.abc import Sequence
 
 from addictsim.addiction.findings import Audit
@@ -14,7 +15,8 @@ from addictsim.report.first_page.gaps import carryover_gap
 from addictsim.report.first_page.ranking import kinds_of
 from addictsim.stats.intervals import Interval
 
-_MOST_ROWS, _FEWEST_ROWS, _USUAL_FINDINGS = 11, 4, 4
+_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 39, 80, 3
+"""What a printed first page has left for its findings, alerts and policies, in the widest of the usual fonts."""
 _MOST_GROUPS = 10
 _FIGURES = {
     "minutes_per_day": "Time on a day of use",
@@ -26,7 +28,9 @@ _FIGURES = {
 def leading(page: FirstPage) -> list[RankedPolicy]:
     """The policies that fit on the first page. If not all do, it has each kind at the strength that helps most."""
     policies = page.ranking.policies if page.ranking else []
-    room = max(_MOST_ROWS - 3 * (len(page.findings) - _USUAL_FINDINGS) - len(page.alerts), _FEWEST_ROWS)
+    texts = [" ".join(page.alerts), *(own.answer + own.detail for own in page.findings)]
+    lines = 2 * len(page.findings) + sum(math.ceil(len(text) / _LINE_LETTERS) for text in texts)
+    room = max((_SHEET_LINES - lines) // 2, _FEWEST_ROWS)
     if len(policies) <= room:
         return policies
     best = {kinds_of(policy): policy for policy in reversed(policies)}

@@ -100,7 +100,7 @@ def _within_a_session(audit: Audit) -> Finding:
         return Finding(**asked, answer=CANNOT_TELL, detail=gap.why)
     test, detail = audit.carryover, ""
     if effect := effect_of(test):
-        change, cause = lengthening(effect), "When a video holds someone twice as long as usual,"
+        change, cause = lengthening(effect), "When a video holds a user twice as long as usual,"
         if test.verdict == "none detected":
             detail = f"{cause} the next view changes by {percent(max(-change.low, change.high))} at most."
         else:

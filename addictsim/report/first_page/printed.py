@@ -3,12 +3,14 @@
 import re
 
 from addictsim.report import show
+from addictsim.report.donations import origin_sentence
 from addictsim.report.experiments import arm_sentences, track_record_sentences
 from addictsim.report.first_page import Finding
 from addictsim.report.first_page.findings import first_page
 from addictsim.report.first_page.ranking import rank
 from addictsim.report.sharing import Shared
 from addictsim.report.summary import SYNTHETIC, llm_sentences, score_sentences, selection
+from addictsim.studies.results import Study, warnings_of
 
 _NAMED_POLICIES = 3
 
@@ -20,11 +22,13 @@ def brief(shared: Shared, newest: str = "") -> list[str]:
     """
     page, audit = first_page(shared), shared.audit
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
-    lines = [" ".join(filter(None, [*labels, f"{page.scope}."])), " ".join(page.alerts), *map(_line, page.findings)]
+    alerts = [origin_sentence(audit.donation), *page.alerts] if audit.donation else page.alerts
+    lines = [" ".join(filter(None, [*labels, f"{page.scope}."])), " ".join(alerts), *map(_line, page.findings)]
     lines += _latest_study(shared) + shared.withheld + llm_sentences(shared)
     lines += score_sentences(shared) if newest == "evaluation" else []
-    if newest == "experiment" and (experiment := shared.experiments.measured):
-        lines += [" ".join(arm_sentences(experiment)), " ".join(track_record_sentences(experiment))]
+    if experiment := shared.experiments.measured:
+        lines += [" ".join(arm_sentences(experiment))] if newest == "experiment" else []
+        lines += [" ".join(track_record_sentences(experiment))] if newest == "experiment" or shared.latest else []
     lines += shared.reproduction.sentences() if shared.reproduction else []
     if plan := shared.experiments.plan:
         sizes = [
@@ -37,7 +41,8 @@ def brief(shared: Shared, newest: str = "") -> list[str]:
 def _line(finding: Finding) -> str:
     # A policy's second sentence is its cost.
     size = " ".join(re.split(r"(?<=\.) (?=[A-Z“])", finding.detail)[: 2 if finding.topic == "policies" else 1])
-    certainty = "" if finding.certainty == "Cannot tell" else f"({finding.certainty})"
+    why = "" if finding.certainty == "High confidence" else f": {finding.basis[:1].lower()}{finding.basis[1:]}"
+    certainty = "" if finding.certainty == "Cannot tell" else f"({finding.certainty}{why})"
     return " ".join(filter(None, [finding.question, finding.answer, size, certainty]))
 
 
@@ -49,7 +54,9 @@ def _latest_study(shared: Shared) -> list[str]:
         changes = [f"{own.name} {show(own.group_minutes or own.minutes, '+z.2f')}" for own in policies]
         whom = ranking.group if policies[0].group_minutes else "everyone"
         unit = f"a day over {ranking.days} days" if ranking.days else "a session"
-        lines.append(f"Latest study, in minutes {unit} for {whom}: {_first_few(changes)}.")
+        by = "" if (simulator := next(iter(study.simulators))) == "fast" else f" by the {simulator} simulator"
+        lines.append(f"Latest study{by}, in minutes {unit} for {whom}: {_first_few(changes)}.")
+        lines.append(" ".join(warnings_of(study) + study.notes if isinstance(study, Study) else study.notes))
     by_reason: dict[str, list[str]] = {}
     for name, reason in zip(ranking.untestable, study.untestable.values(), strict=True):
         by_reason.setdefault(reason, []).append(name)

@@ -210,7 +210,7 @@ def _rank_sessions(study: Study) -> Ranking:
         days=None,
         group=group and selected_users(group),
         benefit_heading="Benefit: session length",
-        cost_heading="Cost: users' liking of the videos",
+        cost_heading="Cost: liking of the videos",
         policies=_best_first(policies),
         note=" ".join(notes),
         untestable=_untestable(study),
@@ -311,7 +311,7 @@ def _over_days(study: DayStudy, logged: Interval | None) -> Iterator[str]:
 def _in_a_session(study: Study, best: RankedPolicy) -> Iterator[str]:
     main, group = main_of(study), study.config.group_name
     usual = main.policies[study.baseline].groups.get(group, main.policies[study.baseline]).minutes_per_session
-    saved = f", or {duration(best.benefit.mean * usual.mean)}" if usual else ""
+    saved = f", which saves {duration(best.benefit.mean * usual.mean)}" if usual else ""
     yield f"The average session would be {with_range(best.benefit, percent, ' shorter')}{saved}."
     if best.cost and is_clear(best.cost) and abs(best.cost.mean) >= 0.005:
         yield f"The platform would lose that time, and users would like the videos {more_or_less(best.cost)}."
