@@ -149,14 +149,18 @@ class Comparison:
             own, say = [gap for gap in self.gaps if gap.measure == measure], measure.say
             if not (clear := [gap for gap in own if words.is_clear(gap.difference)]):
                 widest = max(max(-gap.difference.low, gap.difference.high) for gap in own)
-                alike.append(f"{measure.heading.lower()} (any gap is at most {say(widest, is_gap=True)})")
+                runs = dict.fromkeys(f"“{name}”" for gap in own for name in (gap.other, gap.run))
+                among = "" if len(runs) == len(self.audits) else f" between {words.listed(list(runs))}"
+                alike.append(f"{measure.heading.lower()}{among} (any gap is at most {say(widest, is_gap=True)})")
                 continue
             _, run, other, (level, theirs), gap = max(clear, key=lambda gap: abs(gap.difference.mean))
             least, most = (say(end, is_gap=True) for end in sorted([abs(gap.low), abs(gap.high)]))
             size = f"{say(abs(gap.mean), is_gap=True)} {'higher' if gap.mean > 0 else 'lower'}"
             levels = f"{say(level)} in “{run}” against {say(theirs)} in “{other}”"
-            sentences.append(f"{measure.heading}: {levels}, which is {size} (likely {least} to {most}).")
-        return sentences + ([f"No clear difference in {words.listed(alike)}."] if alike else [])
+            sentences.append(
+                f"{measure.heading}: {levels}, which is {size} (likely {least.partition(' ')[0]} to {most})."
+            )
+        return sentences + ([f"No clear difference in {'; '.join(alike)}."] if alike else [])
 
     def run_sentences(self) -> Iterator[str]:
         """What each run is of, and its verdict."""

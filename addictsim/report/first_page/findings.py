@@ -63,9 +63,9 @@ def log_marks(audit: Audit) -> list[str]:
 
 
 def marks(shared: Shared) -> list[str]:
-    """What a title must say of the log, and of the users on whom policies were tried."""
+    """What a title must say of the log, and of the part of it on which policies were tried."""
     is_sample = getattr(shared.overview, "sample", None)
-    return log_marks(shared.audit) + (["Changes simulated on a sample of users"] if is_sample else [])
+    return log_marks(shared.audit) + (["Changes simulated on a sample of the log"] if is_sample else [])
 
 
 def _headline(audit: Audit) -> str:

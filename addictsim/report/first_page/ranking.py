@@ -323,5 +323,5 @@ def _runner_up(ranking: Ranking) -> Iterator[str]:
     best, *rest = ranking.policies
     rival = next((own for own in rest if kinds_of(own) != kinds_of(best)), None)
     if rival and rival.benefit.high < 0 and rival.benefit.low <= best.benefit.high:
-        is_dearer = rival.minutes.mean < best.minutes.mean
+        is_dearer = ranking.days and rival.minutes.mean < best.minutes.mean
         yield f"“{rival.name}” may help as much{', but would cost more time' if is_dearer else ''}."
