@@ -13,6 +13,7 @@ from addictsim.addiction.utility import UtilityConfig
 from addictsim.evaluation.randomised import can_check, check_randomised
 from addictsim.logs.synthetic import FIRST_DAY, Intervention, World, generate_log, true_days
 from addictsim.pipeline.days import sample_past
+from addictsim.report.data_package import data_package
 from addictsim.report.tables import all_tables
 from addictsim.simulators.config import FastConfig
 
@@ -88,6 +89,7 @@ def test_a_plan_asks_for_more_users_the_smaller_the_effect(run):
     half = addictsim.experiment(run, effect=simulated.change / 2, quiet=True).plan.sizes[0]
     assert half.users == pytest.approx(4 * simulated.users, rel=0.15) and half.users_for_habit > half.users
     assert f"takes {half.users:,} users" in str(run)
+    assert {"plan", "experiment_effects"} <= {own["name"] for own in data_package(run.shared())["resources"]}
 
 
 def test_arms_in_the_log_never_train_the_baseline_unnoticed(sample_log, tmp_path):

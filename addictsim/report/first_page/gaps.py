@@ -117,6 +117,11 @@ def days_gap(audit: Audit) -> Gap | None:
     return None
 
 
+def can_simulate(audit: Audit) -> bool:
+    """Whether a study of sessions or over days would be worth making."""
+    return not days_gap(audit) or (audit.source.has_videos and not (audit.quality.too_thin or _of_whole_log(audit)))
+
+
 def log_gaps(audit: Audit, of_time: bool = False) -> str:
     """What weakens a result of this log, in a few words. Some gaps bear only on results `of_time` spent."""
     kinds = {caution.kind for caution in audit.quality.cautions}

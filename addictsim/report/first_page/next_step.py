@@ -2,8 +2,8 @@
 
 from addictsim.experiments.results import Arm
 from addictsim.report.first_page import Ranking
-from addictsim.report.first_page.gaps import EARLIER_VERSION, FULL_LOG, carryover_gap, habit_gap, requests
-from addictsim.report.first_page.ranking import parts_of
+from addictsim.report.first_page.gaps import EARLIER_VERSION, FULL_LOG, can_simulate, carryover_gap, habit_gap, requests
+from addictsim.report.first_page.ranking import parts_of, plain_name
 from addictsim.report.sharing import Shared
 
 _READY = " The report has the request, ready to send."
@@ -11,7 +11,7 @@ _READY = " The report has the request, ready to send."
 
 def arm_name(label: str, arm: Arm) -> str:
     """The policy that an arm ran, or else its own name."""
-    return " with ".join(part.plain_name for part in parts_of(arm.policy or "")) or label
+    return plain_name(parts_of(arm.policy or "")) or label
 
 
 def next_step(shared: Shared, ranking: Ranking | None) -> tuple[str, list[str]]:
@@ -34,7 +34,7 @@ def next_step(shared: Shared, ranking: Ranking | None) -> tuple[str, list[str]]:
         name = best.name if best else worked[0]
         return f"Decide whether to make “{name}” a rule. The trial shows that it cuts use, and by how much.", asked
     lacking = f" Also ask the platform for what the log lacks.{_READY}" if asked else ""
-    if not (shared.overview or audit.quality.too_thin or audit.source.donated or audit.quality.sampled_feed):
+    if can_simulate(audit) and not shared.overview:
         return f"Have the analyst simulate possible changes, such as a daily limit, on this log.{lacking}", asked
     if FULL_LOG in asked:
         log = "a complete log: every video shown to a random sample of users over four weeks"

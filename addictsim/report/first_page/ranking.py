@@ -8,7 +8,7 @@ from typing import NamedTuple
 from addictsim.basics import InputError
 from addictsim.report.day_studies import EVERYONE, Relief, audiences, policies_of, reliefs
 from addictsim.report.first_page import Finding, RankedPolicy, Ranking, certainty_of
-from addictsim.report.first_page.gaps import days_gap, log_gaps
+from addictsim.report.first_page.gaps import can_simulate, days_gap, log_gaps
 from addictsim.report.first_page.words import (
     duration,
     is_clear,
@@ -50,13 +50,17 @@ def parts_of(key: str, label: str | None = None) -> list[Policy]:
     return []
 
 
+def plain_name(parts: list[Policy]) -> str:
+    """Of policies that hold together."""
+    names = [part.plain_name for part in parts]
+    return " with ".join([*names[:1], *(name[0].lower() + name[1:] for name in names[1:])])
+
+
 def _named(key: str, label: str) -> _Named:
     """Of the user's own policy, only the label has been cleared for sharing."""
     if not (parts := parts_of(key, label)):
         return _Named(label, _OWN, None)
-    first, *others = (part.plain_name for part in parts)
-    name = " with ".join([first, *(other[0].lower() + other[1:] for other in others)])
-    return _Named(name, " ".join(part.does for part in parts), key)
+    return _Named(plain_name(parts), " ".join(part.does for part in parts), key)
 
 
 def _relative(estimate: OutcomeEstimate | None) -> Interval | None:
@@ -226,7 +230,7 @@ def policy_finding(shared: Shared) -> Finding:
     """Of the study that the first page speaks of."""
     study, audit = shared.overview, shared.audit
     if study is None or not (ranking := rank(study)).policies:
-        if days_gap(audit) and (study or audit.quality.too_thin or not audit.source.has_videos):
+        if not can_simulate(audit) or (study and days_gap(audit)):
             answer, why = "No change can be tested on this log.", "A forecast needs complete days of many users' use."
         elif study:
             answer, why = "None of the changes that were asked for can be tested on this log.", ""
