@@ -64,6 +64,11 @@ class Table:
         columns = list(self.columns.items())
         return Table(dict(columns[k] for k in kept), [[row[k] for k in kept] for row in self.rows], self.sectioned)
 
+    def only(self, column: str, values: Collection[Cell]) -> Table:
+        """The rows that have one of these values in a column."""
+        k = list(self.columns).index(column)
+        return Table(self.columns, [row for row in self.rows if row[k] in values], self.sectioned)
+
     def is_numeric(self, column: int) -> bool:
         """Whether a column holds any number."""
         return any(isinstance(row[column], int | float | Interval) for row in self.rows)

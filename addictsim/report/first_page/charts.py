@@ -15,7 +15,7 @@ from addictsim.report.first_page.gaps import carryover_gap
 from addictsim.report.first_page.ranking import kinds_of
 from addictsim.stats.intervals import Interval
 
-_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 39, 80, 3
+_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 42, 80, 3
 """What a printed first page has left for its findings, alerts and policies, in the widest of the usual fonts."""
 _MOST_GROUPS = 10
 _FIGURES = {
