@@ -21,7 +21,12 @@ from addictsim.pipeline.update import update
 from addictsim.report.day_studies import day_study_notes
 from addictsim.service import ServeConfig, scenarios
 from addictsim.service.answers import Answerer, study_config
-from addictsim.service.description import describe_policies, describe_profile
+from addictsim.service.description import (
+    DAY_OUTCOMES_OFFERED,
+    SESSION_OUTCOMES_OFFERED,
+    describe_policies,
+    describe_profile,
+)
 from addictsim.service.messages import DaysAnswer, RunDescription, StudyJob, WhatifAnswer
 from addictsim.simulators.days.forecast import MEMBERS, TooFewDays
 from addictsim.simulators.features import Features
@@ -110,6 +115,8 @@ class ServedRun:
             horizon=(fast and horizon_of(fast.basis, StudyConfig())) or 0,
             policies=describe_policies(reasons, no_days, audit.usage_withheld.get("night_share")),
             profile=describe_profile(fast.basis.profiles if fast else run.sample_profiles),
+            outcomes=SESSION_OUTCOMES_OFFERED,
+            day_outcomes=DAY_OUTCOMES_OFFERED,
             findings=run.first_page(),
         )
 
@@ -152,6 +159,8 @@ class ServedRun:
 
 
 def _why_no_days(run: Run) -> str | None:
+    if run.has_few_users:
+        return f"the log has fewer than {MIN_USERS} users"
     try:
         whole_days(run)
     except TooFewDays as error:

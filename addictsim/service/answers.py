@@ -258,7 +258,7 @@ def _check_days(request: CompareRequest, run: RunDescription) -> None:
         if study.compliance is not None:
             raise InputError("compliance: it applies only over days. Give days too.")
     elif run.no_days:
-        raise InputError(f"days: this log has none to play, as {run.no_days}.")
+        raise InputError(f"days: this log has no days to play, as {run.no_days}.")
     elif study.sessions:
         raise InputError("sessions: a study over days plays the log's own users. Leave out sessions or days.")
     elif (played := run.users * study.days * (study.samples or 1) * len(study.policies)) > messages.MAX_PLAYED_DAYS:

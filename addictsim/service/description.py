@@ -1,13 +1,32 @@
-"""What `GET /v1/run` says of a run's policies and profile columns."""
+"""What `GET /v1/run` says of a run's policies, outcomes and profile columns."""
 
 import polars as pl
 
-from addictsim.service.messages import PolicyDescription, ProfileColumn
+from addictsim.addiction.days.outcomes import DAY_OUTCOMES
+from addictsim.service.messages import OutcomeDescription, PolicyDescription, ProfileColumn
 from addictsim.stats.small_groups import MIN_USERS
+from addictsim.studies import StudyConfig
+from addictsim.studies.outcomes import OUTCOMES, Outcomes
 from addictsim.studies.policies import POLICIES
 
 _LISTED_VALUES = 50
 _ACROSS_DAYS = "that takes a study over days"
+SESSION_OUTCOMES_OFFERED = {
+    name: OutcomeDescription(
+        label=name.replace("_", " ").capitalize(),
+        unit=own.heading.lower(),
+        spec=own.spec,
+        meaning=f"A long session has over {StudyConfig().long_minutes:g} minutes of watching."
+        if own.is_long
+        else Outcomes.model_fields[name].description or "",
+    )
+    for name, own in OUTCOMES.items()
+    if own.table == "time"
+}
+DAY_OUTCOMES_OFFERED = {
+    name: OutcomeDescription(label=own.heading, unit=own.heading.lower(), spec=own.spec, meaning=own.meaning)
+    for name, own in DAY_OUTCOMES.items()
+}
 
 
 def describe_policies(

@@ -4,12 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
-from addictsim.addiction.days.outcomes import DAY_OUTCOMES
 from addictsim.basics import InputError, Record
 from addictsim.report.first_page import FirstPage
-from addictsim.studies import MAX_DAYS, MAX_POLICIES, StudyConfig
+from addictsim.studies import MAX_DAYS, MAX_POLICIES
 from addictsim.studies.days.results import Causes, DayComparison
-from addictsim.studies.outcomes import OUTCOMES, Outcomes
 from addictsim.studies.policies import MAX_FEED_VIEWS, combined
 from addictsim.studies.results import Comparison
 
@@ -272,24 +270,6 @@ class OutcomeDescription(Record):
     meaning: str
 
 
-SESSION_OUTCOMES_OFFERED = {
-    name: OutcomeDescription(
-        label=name.replace("_", " ").capitalize(),
-        unit=own.heading.lower(),
-        spec=own.spec,
-        meaning=f"A long session has over {StudyConfig().long_minutes:g} minutes of watching."
-        if own.is_long
-        else Outcomes.model_fields[name].description or "",
-    )
-    for name, own in OUTCOMES.items()
-    if own.table == "time"
-}
-DAY_OUTCOMES_OFFERED = {
-    name: OutcomeDescription(label=own.heading, unit=own.heading.lower(), spec=own.spec, meaning=own.meaning)
-    for name, own in DAY_OUTCOMES.items()
-}
-
-
 class ProfileColumn(Record):
     """A column that a group or a new user may name."""
 
@@ -320,7 +300,7 @@ class RunDescription(Record):
     """Videos in the feed of a held-out session."""
     policies: dict[str, PolicyDescription]
     profile: dict[str, ProfileColumn]
-    outcomes: dict[str, OutcomeDescription] = SESSION_OUTCOMES_OFFERED
-    day_outcomes: dict[str, OutcomeDescription] = DAY_OUTCOMES_OFFERED
+    outcomes: dict[str, OutcomeDescription]
+    day_outcomes: dict[str, OutcomeDescription]
     findings: FirstPage
     """The first page of the run's report, as it was when the service started."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from addictsim.basics import Record
 from addictsim.report.day_studies import day_study_notes
-from addictsim.service.messages import DAY_OUTCOMES_OFFERED, SESSION_OUTCOMES_OFFERED
+from addictsim.service.description import DAY_OUTCOMES_OFFERED, SESSION_OUTCOMES_OFFERED
 from addictsim.stats.intervals import Interval
 from addictsim.stats.small_groups import MIN_USERS
 from addictsim.studies.days.results import DayOutcomes, DayStudy, Parts
@@ -16,6 +16,7 @@ _GROUP_HIDDEN = (
     f"Only the effect on everyone is shown. Beside it, the group's own would describe the fewer than {MIN_USERS} "
     "users outside the group."
 )
+_FEW_ACTIVE_DAYS = 0.25
 _NO_QUITTING = "No verdict: the simulation cannot show whether users would quit in protest."
 
 
@@ -103,6 +104,11 @@ def of_days(study: DayStudy, run: str) -> ScenarioAnswer:
     warnings = [f"{label} cannot be tested on this log: {reason}." for label, reason in study.untestable.items()]
     if study.group and study.group not in baseline.groups:
         warnings.append(_GROUP_HIDDEN)
+    if (active := baseline["active_share"]) and active.mean < _FEW_ACTIVE_DAYS:
+        warnings.append(
+            f"Only {active.mean:.1%} of these users' days have any use. The others count as zero, so figures for a "
+            "day are far below those for a day of use."
+        )
     return ScenarioAnswer(
         run=run,
         seed=study.seed,

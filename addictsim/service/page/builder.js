@@ -37,6 +37,7 @@ function splitPolicy(typed) {
 
 function setUpForm() {
   const kinds = Object.entries(run.policies).filter(([kind]) => kind !== "logged");
+  kinds.sort(([, a], [, b]) => a.changes_feed - b.changes_feed); // so that a question lists them as the form does
   choices = new Map(kinds.map(([kind, policy]) => [kind, policyChoice(kind, policy)]));
   const rows = (changesFeed) => [...choices.values()].filter(({ policy }) => policy.changes_feed === changesFeed).map(({ row }) => row);
   fill($("limits"), rows(false));
@@ -80,7 +81,7 @@ function adaptForm() {
   }
   const missing = [...choices.values()].map(({ policy }) => policy).filter(whyUntestable);
   fill($("untestable"), [...Map.groupBy(missing, whyUntestable)].map(([reason, policies]) =>
-    make("p", { class: "note" }, make("strong", {}, `Cannot be tested, as ${reason}: `), policies.map((policy) => nameOf(policy)).join(" · "))));
+    make("p", { class: "note" }, make("strong", {}, `Cannot be tested, as ${reason.replace(/^its /, "the log's ").replace(/^it /, "the log ")}: `), policies.map((policy) => nameOf(policy)).join(" · "))));
   for (const id of ["limits", "feeds"]) $(id).parentElement.hidden = !$(id).querySelector(".choice:not([hidden])");
   for (const node of $("builder").querySelectorAll(".of-days")) node.hidden = !isOverDays() || !!run.no_days;
   $("together").parentElement.hidden ||= chosen().length < 2;

@@ -1,5 +1,6 @@
 """The client's answers in a notebook."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -9,9 +10,9 @@ from addictsim import InputError
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_answers_show_convert_and_plot(client, feeds):
     plays, changes = client.simulate(feeds, samples=2), client.whatif(feeds, ["nfm", "limit:1"], samples=2)
-    assert isinstance(plays, pl.DataFrame) and sum(bar.get_height() for bar in plays.plot().axes[0].patches) == len(
-        plays
-    )
+    x, y = plays.plot().axes[0].collections[0].get_paths()[0].vertices.T
+    bar_width = np.diff(np.histogram_bin_edges(plays["minutes"], "sturges"))[0]
+    assert isinstance(plays, pl.DataFrame) and abs(np.trapezoid(y, x)) / bar_width == pytest.approx(len(plays))
     expected = changes.filter(group="everyone", outcome="views_per_session").drop_nulls("change")
     drawn = changes.plot("views_per_session").axes[0].collections[1].get_offsets()[:, 0]
     assert drawn.tolist() == expected["change"].to_list() and "<img" not in changes.tail(1000)._repr_html_()
