@@ -28,14 +28,13 @@ model: install
 	$(BIN)/python -c "from addictsim.simulators import config as c; from addictsim.simulators.features import encoder as e; e.open_encoder(c.TEXT_MODEL)"
 
 # Four weeks of a generated platform, which tries a curfew in the third. The experiment is measured first, so that the
-# simulators learn from untreated days only, and the study uses the take-up that was measured.
+# simulators learn from untreated days only, and `run`'s study over days uses the take-up that was measured.
 demo: model
 	$(BIN)/addictsim generate --out runs/synthetic.csv --users 400 --days 28 --video-spread 0.3 --minor-night 3 \
 		--rebound 0.3 --compliance 0.8 --experiment curfew:22-6 $(DEMO_DATES)
 	$(BIN)/addictsim audit runs/synthetic.csv --out runs/demo --timezone UTC --overwrite
 	$(BIN)/addictsim experiment runs/demo --arms runs/synthetic.arms.csv --policy curfew:22-6 $(DEMO_DATES)
-	$(WRAP) $(BIN)/addictsim run runs/synthetic.csv --out runs/demo --timezone UTC --recipe cpu --test-views 8000 \
-		--days 14 --policy curfew:22-6,daily-limit:20,limit:10,break,unpersonalised,mmr,cap
+	$(WRAP) $(BIN)/addictsim run runs/synthetic.csv --out runs/demo --timezone UTC --recipe cpu --test-views 8000
 
 # Hundreds of processes import the package, and would each compile it where Python may not write bytecode.
 test: model
