@@ -26,7 +26,7 @@ from addictsim.evaluation.verdict import llm_sentence
 from addictsim.logs.sessions import Split
 from addictsim.logs.synthetic.world import World, play_feeds, population_of
 from addictsim.simulators.baselines import LEVELS, MEDIAN
-from addictsim.simulators.llm.prompts import TEXTS
+from addictsim.simulators.llm.prompts import PROFILE, TEXTS
 from addictsim.simulators.llm.readout import SOURCES, USER
 from addictsim.simulators.llm.simulator import LlmSimulator
 from addictsim.simulators.rollout import Feeds, play, streams
@@ -158,9 +158,9 @@ def studies(options: argparse.Namespace) -> None:
         found = defaultdict(list)
         for seed in options.seeds:
             world = World(**settings, seed=seed)
-            run = fast_run(
-                options.folder / f"{kind.replace(' ', '-')}-{seed}", addictsim.generate(**settings, seed=seed).log, seed
-            )
+            # Profiles say nothing in this world, and reading them would take most of the time.
+            log = addictsim.generate(**settings, seed=seed).log.drop(*PROFILE)
+            run = fast_run(options.folder / f"{kind.replace(' ', '-')}-{seed}", log, seed)
             basis, simulators = run.basis(), {"fast": run.fast(), "words": trained(run)}
             appeal = pl.Series(population_of(world).appeal)
 

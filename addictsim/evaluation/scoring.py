@@ -276,7 +276,8 @@ def _score_parts(held_out: HeldOut, forecasts: Mapping[str, dict[str, Array]]) -
     logged, rows, again = held_out.logged, held_out.rows, held_out.new_user_places
     whole = {name: errors_of(logged, rows, own["quantiles"]) for name, own in forecasts.items()}
     user, is_new = logged.context.showing.user[rows], held_out.basis.popularity[logged.context.showing.video[rows]] == 0
-    sides, errors = {"known_videos": ~is_new, "new_videos": is_new}, {}
+    sides = {"known_videos": ~is_new, "new_videos": is_new}
+    errors: dict[str, dict[str, ForecastErrors]] = {}
     # Either side could be had from the whole and the other.
     if not any(is_small(len(np.unique(user[inside]))) for inside in sides.values()):
         errors |= {part: {n: own[inside] for n, own in whole.items()} for part, inside in sides.items() if inside.any()}

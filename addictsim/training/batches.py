@@ -126,10 +126,8 @@ def plan_training(
         targets = Targets(np.arange(len(views)), context.showing.user, given, views.bin, views.left, stocks)
         return LabelledPrompts(targets, prompter.prompts(context, max_tokens))
 
-    examples, held_out = (
-        examples_of(pool_rows, np.inf),
-        _shuffled_sessions(logged, Split.VALIDATION, config.validation_views, rng),
-    )
+    examples = examples_of(pool_rows, np.inf)
+    held_out = _shuffled_sessions(logged, Split.VALIDATION, config.validation_views, rng)
     validation = examples_of(held_out, config.read_tokens / 2) if len(held_out) else None
     utilities = utility(basis.coefficients[-1], pool.consumption, examples.targets.stock)
     spread = np.array([pool.consumption.std(), utilities.std()]).clip(1e-3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -87,9 +88,7 @@ class LlmSimulator:
 
             said = self.read(context.showing) if self.config.prompt == "words" else self._letters(len(rows), ask)
             own = self.readout.responses(context.showing.user) if response_sr is None else response_sr[rows]
-            return self._forecast(
-                said, self._given(context, own, lambda told: memory.recall(rows, context, told), said)
-            )
+            return self._forecast(said, self._given(context, own, partial(memory.recall, rows, context), said))
 
         return forecast
 
