@@ -153,7 +153,7 @@ class Run(RunTables, Result):
         else:
             newest = max(reversed(shown), key=lambda name: shown[name].created)
             lines += brief(self.shared(stage), newest)
-            verdicts = f"carry-over {audit.carryover.verdict}, habit {audit.habit.verdict}"
+            verdicts = f"{audit.carryover.verdict} for carry-over, {audit.habit.verdict} for habit"
             lines.append(f"Verdicts: {verdicts}. For every finding, use `addictsim show RUN --details`.")
         if (kept := self.study_stages()) and (every_name or len(kept) > 1 or not self.folder.finished("whatif")):
             names = zip(kept if every_name else self._public(kept), kept.values(), strict=True)

@@ -3,6 +3,7 @@
 import re
 
 from addictsim.addiction.days.measures import MEASURES
+from addictsim.addiction.donations import Donation
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import FREQUENCY, MINORS
 from addictsim.evaluation import Evaluation, Reproduction
@@ -92,7 +93,7 @@ def audit_sentences(audit: Audit) -> list[str]:
     across_days = [*time_spent, *trend_sentences(audit), *response_sentences(audit)]
     across_days_only = [_ONLY_DAYS, *audit.source.alerts, *across_days, audit.minors.statement]
     if study := audit.donation:
-        inferred = [cut_sentence(study), reliability_sentence(study), *survey_sentences(study)]
+        inferred = donation_sentences(study)
         across_days_only = [origin_sentence(study), *audit.source.alerts, *time_spent, *inferred, _NO_CAUSES]
     every_finding = [
         VERDICTS[audit.carryover.verdict],
@@ -107,6 +108,11 @@ def audit_sentences(audit: Audit) -> list[str]:
     sentences = every_finding if audit.source.has_videos else across_days_only
     sentences.append(limits and f"The log has limits that bear on these figures: {limits}.")
     return [sentence for sentence in sentences if sentence]
+
+
+def donation_sentences(study: Donation) -> list[str]:
+    """How much the inferred times can be relied on, and what they go with."""
+    return [cut_sentence(study), reliability_sentence(study), *survey_sentences(study)]
 
 
 def _carryover(audit: Audit) -> str:

@@ -15,9 +15,9 @@ from addictsim.report.first_page.gaps import carryover_gap
 from addictsim.report.first_page.ranking import kinds_of
 from addictsim.stats.intervals import Interval
 
-_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 42, 80, 3
+_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 39, 80, 3
 """What a printed first page has left for its findings, alerts and policies, in the widest of the usual fonts."""
-_MOST_GROUPS = 10
+_MOST_GROUPS, _ROOM_BELOW = 10, 0.25
 _FIGURES = {
     "minutes_per_day": "Time on a day of use",
     "night_share": "Share of time at night",
@@ -40,15 +40,25 @@ def leading(page: FirstPage) -> list[RankedPolicy]:
 def ranking_chart(ranking: Ranking, policies: Sequence[RankedPolicy]) -> RowChart:
     """A cut is a bar to the right. Benefit and cost share one scale, so that their lengths can be compared."""
     benefits, costs = [_cut(own.benefit) for own in policies], [own.cost and _cut(own.cost) for own in policies]
-    ends = [end for own in (*benefits, *costs) if own for end in (own.low, own.high)]
+    # One vague policy would leave no room for the others' bars, so the range of an unclear change may be cut off.
+    known = [own for own in (*benefits, *costs) if own]
+    ends = [end for own in known for end in ((own.low, own.high) if words.is_clear(own) else (own.mean,))]
+    reach = max(map(abs, ends)) if any(map(words.is_clear, known)) else math.inf
+    low, high = min(*ends, -_ROOM_BELOW * reach), reach
+
+    def cut_off(cuts: Sequence[Interval | None]) -> list[Interval | None]:
+        return [own and Interval(mean=own.mean, low=max(own.low, low), high=min(own.high, high)) for own in cuts]
+
+    shown = cut_off(benefits), cut_off(costs)
+    ends = [end for side in shown for own in side if own for end in (own.low, own.high)]
     axis = Axis(unit="%", includes=(0, min(ends), max(ends)))
 
     def colours(cuts: Sequence[Interval | None], colour: Colour) -> list[Colour]:
         return [colour if own and own.low > 0 else "grey" for own in cuts]
 
     columns = [
-        Column(ranking.benefit_heading, benefits, axis, colours(benefits, "blue"), [p.benefit_text for p in policies]),
-        Column(ranking.cost_heading, costs, axis, colours(costs, "orange"), [p.cost_text for p in policies]),
+        Column(ranking.benefit_heading, shown[0], axis, colours(benefits, "blue"), [p.benefit_text for p in policies]),
+        Column(ranking.cost_heading, shown[1], axis, colours(costs, "orange"), [p.cost_text for p in policies]),
     ]
     return RowChart([policy.name for policy in policies], columns, [policy.does for policy in policies])
 

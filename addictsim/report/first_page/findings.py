@@ -8,7 +8,7 @@ from addictsim.experiments.results import Experiment, MeasuredHabit
 from addictsim.report.audit_tables import effect_of
 from addictsim.report.first_page import CANNOT_TELL, Finding, FirstPage, measured, words
 from addictsim.report.first_page.exposure import exposure_finding
-from addictsim.report.first_page.gaps import carryover_gap, habit_gap, log_gaps
+from addictsim.report.first_page.gaps import EARLIER_VERSION, carryover_gap, habit_gap, log_gaps
 from addictsim.report.first_page.next_step import arm_name, next_step
 from addictsim.report.first_page.ranking import policy_finding, rank
 from addictsim.report.first_page.words import duration, lengthening, percent, sentence_case, with_range
@@ -71,6 +71,8 @@ def marks(shared: Shared) -> list[str]:
 def _headline(audit: Audit) -> str:
     if audit.quality.too_thin:
         return "This log is too thin to show whether watching leads to more watching"
+    if carryover_gap(audit) == EARLIER_VERSION:
+        return "This audit is out of date, and does not show whether watching leads to more watching"
     session, days = _IN_A_SESSION.get(audit.carryover.verdict), _ACROSS_DAYS.get(audit.habit.verdict)
     if session:
         return f"{session[1]}; {days[1] if days else 'whether it builds a habit is not known'}"

@@ -3,7 +3,7 @@
 import re
 
 from addictsim.report import show
-from addictsim.report.donations import origin_sentence
+from addictsim.report.donations import cut_sentence, origin_sentence
 from addictsim.report.experiments import arm_sentences, track_record_sentences
 from addictsim.report.first_page import Finding
 from addictsim.report.first_page.findings import first_page
@@ -22,7 +22,7 @@ def brief(shared: Shared, newest: str = "") -> list[str]:
     """
     page, audit = first_page(shared), shared.audit
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
-    alerts = [origin_sentence(audit.donation), *page.alerts] if audit.donation else page.alerts
+    alerts = [origin_sentence(study), *page.alerts, cut_sentence(study)] if (study := audit.donation) else page.alerts
     lines = [" ".join(filter(None, [*labels, f"{page.scope}."])), " ".join(alerts), *map(_line, page.findings)]
     lines += _latest_study(shared) + shared.withheld + llm_sentences(shared)
     lines += score_sentences(shared) if newest == "evaluation" else []

@@ -231,7 +231,10 @@ def policy_finding(shared: Shared) -> Finding:
     study, audit = shared.overview, shared.audit
     if study is None or not (ranking := rank(study)).policies:
         if not can_simulate(audit) or (study and days_gap(audit)):
-            answer, why = "No change can be tested on this log.", "A forecast needs complete days of many users' use."
+            answer, why = (
+                "No change can be tested on this log.",
+                "A forecast needs a complete record of many users over the same days.",
+            )
         elif study:
             answer, why = "None of the changes that were asked for can be tested on this log.", ""
         else:
