@@ -59,6 +59,7 @@ def is_clear(change: Interval) -> bool:
 def with_range(change: Interval, say: Callable[[float], str], after: str = "") -> str:
     """The size of a clear change, the words `after` it, and its interval."""
     least, most = map(say, sorted([abs(change.low), abs(change.high)]))
+    unit = f" {most.partition(' ')[2]}"
     ends = f" (likely {least.removesuffix(unit)} to {most})" if least != most and is_clear(change) else ""
     return f"{say(change.mean)}{after}{ends}"
 
