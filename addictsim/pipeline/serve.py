@@ -1,6 +1,6 @@
 """addictsim serve."""
 
-import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,4 +30,6 @@ def serve(run: str | Path | Run, port: int = 8000, **settings: Any) -> None:
         serving.deploy(served, config, port)
         host = f"[{config.host}]" if ":" in config.host else config.host
         Display(quiet=False).say(f"Serving {served.location} at http://{host}:{port}. Press Ctrl-C to stop.")
-        threading.Event().wait()
+        # Polars has the system resume a wait on a lock after Ctrl-C, so that would never end. A sleep is not resumed.
+        while True:
+            time.sleep(3600)

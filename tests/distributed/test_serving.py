@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -27,7 +28,7 @@ def no_token(monkeypatch):
 
 
 @contextmanager
-def serving(run, *options):
+def serving(run, *options, stop=signal.SIGTERM):
     """The command, its port, and a list of what it has started. None of that may outlive it."""
     port = find_free_port()
     words = [sys.executable, "-m", "addictsim", "serve", run.location, "--port", str(port), *options]
@@ -42,14 +43,14 @@ def serving(run, *options):
             with killed_afterwards([command]):
                 raise
         started += command.children(recursive=True) if process.poll() is None else []
-        process.terminate()
+        process.send_signal(stop)
         output = process.communicate()[0]
     assert "Traceback" not in output and "SIGTERM" not in output
     assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(started, timeout=5)[1])
 
 
 def test_the_command_serves_on_loopback_and_leaves_nothing_behind(fast_run):
-    with serving(fast_run) as (process, port, _):
+    with serving(fast_run, stop=signal.SIGINT) as (process, port, _):
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as http:
             answer = http.post("/v1/simulate", json={"sessions": [{"user_id": 1, "video_ids": [1]}], "seed": 0})
             assert answer.json()["sessions"][0]["minutes"] > 0 and "addictsim_requests" in http.get("/metrics").text
