@@ -10,7 +10,7 @@ from addictsim.report.first_page.charts import exposure_chart, leading, ranking_
 from addictsim.report.first_page.findings import first_page
 from addictsim.report.first_page.ranking import rank
 from addictsim.report.sharing import Shared
-from addictsim.report.tables import all_tables, main_of, pairings
+from addictsim.report.tables import all_tables, pairings
 from addictsim.studies.results import Study
 
 
@@ -76,7 +76,7 @@ def _audit_figures(audit: Audit, beside_paper: bool) -> dict[str, Chart]:
 
 
 def _study_figures(study: Study) -> dict[str, Chart]:
-    main, found = main_of(study), dict[str, Chart]()
+    main, found = study.main, dict[str, Chart]()
     if len(main.policies) > 1:
         found["study_changes"] = simulator_figures.changes(study)
     found["study_curve"] = simulator_figures.addiction(study)

@@ -18,7 +18,7 @@ from addictsim.report import Cell, Table, change_spec, show
 from addictsim.report.audit_tables import effect_of
 from addictsim.report.day_studies import audiences, policies_of
 from addictsim.report.sharing import Shared
-from addictsim.report.tables import change_of, featured, main_of
+from addictsim.report.tables import change_of, featured
 from addictsim.stats.intervals import Interval
 from addictsim.studies.days.results import DayStudy
 from addictsim.studies.outcomes import OUTCOMES, OutcomeEstimate
@@ -153,7 +153,7 @@ def study_short(study: Study) -> Table:
             change_of(policy.mean_preference),
             policy.verdict,
         ]
-        for policy in main_of(study).policies.values()
+        for policy in study.main.policies.values()
     ]
     changes = {"Change in minutes": f"+z{minutes}", "Change in preference": f"+z{preference}"}
     return Table({"Policy": "", "Minutes a session": minutes} | changes | {"Verdict": ""}, rows)
@@ -221,7 +221,7 @@ def _headlines(shared: Shared) -> Iterator[list[Cell]]:
     for name, week in shared.week.days.items() if shared.week else ():
         yield ["evaluation", name, "days.crps", week.intervals.get("crps"), None]
     if shared.study:
-        for policy in main_of(shared.study).policies.values():
+        for policy in shared.study.main.policies.values():
             if policy.verdict != "baseline":
                 change = change_of(policy.minutes_per_session)
                 yield ["study", policy.label, "minutes_per_session_change", change, policy.verdict]

@@ -137,7 +137,7 @@ def fold_spread(folds: Folds) -> RowChart:
 
 def sigma_sensitivity(by_sigma: list[SigmaPoint]) -> PlotChart:
     """Fig. 10: the fit at each σ."""
-    lines = {
+    lines: dict[str, list[Interval | None]] = {
         "a/b": [at.peak.consumption for at in by_sigma],
         "w": [at.w for at in by_sigma],
         "w/σ": [Interval(**{end: value / at.sigma for end, value in at.w}) for at in by_sigma],

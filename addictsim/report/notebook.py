@@ -25,7 +25,7 @@ from addictsim.report.presentation import TIDY, Presentation
 from addictsim.report.published import paper_tables
 from addictsim.report.sharing import Shared, is_few
 from addictsim.report.summary import SYNTHETIC, selection
-from addictsim.report.tables import all_tables, figure_mark, main_of
+from addictsim.report.tables import all_tables, figure_mark
 from addictsim.studies.results import Study, untestable_sentences, warnings_of
 
 
@@ -73,9 +73,9 @@ def _evaluation_notes(evaluation: Evaluation) -> list[str]:
 
 
 def _study_notes(study: Study) -> list[str]:
-    size = f"By the {next(iter(study.simulators))} simulator, on {main_of(study).sessions:,} sessions."
+    size = f"By the {next(iter(study.simulators))} simulator, on {study.main.sessions:,} sessions."
     group = study.config.group_name and f"The policies apply only to users with {study.config.group_name}."
-    assumptions = [policy.assumption for policy in main_of(study).policies.values() if policy.assumption]
+    assumptions = [policy.assumption for policy in study.main.policies.values() if policy.assumption]
     return [size, group, *warnings_of(study), *assumptions, *untestable_sentences(study), *study.notes]
 
 

@@ -86,7 +86,7 @@ class Shared:
         latest, overview = (own and _public_study(own, names) for own in (study, overview))
         if study and not latest:
             withheld += summarise(None)
-        if not (overview and len(next(iter(overview.simulators.values())).policies) > 1):
+        if not (overview and len(overview.main.policies) > 1):
             overview = latest
         sessions = next((own for own in (latest, overview) if isinstance(own, Study)), None)
         day_study = next((own for own in (latest, overview) if isinstance(own, DayStudy)), None)

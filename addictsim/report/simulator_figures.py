@@ -9,7 +9,7 @@ from addictsim.report import change_spec
 from addictsim.report.charts import Colour, Column, Panel, PlotChart, RowChart, Series, colour_of
 from addictsim.report.charts.axes import Axis, axis_for
 from addictsim.report.figures import FREE, PREFERENCE, SESSION_MINUTES, forest, headings_of, means_of
-from addictsim.report.tables import change_of, featured, main_of, pairings
+from addictsim.report.tables import change_of, featured, pairings
 from addictsim.stats.intervals import Interval
 from addictsim.studies.outcomes import OUTCOMES
 from addictsim.studies.policies import POLICIES
@@ -108,7 +108,7 @@ def leaving(checks: Checks) -> PlotChart:
 
 def changes(study: Study) -> RowChart:
     """Each policy's change in the headline outcomes."""
-    main = main_of(study)
+    main = study.main
     policies = _others(main)
     colours = [_VERDICT_COLOURS.get(policy.verdict, "grey") for policy in policies]
     columns = [
@@ -126,7 +126,7 @@ def changes(study: Study) -> RowChart:
 
 def addiction(study: Study) -> RowChart:
     """Fig. 8: the peak, w and carry-over under each policy."""
-    policies = list(main_of(study).policies.values())
+    policies = list(study.main.policies.values())
     colours: list[Colour] = ["ink" if policy.verdict == "baseline" else "blue" for policy in policies]
     peaked: list[Colour] = [own if p.peak_seconds else "grey" for p, own in zip(policies, colours, strict=True)]
     columns = [
@@ -140,7 +140,7 @@ def addiction(study: Study) -> RowChart:
 def trade_off(study: Study) -> PlotChart:
     """Time spent against preference along each sweep."""
     lines = []
-    for k, (kind, sweep) in enumerate(main_of(study).sweeps.items()):
+    for k, (kind, sweep) in enumerate(study.main.sweeps.items()):
         pairs = [(p.strength, change_of(p.minutes_per_session), change_of(p.mean_preference)) for p in sweep]
         if known := [(f"{strength:g}", x, y) for strength, x, y in pairs if x and y]:
             strengths, minutes, preference = zip(*known, strict=True)
@@ -158,7 +158,7 @@ def groups(study: Study) -> RowChart:
         change = change_of(policy.minutes_per_session)
         return policy.verdict != "shorter", -abs(change.mean) if change else 0.0
 
-    policies = sorted(_others(main_of(study)), key=rank)[:_GROUP_COLUMNS]
+    policies = sorted(_others(study.main), key=rank)[:_GROUP_COLUMNS]
     names = list(dict.fromkeys(name for policy in policies for name in policy.groups))
     columns = [
         Column(

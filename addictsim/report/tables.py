@@ -125,11 +125,6 @@ def _errors(errors: Errors) -> list[Cell]:
     return [errors.intervals.get(name) or getattr(errors, name) for name in ERRORS]
 
 
-def main_of(study: Study) -> Comparison:
-    """The first simulator's results, which are the ones shown in full."""
-    return next(iter(study.simulators.values()))
-
-
 def change_of(estimate: OutcomeEstimate | None) -> Interval | None:
     """An outcome's change from the baseline, if it has one."""
     return estimate.change if estimate else None
@@ -137,7 +132,7 @@ def change_of(estimate: OutcomeEstimate | None) -> Interval | None:
 
 def study_tables(study: Study) -> dict[str, Table]:
     """The study's tables, by name."""
-    main, several = main_of(study), len(study.simulators) > 1
+    main, several = study.main, len(study.simulators) > 1
     every = [(name, own) for name, found in study.simulators.items() for own in found.policies.values()]
     checks: list[list[Cell]] = [
         [name, c.label.removeprefix("the ").capitalize(), c.real, c.simulated, c.gap, "off" if c.off else None]

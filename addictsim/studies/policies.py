@@ -126,7 +126,7 @@ _IN_WORDS = {
     ),
     "break": (
         "Break reminder every {} minutes",
-        "Suggests a break, which users may dismiss.",
+        "Reminders that users may dismiss.",
         "The minutes between reminders",
     ),
     "daily-limit": (

@@ -164,6 +164,11 @@ class Study(Record):
     plain_texts: list[str] = Field(default_factory=list)
     """The names of the user's own policies, and the values in the group's conditions, that name nobody."""
 
+    @property
+    def main(self) -> Comparison:
+        """That of the first simulator."""
+        return next(iter(self.simulators.values()))
+
     def checked(self, find_users: FindUsers) -> Study:
         """With `plain_texts` filled in, given a way to look up the log's user ids."""
         own = [name for found in self.simulators.values() for name, p in found.policies.items() if name == p.label]

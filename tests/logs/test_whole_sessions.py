@@ -53,7 +53,7 @@ def test_it_gets_every_result_across_days_and_none_for_views(run, sessions):
     summary, page = addictsim.show(run, details=True), run.report.read_text()
     assert "names no videos" in summary and "Use by heavy users" in summary and "utility" not in summary
     assert "Are users escalating?" in page and "The utility curve" not in page
-    assert "This log cannot tell. The log records whole sessions" in str(run) and "A complete viewing log" in page
+    assert "This log cannot tell. It records only when each session" in str(run) and "a complete viewing log" in page
 
 
 def test_it_is_exported_and_compared(run, fast_run, tmp_path):

@@ -21,8 +21,8 @@ JARGON = re.compile(r"\b[A-Z]{2,}\b|[σ±−+=<>/_]|--|\b(w|min|carry-over|rebou
 
 
 def first_page_text(page):
-    section = re.search(r'(?s)<section id="first-page">.*?</section>', page)[0]
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", section)).split())
+    section = re.search(r'(?s)<section id="first-page">.*?<nav', page)[0]
+    return " ".join(html.unescape(re.sub(r"<[^>]+>?", " ", section)).split())
 
 
 def answers(page):
@@ -32,10 +32,11 @@ def answers(page):
 def test_it_answers_the_readers_questions_in_plain_words(audit):
     page = first_page(Shared.of(audit))
     found = answers(page)
-    assert page.headline.startswith("Watching leads to more watching") and "habit is not known" in page.headline
+    assert page.headline.startswith("In this made-up log, watching leads to") and "habit is not known" in page.headline
     assert f"{2**audit.carryover.effect - 1:.0%} longer" in found["session"].detail
     assert [own.certainty for own in found.values()] == ["High confidence", "Cannot tell"] * 2
-    assert found["exposure"].answer == "Users under 18." and "simulate" in page.next_step
+    assert found["exposure"].answer == "Users under 18."
+    assert page.next_step.startswith("Run this audit on a real log") and "simulate" in page.next_step
     assert any("random half" in request for request in page.requests)
     assert FirstPage.model_validate_json(page.model_dump_json()) == page
     assert not JARGON.findall(first_page_text(render_report(audit, {})))
@@ -71,6 +72,7 @@ def test_a_sampled_and_filtered_log_says_so_in_its_title_and_asks_for_a_whole_on
         title = re.search(f"<{tag}>(.*)</{tag}>", report)[1]
         assert all(mark in title for mark in ("Synthetic", "where duration seconds is under 100", "Only a sample"))
     assert answers(page)["session"].certainty == "Cannot tell" and "a complete log" in page.next_step
+    assert answers(page)["exposure"].certainty == "Cannot tell" and "What to ask" in first_page_text(report)
     for wanted in ("one row for every video", "age", "time zone"):
         assert any(
             wanted in request and html.escape(request) in report.replace("#39", "#x27") for request in page.requests
@@ -88,7 +90,7 @@ def test_run_ranks_policies_over_days_and_keeps_the_study_of_sessions_as_the_lat
         study.main.policies["curfew:22-6"]["minutes_per_day"],
         study.main.policies["logged"]["minutes_per_day"],
     )
-    assert f"would lose {1 - lost.mean / usual.mean:.0%} of all time spent" in answers(page)["policies"].detail
+    assert f"would lose {1 - lost.mean / usual.mean:.0%} of the time that" in answers(page)["policies"].detail
     assert best.name in page.next_step and best.name in page.requests[0]
     text = first_page_text(days_run.report.read_text())
     assert all(own.name in text and own.does in text for own in page.ranking.policies) and not JARGON.findall(text)

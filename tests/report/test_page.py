@@ -25,7 +25,14 @@ def text_of(page):
 
 def test_the_page_opens_with_its_label_and_answer_and_can_be_filed(page, audit):
     text = text_of(page)
-    order = ["Synthetic data", "leads to more watching", "Next step", "Used as views", "Is it luck?", "not a clinical"]
+    order = [
+        "Synthetic data",
+        "more watching within a session",
+        "Next step",
+        "Used as views",
+        "Is it luck?",
+        "not a clinical",
+    ]
     assert [text.index(part) for part in order] == sorted(text.index(part) for part in order)
     for fact in (
         audit.source.inputs[0].sha256,

@@ -47,7 +47,9 @@ def test_a_study_covers_the_truth_and_says_what_it_leaves_open(run):
         "For minutes at night, the most relief for each minute lost comes from Curfew from 22:00 to 06:00," in summary
     )
     assert "cannot show whether use forms a habit" in summary
-    assert "“Curfew from 22:00 to 06:00” would help most. It would end night-time use." in str(run)
+    assert "“Curfew from 22:00 to 06:00” would help most. If nobody gets round it, it would remove all night" in str(
+        run
+    )
     page = run.report.read_text()
     assert "Relief against cost" in page and "private-" not in page + summary
     assert "Limit of 8 min a day" in repr(run.study) and "minutes_per_day" in set(run.study.to_pandas()["outcome"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 from addictsim.report.charts.axes import Axis, Scale
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 type Colour = Literal["blue", "orange", "green", "purple", "yellow", "pink", "sky", "ink", "grey"]
 type Value = Interval | float | None
 _SERIES: tuple[Colour, ...] = ("blue", "orange", "green", "purple", "yellow", "pink", "sky", "ink")
+_DRAWING = "addictsim.report.charts.drawing"
+"""Loaded on first use: it is built on these classes, and Matplotlib takes half a second to import."""
 _BOX = 1000
 """The side of the square in which the page draws a panel's lines, before the browser stretches it."""
 
@@ -33,19 +36,15 @@ def _ends(values: Sequence[Value]) -> list[float]:
 
 
 class Chart:
-    """What every chart can do. Matplotlib takes half a second to import, and a report does not need it."""
+    """What every chart can do outside the page."""
 
     def figure(self, mark: str = "") -> Figure:
         """With `mark` in its corner: away from the report, a figure must say if its data is synthetic."""
-        from addictsim.report.charts import drawing
-
-        return drawing.figure(self, mark)
+        return import_module(_DRAWING).figure(self, mark)
 
     def files(self, mark: str = "") -> tuple[bytes, bytes, bool]:
         """As SVG and as PDF, and whether the PDF lacks a character that no installed font has."""
-        from addictsim.report.charts import drawing
-
-        return drawing.files(self, mark)
+        return import_module(_DRAWING).files(self, mark)
 
 
 @dataclass(frozen=True)

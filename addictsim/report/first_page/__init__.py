@@ -12,9 +12,9 @@ Certainty = Literal["High confidence", "Moderate confidence", "Low confidence", 
 Topic = Literal["session", "days", "exposure", "survey", "experiment", "policies"]
 CANNOT_TELL = "This log cannot tell."
 CERTAINTY_RULE = (
-    "Confidence is high where a result was measured and is too clear to be chance. It is moderate where a clear result "
-    "is a forecast, or comes from a log with gaps. It is low where both apply, a check failed, or the result could be "
-    "chance. “Cannot tell” does not mean “no”."
+    "High confidence: measured, and too clear to be chance. Moderate: as clear, but a forecast, or from a flawed log. "
+    "Low: a forecast from a flawed log or simulation, or possibly chance. “Cannot tell” does not mean “no”. "
+    "A “likely” range misses the truth about one time in twenty."
 )
 
 
@@ -26,9 +26,9 @@ def certainty_of(is_clear: bool, is_forecast: bool = False, has_gaps: bool = Fal
 
 
 def measured(is_clear: bool, gaps: str, where: str = "this log") -> dict[str, str]:
-    """The `certainty` and `basis` of a measurement. `gaps` says what weakens the log, if anything does."""
-    doubt = gaps if is_clear else "it could be chance"
-    basis = f"Measured, but {doubt}" if doubt else f"Measured in {where}"
+    """The `certainty` and `basis` of a measurement. `gaps` ends the words "a log that", if anything weakens it."""
+    basis = f"Measured in a log that {gaps}" if gaps else f"Measured in {where}"
+    basis = basis if is_clear else "Measured, but it could be chance"
     return {"certainty": certainty_of(is_clear, has_gaps=bool(gaps)), "basis": basis}
 
 
@@ -89,7 +89,7 @@ class FirstPage(Record):
     scope: str
     """Whose log it is, and of when."""
     alerts: list[str]
-    """What was done to the log that changes what the figures mean."""
+    """What was done to the log that changes what the figures mean, without the detail that only an analyst can use."""
     findings: list[Finding]
     ranking: Ranking | None
     next_step: str

@@ -11,7 +11,6 @@ from addictsim.report.first_page.ranking import parts_of
 from addictsim.report.first_page.words import duration, is_clear, percent, with_range
 from addictsim.report.sharing import Shared
 from addictsim.report.summary import content_findings
-from addictsim.report.tables import main_of
 from addictsim.studies.policies import POLICIES
 
 
@@ -66,9 +65,9 @@ def trial(experiment: Experiment) -> Iterator[str]:
 
 def policy_key(shared: Shared) -> Table:
     """The first page's name for each kind of built-in policy in the report, beside the appendix's and the command's."""
-    studies = [shared.day_study.main] if shared.day_study else []
-    policies = [own.policies for own in (*studies, *([main_of(shared.study)] if shared.study else []))]
-    kinds = {part.kind: part for own in policies for key, p in own.items() for part in parts_of(key, p.label)}
+    studies = [own for own in (shared.day_study, shared.study) if own]
+    labels = [(key, policy.label) for own in studies for key, policy in own.main.policies.items()]
+    kinds = {part.kind: part for key, label in labels for part in parts_of(key, label)}
     rows: list[list[Cell]] = [
         [part.plain_name, part.label, part.name, POLICIES[kind].strength_means or None] for kind, part in kinds.items()
     ]

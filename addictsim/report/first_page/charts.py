@@ -15,26 +15,34 @@ from addictsim.report.first_page.gaps import carryover_gap
 from addictsim.report.first_page.ranking import kinds_of
 from addictsim.stats.intervals import Interval
 
-_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 39, 80, 3
-"""What a printed first page has left for its findings, alerts and policies, in the widest of the usual fonts."""
+_SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 41, 80, 3
+"""What a printed first page has left for its headline, findings, alerts and policies, in the widest of the usual fonts."""
+_NAME_LETTERS, _DOES_LETTERS = 42, 55
 _MOST_GROUPS, _ROOM_BELOW = 10, 0.25
 _FIGURES = {
-    "minutes_per_day": "Time on a day of use",
+    "minutes_per_day": "Time on a day when they come",
     "night_share": "Share of time at night",
-    "over_60_share": "Days of use over an hour",
+    "over_60_share": "Days that go over an hour",
 }
 
 
 def leading(page: FirstPage) -> list[RankedPolicy]:
     """The policies that fit on the first page. If not all do, it has each kind at the strength that helps most."""
     policies = page.ranking.policies if page.ranking else []
-    texts = [" ".join(page.alerts), *(own.answer + own.detail for own in page.findings)]
+    # The headline's letters are twice as wide.
+    texts = [2 * page.headline, " ".join(page.alerts), *(own.answer + own.detail for own in page.findings)]
     lines = 2 * len(page.findings) + sum(math.ceil(len(text) / _LINE_LETTERS) for text in texts)
     room = max((_SHEET_LINES - lines) // 2, _FEWEST_ROWS)
-    if len(policies) <= room:
+    if _rows(policies) <= room:
         return policies
     best = {kinds_of(policy): policy for policy in reversed(policies)}
-    return [policy for policy in policies if policy in best.values()][:room]
+    kinds = [policy for policy in policies if policy in best.values()]
+    return [policy for count, policy in enumerate(kinds, 1) if count == 1 or _rows(kinds[:count]) <= room]
+
+
+def _rows(policies: list[RankedPolicy]) -> float:
+    """A row has two lines, unless its name or its line wraps."""
+    return sum(1 + (len(own.name) // _NAME_LETTERS + len(own.does) // _DOES_LETTERS) / 2 for own in policies)
 
 
 def ranking_chart(ranking: Ranking, policies: Sequence[RankedPolicy]) -> RowChart:
@@ -89,9 +97,12 @@ def exposure_chart(audit: Audit) -> RowChart | None:
         effects = [effect_of(audit.carryover), *(tested.get((own.attribute, own.group)) for own in cohorts)]
         values = [own and words.lengthening(own) for own in effects]
         texts = [words.more_or_less(own, ("shorter", "longer")) for own in values]
-        columns.append(Column("Next view, after a gripping video", values, colours=colours, texts=texts))
-    if not (cohorts and columns):
+        columns.append(Column("Next view, after a long one", values, colours=colours, texts=texts))
+    if not (cohorts and columns and (exposed or audit.usage.minutes_per_day)):
         return None
-    by = ["how often they appear in the log" if c.attribute == FREQUENCY else words.band(c.attribute) for c in cohorts]
+    by = [
+        "how much they used the app in the whole period" if c.attribute == FREQUENCY else words.band(c.attribute)
+        for c in cohorts
+    ]
     headings = {row + 1: f"By {name}" for row, name in headings_of(by).items()}
     return RowChart(["All users", *(words.band(cohort.group) for cohort in cohorts)], columns, headings=headings)

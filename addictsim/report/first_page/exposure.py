@@ -6,18 +6,21 @@ from typing import NamedTuple
 from addictsim.addiction.findings import Audit
 from addictsim.addiction.groups import FIXED, FREQUENCY, MINORS
 from addictsim.addiction.groups.cohorts import Cohort
+from addictsim.logs.read.whole_sessions import LONGEST_SESSION_HOURS
 from addictsim.report.audit_tables import carryover_gaps, effect_of, is_minors, usage_gaps
 from addictsim.report.first_page import CANNOT_TELL, Finding, certainty_of, measured, words
-from addictsim.report.first_page.gaps import carryover_gap, log_gaps
+from addictsim.report.first_page.gaps import carryover_gap, is_overstated, log_gaps
 from addictsim.report.first_page.words import duration, lengthening, percent, sentence_case
 from addictsim.report.sharing import is_few
 
 _EXPOSURES = {
-    "night_share": "spend {} of their time at night (22:00 to 06:00)",
-    "minutes_per_day": "spend {} on a day of use",
-    "over_60_share": "go over an hour on {} of their days of use",
+    "night_share": "spend {} of their time on the app at night (22:00 to 06:00)",
+    "minutes_per_day": "spend {} on a day when they come",
+    "over_60_share": "stay over an hour on {} of the days when they come",
 }
 """The figures by which a group can be the most exposed."""
+_NO_TOTALS = "It does not show how much anyone watches in all."
+_HOURS_FROM = 120
 _MARKED = 0.25
 """A group other than minors must be above other users by this share. In a large log, tiny gaps are clear too."""
 
@@ -62,46 +65,57 @@ def say_figure(figure: str, value: float) -> str:
 def exposure_finding(audit: Audit) -> Finding:
     """With the use of all users beside it."""
     asked = {"topic": "exposure", "question": "Who is most exposed to long or night-time use?"}
-    answer, said, gaps = "", [], log_gaps(audit, of_time=True)
+    answer, said = _standing_out(audit)
+    certainty = measured(True, log_gaps(audit, of_time=True))
+    tested = [gap for cohort in audit.groups for name, gap in cohort.usage_gaps.items() if name in _EXPOSURES]
+    if not answer and not (tested and audit.usage.minutes_per_day):
+        why = "It has no groups that can be compared." if audit.usage.minutes_per_day else _NO_TOTALS
+        detail = "" if is_few(audit) else " ".join([why, *_everyone(audit)])
+        return Finding(**asked, answer=CANNOT_TELL, detail=detail)
+    if not answer:
+        answer = "none of the groups in the log stands out much"
+        if any(gap.difference.high > _MARKED * gap.others for gap in tested):
+            certainty = {"certainty": certainty_of(False), "basis": "Measured, but chance could hide a difference"}
+    detail = " ".join([*said, *_everyone(audit)])
+    return Finding(**asked, answer=f"{sentence_case(answer)}.", detail=detail, **certainty)
+
+
+def _standing_out(audit: Audit) -> tuple[str, list[str]]:
+    """The group, if any, and the sentences that say how it stands out."""
+    answer, said = "", []
     if exposed := most_exposed(audit):
         cohort, figure = exposed
         own, others = getattr(cohort.usage, figure).mean, cohort.usage_gaps[figure].others
         answer, what = words.group(cohort.attribute, cohort.group), _EXPOSURES[figure].format(say_figure(figure, own))
         said.append(f"They {what}, against {say_figure(figure, others)} for other users.")
-    pulled = [] if carryover_gap(audit) else [pair for pair in carryover_gaps(audit) if (pair[0].effect or 0) > 0]
-    if pair := min(pulled, key=lambda pair: pair[0].group != MINORS, default=None):
-        who, other = (words.group(own.attribute, own.group) for own in pair)
+    pulled = [] if carryover_gap(audit) else [high for high, _ in carryover_gaps(audit) if (high.effect or 0) > 0]
+    high = min(pulled, key=lambda own: own.group != MINORS, default=None)
+    if high and (effect := effect_of(high)) and effect.low > 0:
+        who = words.group(high.attribute, high.group)
         answer = answer or who
-        high, low = (
-            words.more_or_less(own and lengthening(own), ("shorter", "longer")) for own in map(effect_of, pair)
+        whom = "them" if who == answer else who
+        said.append(
+            f"A long view draws {whom} in more than others: the next is {percent(lengthening(effect).mean)} longer."
         )
-        whose = "their next view" if who == answer else f"the next view of {who}"
-        against = f"with no clear effect on {other}" if not low.endswith("er") else f"against {low} for {other}"
-        said.append(f"After a gripping video, {whose} is {high}, {against}.")
     if not answer and (heavy := heaviest(audit)) and (minutes := heavy.usage.minutes_per_day):
-        answer, spent = "the users who come most often", _EXPOSURES["minutes_per_day"].format(duration(minutes.mean))
+        answer = f"the {percent(heavy.users / audit.users)} of users who come most often"
         light = next(own for own in audit.groups if own.attribute == FREQUENCY).usage.minutes_per_day
         against = f", against {duration(light.mean)} for those who come least" if light else ""
-        said.append(f"They are {percent(heavy.users / audit.users)} of users, and {spent}{against}.")
-    certainty = measured(True, gaps)
-    if not answer:
-        tested = [gap for cohort in audit.groups for name, gap in cohort.usage_gaps.items() if name in _EXPOSURES]
-        if not tested:
-            why = "" if is_few(audit) else "It has no groups of users that can be compared."
-            return Finding(**asked, answer=CANNOT_TELL, detail=" ".join(filter(None, [why, *_everyone(audit)])))
-        answer = "no group stands out much"
-        if any(gap.difference.high > _MARKED * gap.others for gap in tested):
-            certainty = {"certainty": certainty_of(False), "basis": "Measured, but chance could hide a gap"}
-    detail = " ".join([*said, *_everyone(audit)])
-    return Finding(**asked, answer=f"{sentence_case(answer)}.", detail=detail, **certainty)
+        said.append(f"They also stay longest: {duration(minutes.mean)} on a day when they come{against}.")
+    return answer, said
 
 
 def _everyone(audit: Audit) -> Iterator[str]:
     usage = audit.usage
-    if usage.minutes_per_day:
-        long = usage.over_60_share and f", and over an hour on {percent(usage.over_60_share.mean)} of such days"
-        yield f"Users as a whole spend {duration(usage.minutes_per_day.mean)} on a day of use{long or ''}."
+    if minutes := usage.minutes_per_day:
+        hours = f" (about {minutes.mean / 60:.0f} hours)" if minutes.mean >= _HOURS_FROM else ""
+        yield f"The average for all users is {duration(minutes.mean)}{hours} on a day when they come."
+        if is_overstated(audit):
+            yield f"These times may be too high: a session left running counts as up to {LONGEST_SESSION_HOURS} hours."
+        elif usage.over_60_share and usage.over_60_share.mean >= 0.01:
+            yield f"{percent(usage.over_60_share.mean)} of those days go over an hour."
     elif usage.night_share:
-        yield f"Users as a whole {_EXPOSURES['night_share'].format(percent(usage.night_share.mean))}."
-    if not audit.minors.assessed:
-        yield "The log cannot say how users under 18 fare."
+        yield f"Of the watching that it does hold, {percent(usage.night_share.mean)} is at night (22:00 to 06:00)."
+    known = {"users under 18": audit.minors.assessed, "night-time use": usage.night_share}
+    if unknown := [topic for topic, is_known in known.items() if not is_known]:
+        yield f"The log cannot single out {' or '.join(unknown)}."

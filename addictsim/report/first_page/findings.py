@@ -7,22 +7,25 @@ from addictsim.addiction.findings import Audit
 from addictsim.experiments.results import Experiment, MeasuredHabit
 from addictsim.report.audit_tables import effect_of
 from addictsim.report.first_page import CANNOT_TELL, Finding, FirstPage, measured, words
+from addictsim.report.first_page.best_policy import policy_finding
 from addictsim.report.first_page.exposure import exposure_finding
-from addictsim.report.first_page.gaps import EARLIER_VERSION, carryover_gap, habit_gap, log_gaps
+from addictsim.report.first_page.gaps import EARLIER_VERSION, carryover_gap, habit_gap, log_gaps, plain_alerts
 from addictsim.report.first_page.next_step import arm_name, next_step
-from addictsim.report.first_page.ranking import policy_finding, rank
+from addictsim.report.first_page.ranking import rank
 from addictsim.report.first_page.words import duration, lengthening, percent, sentence_case, with_range
 from addictsim.report.sharing import Shared, is_few
 from addictsim.stats.intervals import Interval
 
+_SLIGHT = 0.02
 _IN_A_SESSION = {
     "reinforcing": (
-        "Yes: one long view makes the next view longer.",
-        "Watching leads to more watching within a session",
+        "Yes: one long view makes the next {}longer.",
+        "watching leads to {}more watching within a session",
     ),
-    "satiating": ("No: one long view makes the next view shorter.", "Watching leads to less watching within a session"),
-    "none detected": ("No: one long view barely changes the next.", "Watching does not lead to more within a session"),
+    "satiating": ("No: one long view makes the next {}shorter.", "watching leads to {}less watching within a session"),
+    "none detected": ("No: one long view barely changes the next.", "watching does not lead to more within a session"),
 }
+"""The answer and the headline for each verdict. {} is where "slightly" may go."""
 _ACROSS_DAYS = {
     "habit-forming": ("Yes: more use today leads to more use next week.", "use today builds a habit"),
     "displacing": ("No: more use today leads to less use next week.", "use today lowers use next week"),
@@ -42,7 +45,7 @@ def first_page(shared: Shared) -> FirstPage:
         marks=marks(shared),
         headline=_headline(audit),
         scope=_scope(audit),
-        alerts=audit.source.alerts,
+        alerts=plain_alerts(audit),
         findings=[*findings, policy_finding(shared)],
         ranking=ranking,
         next_step=step,
@@ -63,55 +66,75 @@ def log_marks(audit: Audit) -> list[str]:
 
 
 def marks(shared: Shared) -> list[str]:
-    """What a title must say of the log, and of the part of it on which policies were tried."""
+    """What a title must say of the log, and of the part of it on which policies were simulated."""
     is_sample = getattr(shared.overview, "sample", None)
     return log_marks(shared.audit) + (["Changes simulated on a sample of the log"] if is_sample else [])
 
 
 def _headline(audit: Audit) -> str:
+    finding = _main_finding(audit)
+    return (
+        f"In this made-up log, {finding}" if audit.source.synthetic and "log" not in finding else sentence_case(finding)
+    )
+
+
+def _main_finding(audit: Audit) -> str:
+    more = "watching leads to more watching" if audit.source.has_videos else "use leads to more use"
     if audit.quality.too_thin:
-        return "This log is too thin to show whether watching leads to more watching"
+        return f"this log is too thin to show that {more}, or to rule it out"
     if carryover_gap(audit) == EARLIER_VERSION:
-        return "This audit is out of date, and does not show whether watching leads to more watching"
+        return f"this audit of the log is out of date, and does not show whether {more}"
     session, days = _IN_A_SESSION.get(audit.carryover.verdict), _ACROSS_DAYS.get(audit.habit.verdict)
     if session:
-        return f"{session[1]}; {days[1] if days else 'whether it builds a habit is not known'}"
+        within = session[1].format("slightly " if _is_slight(audit) else "")
+        return f"{within}; {days[1] if days else 'whether it builds a habit is not known'}"
     if days:
-        return sentence_case(days[1])
-    if minutes := audit.usage.minutes_per_day:
-        spent = f"Users spend {duration(minutes.mean)} on a day of use"
-        return f"{spent}, but this log cannot show whether use leads to more use"
-    if audit.quality.sampled_feed:
-        return "This log is too incomplete to show whether watching leads to more watching"
-    return "This log cannot show whether watching leads to more watching"
+        return days[1]
+    if audit.usage.minutes_per_day:
+        return f"this log shows how long people use the app, but not whether {more}"
+    return f"this log is too incomplete to show that {more}, or to rule it out"
 
 
 def _scope(audit: Audit) -> str:
     if is_few(audit):
-        return "A log of too few users to describe"
+        return "Based on a log of too few users to describe"
     source = audit.source
     rows = f"{audit.views:,} video views" if source.has_videos else f"{audit.sessions:,} sessions"
-    what = "Donated histories" if source.donated else f"A log of {rows}"
-    named = f"{source.dataset}: {what[0].lower()}{what[1:]}" if source.dataset and not source.donated else what
-    return f"{named} from {audit.users:,} users, {words.period(audit)}"
+    what = "the donated viewing histories of" if source.donated else f"a log that records {rows} by"
+    named = f", from the public data set {source.dataset}" if source.dataset and not source.donated else ""
+    return f"Based on {what} {audit.users:,} users, {words.period(audit)}{named}"
+
+
+def _session_minutes(audit: Audit) -> float | None:
+    minutes, sessions = audit.usage.minutes_per_day, audit.usage.sessions_per_day
+    return minutes.mean / sessions.mean if minutes and sessions and sessions.mean else None
+
+
+def _is_slight(audit: Audit) -> bool:
+    """Whether one gripping video surely changes a session by less than `_SLIGHT` of its length."""
+    rest, minutes = audit.carryover.rest_of_session_seconds, _session_minutes(audit)
+    return bool(rest and minutes and max(-rest.low, rest.high) < _SLIGHT * 60 * minutes)
 
 
 def _within_a_session(audit: Audit) -> Finding:
-    asked = {"topic": "session", "question": "Within a session (one sitting), does watching lead to more watching?"}
+    use = "watching" if audit.source.has_videos or audit.source.donated else "use"
+    asked = {"topic": "session", "question": f"Within a session (one sitting), does {use} lead to more {use}?"}
     if gap := carryover_gap(audit):
         return Finding(**asked, answer=CANNOT_TELL, detail=gap.why)
-    test, detail = audit.carryover, ""
+    test, said = audit.carryover, []
     if effect := effect_of(test):
-        change, cause = lengthening(effect), "When a video holds a user twice as long as usual,"
+        change, cause = lengthening(effect), "When a video holds a user twice as long as they would usually watch,"
         if test.verdict == "none detected":
-            detail = f"{cause} the next view changes by {percent(max(-change.low, change.high))} at most."
+            said.append(f"{cause} their next view changes by {percent(max(-change.low, change.high))} at most.")
         else:
             direction = " longer" if effect.mean > 0 else " shorter"
-            detail = f"{cause} their next view is {with_range(change, percent, direction)}."
+            said.append(f"{cause} their next view is {with_range(change, percent, direction)}.")
     if (rest := test.rest_of_session_seconds) and words.is_clear(rest):
-        detail += f" The rest of the session is {duration(rest.mean / 60)} {'longer' if rest.mean > 0 else 'shorter'}."
-    answer = _IN_A_SESSION[test.verdict][0]
-    return Finding(**asked, answer=answer, detail=detail.strip(), **measured(True, log_gaps(audit)))
+        usual = f", and a session averages {duration(minutes)}" if (minutes := _session_minutes(audit)) else ""
+        size = f"adds {duration(rest.mean / 60)} to" if rest.mean > 0 else f"takes {duration(rest.mean / 60)} off"
+        said.append(f"Each such video {size} the rest of the session{usual}.")
+    answer = _IN_A_SESSION[test.verdict][0].format("slightly " if _is_slight(audit) else "")
+    return Finding(**asked, answer=answer, detail=" ".join(said), **measured(True, log_gaps(audit)))
 
 
 def _across_days(shared: Shared) -> Finding:
@@ -134,18 +157,13 @@ def _across_days(shared: Shared) -> Finding:
 
 
 def _trend(audit: Audit) -> str:
+    if (kept := audit.usage.retention) and kept.mean < 0.5:
+        left = f"{percent(1 - kept.mean)} of those who came in the log's first week no longer came in its final week"
+        return f"Most users stopped: {left}. That does not rule out a habit in the rest."
     if not (trend := audit.heavy_trend or audit.trend):
         return ""
-    who = "Over the log, the heaviest users'" if audit.heavy_trend else "Over the log, users'"
-    if trend.direction == "no clear trend":
-        return f"{who} time is neither clearly rising nor falling from week to week."
-    kept = audit.usage.retention
-    left = (
-        f", and {percent(1 - kept.mean)} of the first week's users had left by the last"
-        if kept and kept.mean < 0.5
-        else ""
-    )
-    return f"{who} time is {trend.direction} from week to week{left}."
+    course = "neither clearly rising nor falling" if trend.direction == "no clear trend" else trend.direction
+    return f"Over the log, {'the heaviest ' if audit.heavy_trend else ''}users' time is {course} from week to week."
 
 
 def _survey(audit: Audit) -> Iterator[Finding]:
@@ -163,7 +181,7 @@ def _survey(audit: Audit) -> Iterator[Finding]:
 
 
 def _trial(experiment: Experiment) -> Finding:
-    asked = {"topic": "experiment", "question": "What did the trial on users show?"}
+    asked = {"topic": "experiment", "question": "The platform ran a trial on randomly chosen users. What happened?"}
     if experiment.broken:
         why = "Its groups cannot be compared fairly, so its results are not used."
         return Finding(**asked, answer="The trial is broken, and gets no verdict.", detail=why)
@@ -173,8 +191,7 @@ def _trial(experiment: Experiment) -> Finding:
     if is_clear:
         share = f" by {percent(during.relative.mean)}" if during.relative else ""
         answer = f"“{name}” {'cut' if during.change.mean < 0 else 'raised'} daily use{share}."
-        each = f" a day for each of the {arm.users:,} users who had it"
-        said = [f"That is {with_range(during.change, duration, each)}."]
+        said = [f"For the {arm.users:,} users who had it, that is {with_range(during.change, duration, ' a day')}."]
     else:
         answer, said = f"“{name}” made no clear difference to daily use.", []
     if (kept := (arm.after or arm.during).get("retention")) and kept.change.high < 0 and kept.relative:
@@ -183,6 +200,6 @@ def _trial(experiment: Experiment) -> Finding:
         said.append(f"Of the {len(experiment.arms)} changes that were tested, it left use lowest.")
     for own in experiment.track_record:
         if (own.arm, own.period) == (label, "during"):
-            said.append(f"The simulation {'had' if own.agrees else 'had not'} forecast this.")
+            said.append(f"A simulation made without the trial's results {'agrees' if own.agrees else 'missed this'}.")
     said += ["The trial is still running."] if experiment.running else []
     return Finding(**asked, answer=answer, detail=" ".join(said), **measured(is_clear, "", "a trial"))

@@ -1,5 +1,6 @@
 """What keeps a log from answering, and what to ask the platform for so that it could."""
 
+import re
 from typing import NamedTuple
 
 from addictsim.addiction.days.outcomes import WEEK
@@ -36,6 +37,7 @@ _RANDOM = (
 _SHARED_VIDEOS = "A log of more users from the same region and period, so that several of them see the same videos."
 _AGES = "Each user's age, with enough users under 18 for them to be reported as a group."
 _ZONES = "Each user's time zone, so that night-time use and a curfew can be assessed."
+_ACTIVE = "For each session, the time in which the user was active, as some sessions seem to have been left running."
 _TOPICS = "Each video's topic or category, so that changes to the mix of videos can be tested."
 EARLIER_VERSION = Gap("This report comes from an earlier version of the software, which did not measure it.")
 _FEW = Gap(f"The log has fewer than {MIN_USERS} users, so any figure could expose a person.", FULL_LOG)
@@ -61,7 +63,7 @@ def carryover_gap(audit: Audit) -> Gap | None:
     if gap := _of_whole_log(audit):
         return gap
     if not audit.source.has_videos:
-        return Gap("The log records whole sessions, and not the videos within them.", FULL_LOG)
+        return Gap("It records only when each session started and ended.", FULL_LOG)
     if quality.too_thin or (quality.one_view_session_share > 0.5 and not test.views_needed):
         return Gap("Too few of the log's sessions have more than one video.", FULL_LOG)
     if test.reason.endswith("Run it again."):
@@ -91,7 +93,10 @@ def habit_gap(shared: Shared) -> Gap | None:
             "A habit can be measured only from each user's complete days." if gap is _SAMPLED else gap.why, _TRIAL
         )
     if experiment and isinstance(habit, MeasuredHabit):
-        return Gap("A trial was run, but had too few users to show whether its effect lasts.", _TRIAL)
+        return Gap(
+            "The trial described below shows what a change does at the time, but is too small to show what lasts.",
+            _TRIAL,
+        )
     if not audit.source.has_videos:
         return Gap("Session times alone cannot separate a habit from changes in people's lives.", _TRIAL)
     if habit.reason.endswith("Run it again.") and not audit.quality.too_thin:
@@ -122,14 +127,26 @@ def can_simulate(audit: Audit) -> bool:
     return not days_gap(audit) or (audit.source.has_videos and not (audit.quality.too_thin or _of_whole_log(audit)))
 
 
+def is_overstated(audit: Audit) -> bool:
+    """Whether sessions that were left running count for longer than they can have been used."""
+    return any("may be overstated" in alert for alert in audit.source.alerts)
+
+
+def plain_alerts(audit: Audit) -> list[str]:
+    """The log's alerts without their lists of reasons, and without those that change no figure of the first page."""
+    elsewhere = ("were merged with it", " changes within ", "may be overstated")
+    kept = [alert for alert in audit.source.alerts if not any(words in alert for words in elsewhere)]
+    return [re.sub(r"(?s)(were dropped) \(.*\)\.$", r"\1. The appendix says why.", alert) for alert in kept]
+
+
 def log_gaps(audit: Audit, of_time: bool = False) -> str:
-    """What weakens a result of this log, in a few words. Some gaps bear only on results `of_time` spent."""
+    """What weakens a result, to end the words "a log that". Some gaps bear only on results `of_time` spent."""
     kinds = {caution.kind for caution in audit.quality.cautions}
     faults = {
-        "watch times are estimates": audit.source.donated or "watch from gaps" in kinds,
-        "the log is a sample": of_time and audit.quality.sampled_feed,
-        "time may be overstated": of_time and any("overstated" in alert for alert in audit.source.alerts),
-        "the log has few users": "few users" in kinds,
+        "only estimates watch times": audit.source.donated or "watch from gaps" in kinds,
+        "is only a sample": of_time and audit.quality.sampled_feed,
+        "may overstate time": of_time and is_overstated(audit),
+        "has few users": "few users" in kinds,
     }
     return next((words for words, applies in faults.items() if applies), "")
 
@@ -140,9 +157,13 @@ def requests(shared: Shared, to_try: str = "", whom: str = "") -> list[str]:
     gaps = [carryover_gap(audit), days_gap(audit), habit_gap(shared)]
     reasons = [why for study in (shared.study, shared.day_study) if study for why in study.untestable.values()]
     asked = ([_TRIAL] if to_try else []) + [gap.request for gap in gaps if gap]
+    asked += [_ACTIVE] if is_overstated(audit) else []
     asked += [_AGES] if not audit.minors.assessed else []
     has_hours = audit.source.timezone or audit.source.own_zones
     asked += [_ZONES] if not (has_hours or is_few(audit)) or audit.source.relative_clock else []
     asked += [_TOPICS] if any("categories" in why for why in reasons) else []
     tried = f"the change “{to_try}”" if to_try else "a daily time limit"
-    return [own.format(whom or "users", tried) if own == _TRIAL else own for own in dict.fromkeys(asked) if own]
+    filled = {_TRIAL: _TRIAL.format(whom or "users", tried)}
+    if not (audit.source.has_videos or audit.source.donated):
+        filled[FULL_LOG] = f"If your service shows a feed of videos: a{FULL_LOG[1:]}"
+    return [filled.get(own, own) for own in dict.fromkeys(asked) if own]

@@ -6,8 +6,6 @@ from addictsim.report.first_page.gaps import EARLIER_VERSION, FULL_LOG, can_simu
 from addictsim.report.first_page.ranking import parts_of, plain_name
 from addictsim.report.sharing import Shared
 
-_READY = " The report has the request, ready to send."
-
 
 def arm_name(label: str, arm: Arm) -> str:
     """The policy that an arm ran, or else its own name."""
@@ -16,6 +14,15 @@ def arm_name(label: str, arm: Arm) -> str:
 
 def next_step(shared: Shared, ranking: Ranking | None) -> tuple[str, list[str]]:
     """What to do, and what to ask the platform for."""
+    step, asked = _for_real_users(shared, ranking)
+    if shared.audit.source.synthetic:
+        step = (
+            f"Run this audit on a real log, as these users are made up. If they were real: {step[0].lower()}{step[1:]}"
+        )
+    return step, asked
+
+
+def _for_real_users(shared: Shared, ranking: Ranking | None) -> tuple[str, list[str]]:
     audit, experiment, asked = shared.audit, shared.experiments.measured, requests(shared)
     if EARLIER_VERSION in (carryover_gap(audit), habit_gap(shared)):
         return "Have the analyst repeat the audit with the current version, before you decide anything.", asked
@@ -33,13 +40,13 @@ def next_step(shared: Shared, ranking: Ranking | None) -> tuple[str, list[str]]:
     if worked:
         name = best.name if best else worked[0]
         return f"Decide whether to make “{name}” a rule. The trial shows that it cuts use, and by how much.", asked
-    lacking = f" Also ask the platform for what the log lacks.{_READY}" if asked else ""
+    lacking = " Also ask the platform for what the log lacks." if asked else ""
     if can_simulate(audit) and not shared.overview:
         return f"Have the analyst simulate possible changes, such as a daily limit, on this log.{lacking}", asked
     if FULL_LOG in asked:
         log = "a complete log: every video shown to a random sample of users over four weeks"
         return (
-            f"Ask the platform for {log}. This one shows neither that the feed does harm nor that it is safe.{_READY}",
+            f"Ask the platform for {log}. Until then, treat the question as open.",
             asked,
         )
     return f"Have the analyst simulate stricter or other changes.{lacking}", asked
@@ -51,5 +58,4 @@ def _trial(shared: Shared, ranking: Ranking) -> str:
     if plan and plan.policy and parts_of(plan.policy) == parts_of(best.typed or "") and (last := plan.sizes[-1]).users:
         size = f"for {last.days} days, with {last.users:,} users in the trial"
     trial = f"ask the platform to try “{best.name}” on randomly chosen {ranking.group or 'users'} {size}"
-    settles = ", and a large trial would show whether use builds a habit" if habit_gap(shared) else ""
-    return f"Before making it a rule, {trial}. That would measure its real effect{settles}.{_READY}"
+    return f"Before making it a rule, {trial}. That would measure what it really does."

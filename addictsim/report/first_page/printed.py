@@ -22,7 +22,9 @@ def brief(shared: Shared, newest: str = "") -> list[str]:
     """
     page, audit = first_page(shared), shared.audit
     labels = [SYNTHETIC if audit.source.synthetic else "", selection(audit)]
-    alerts = [origin_sentence(study), *page.alerts, cut_sentence(study)] if (study := audit.donation) else page.alerts
+    alerts = audit.source.alerts
+    if study := audit.donation:
+        alerts = [origin_sentence(study), *alerts, cut_sentence(study)]
     lines = [" ".join(filter(None, [*labels, f"{page.scope}."])), " ".join(alerts), *map(_line, page.findings)]
     lines += _latest_study(shared) + shared.withheld + llm_sentences(shared)
     lines += score_sentences(shared) if newest == "evaluation" else []
@@ -35,7 +37,8 @@ def brief(shared: Shared, newest: str = "") -> list[str]:
             f"{size.days} days takes {f'{size.users:,}' if size.users else 'too many'} users" for size in plan.sizes
         ]
         lines.append(f"A trial{f' of {plan.policy}' if plan.policy else ''} that lasts {'; '.join(sizes)}.")
-    return [*filter(None, lines), f"Next step: {page.next_step}"]
+    ready = " The report has a request to the platform, ready to send." if page.requests else ""
+    return [*filter(None, lines), f"Next step: {page.next_step}{ready}"]
 
 
 def _line(finding: Finding) -> str:

@@ -21,6 +21,7 @@ _RELATIONS = {
 _DATE_RELATIONS = {"<=": "is up to", ">=": "is from", "<": "is before", ">": "is after"}
 _CONDITION = re.compile(rf"(.+?)({'|'.join(_RELATIONS)})(.*)", re.DOTALL)
 _BAND = re.compile(r"([\[(])\s*([\w.]+)\s*,\s*([\w.]+)\s*([\])])")
+_NARROW = 0.3
 _A_TIE, _LITTLE = 0.005, 0.03
 """A change that is surely under these shares is written as none, and as little."""
 
@@ -60,7 +61,10 @@ def with_range(change: Interval, say: Callable[[float], str], after: str = "") -
     """The size of a clear change, the words `after` it, and its interval."""
     least, most = map(say, sorted([abs(change.low), abs(change.high)]))
     unit = f" {most.partition(' ')[2]}"
-    ends = f" (likely {least.removesuffix(unit)} to {most})" if least != most and is_clear(change) else ""
+    # "9% (likely 8% to 9%)" reads as a slip.
+    is_narrow = say(change.mean) in (least, most) and change.high - change.low < _NARROW * abs(change.mean)
+    is_shown = is_clear(change) and least != most and not is_narrow
+    ends = f" (likely {least.removesuffix(unit)} to {most})" if is_shown else ""
     return f"{say(change.mean)}{after}{ends}"
 
 
@@ -77,8 +81,14 @@ def more_or_less(change: Interval | None, words: tuple[str, str] = ("less", "mor
     if (reach := max(-change.low, change.high)) < _A_TIE:
         return "no change"
     if not is_clear(change):
-        return "little change" if reach < _LITTLE else "unclear"
+        return "little change" if reach < _LITTLE else "cannot tell"
     return f"{percent(change.mean)} {words[change.mean > 0]}"
+
+
+def loss(change: Interval | None) -> str:
+    """A change as a share, for a chart's column of what is lost."""
+    text = more_or_less(change, ("", "gained")).strip()
+    return {"no change": "none", "little change": "little"}.get(text, text)
 
 
 def listed(items: Sequence[str]) -> str:

@@ -55,9 +55,7 @@ def test_it_prints_whole_with_the_first_page_on_one_sheet(run, browser, tmp_path
     page.pdf(path=tmp_path / "report.pdf", prefer_css_page_size=True)
     printed = subprocess.run(["pdftotext", "-raw", tmp_path / "report.pdf", "-"], capture_output=True, text=True).stdout
     sheets = [re.sub(r"[\s-]", "", sheet) for sheet in printed.split("\f")]
-    assert (
-        all(words in sheets[0] for words in ("Changesranked", "Nextstep", "diagnosisofaddiction")) and len(sheets) > 3
-    )
+    assert all(words in sheets[0] for words in ("Changesranked", "Nextstep", "onetimeintwenty")) and len(sheets) > 3
     whole = "".join(sheets)
     texts = page.locator("td, th, .label span, figcaption").all_text_contents()
     assert LONG_NAME in texts and not [text for text in texts if re.sub(r"[\s-]", "", text) not in whole]
