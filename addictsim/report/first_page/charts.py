@@ -16,7 +16,7 @@ from addictsim.report.first_page.ranking import kinds_of
 from addictsim.stats.intervals import Interval
 
 _SHEET_LINES, _LINE_LETTERS, _FEWEST_ROWS = 41, 80, 3
-"""What a printed first page has left for its headline, findings, alerts and policies, in the widest of the usual fonts."""
+"""What a printed first page has for its headline, findings, alerts and policies, in the widest usual font."""
 _NAME_LETTERS, _DOES_LETTERS = 42, 55
 _MOST_GROUPS, _ROOM_BELOW = 10, 0.25
 _FIGURES = {
