@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere. Those of the API and the cluster run with their tests."""
+"""The manual's examples run, and its links lead somewhere. Other files test the API, the cluster and the tutorial."""
 
 import re
 import shlex
@@ -20,18 +20,20 @@ NOT_HERE = re.compile(r"s3://|--recipe gpu|^addictsim (serve|reproduce|submit|ex
 """These need a server, a GPU, an experiment or many minutes, so only their options are checked."""
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page, *languages):
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [text for language, text in fenced if language in languages]
 
 
 def commands(page):
-    lines = "".join(blocks(page, "(?:sh)?")).replace("\\\n", " ").splitlines()
+    lines = "".join(blocks(page, "sh", "")).replace("\\\n", " ").splitlines()
     return [line for line in lines if line.startswith("addictsim ")]
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    run = addictsim.audit(addictsim.generate(users=300, videos=200).log, tmp_path_factory.mktemp("docs"), quiet=True)
+    log = addictsim.generate(users=200, videos=100, sessions_per_user=5, session_views=8).log
+    run = addictsim.audit(log, tmp_path_factory.mktemp("docs"), quiet=True)
     return addictsim.train(run, simulator="fast", fast_members=2, fast_epochs=1, quiet=True)
 
 
@@ -43,22 +45,18 @@ def desk(trained, sample_log, brief, tmp_path, monkeypatch):
         shutil.copytree(trained.path, name)
     Path("my-model").symlink_to(brief["model"])
     sample_log.write_csv("LOG")
-    sample_log.write_csv("watch.csv")
     Path("exports").mkdir()
     own = sample_log.with_columns(played=pl.col.watch_seconds * 1000, surface=pl.lit("feed")).drop("watch_seconds")
     own.rename({"user_id": "member"}).to_pandas().to_csv("exports/2024-03-01.csv.gz", index=False)
     own.select(member="user_id", plan=pl.col.user_id % 2).unique().write_csv("members.csv")
     own.select("video_id", "category").unique().write_parquet("catalogue.parquet")
-    llm, fast, study = (
-        brief | {"engine": "local"},
-        {"fast_members": 2, "fast_epochs": 3},
-        {"sessions": 300, "samples": 1},
-    )
+    llm, fast = brief | {"engine": "local"}, {"simulator": "fast", "fast_members": 2, "fast_epochs": 3}
+    scoring, study = {"free_views": 200}, {"sessions": 300, "samples": 1, "horizon": 30}
 
     def briefly(verb, short, *arguments, **settings):
         return verb(*arguments, **short | {name: value for name, value in settings.items() if value is not None})
 
-    for name, short in {"train": llm, "whatif": study, "run": fast | study | {"simulator": "fast"}}.items():
+    for name, short in {"train": llm, "evaluate": scoring, "whatif": study, "run": fast | scoring | study}.items():
         monkeypatch.setattr(addictsim, name, partial(briefly, getattr(addictsim, name), short))
 
 
@@ -87,6 +85,11 @@ def test_the_commands_run(page, desk):
             assert getattr(addictsim, verb)(*arguments, **settings), line
         elif verb in CONFIGS and verb != "submit":
             Options(verb, settings)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_is_linked_from_the_readme(page):
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
