@@ -128,7 +128,10 @@ def public_audit(audit: Audit) -> Audit:
         renamed = [own.model_copy(update={"group": labels[own.attribute][own.group]}) for own in known]
         return in_natural_order(renamed, lambda own: (own.attribute, own.group))
 
-    carryover = audit.carryover.model_copy(update={"groups": relabelled(audit.carryover.groups)})
+    topics = [own for own in audit.carryover.content if own.attribute == "category"]
+    content = in_natural_order(topics, lambda own: ("", own.name))
+    content += [own for own in audit.carryover.content if own.attribute != "category"]
+    carryover = audit.carryover.model_copy(update={"groups": relabelled(audit.carryover.groups), "content": content})
     changes = {"source": _public_facts(audit), "groups": relabelled(audit.groups), "carryover": carryover}
     changes["donation"] = public_donation(audit.donation) if audit.donation and not is_few(audit) else None
     if is_few(audit):  # the other cautions quote figures

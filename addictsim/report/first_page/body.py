@@ -66,7 +66,7 @@ def trial(experiment: Experiment) -> Iterator[str]:
 def policy_key(shared: Shared) -> Table:
     """The first page's name for each kind of built-in policy in the report, beside the appendix's and the command's."""
     studies = [own for own in (shared.day_study, shared.study) if own]
-    labels = [(key, policy.label) for own in studies for key, policy in own.main.policies.items()]
+    labels = [(key, policy.label) for own in studies for key, policy in own.main.policies.items() if key != "logged"]
     kinds = {part.kind: part for key, label in labels for part in parts_of(key, label)}
     rows: list[list[Cell]] = [
         [part.plain_name, part.label, part.name, POLICIES[kind].strength_means or None] for kind, part in kinds.items()

@@ -76,3 +76,6 @@ def test_it_is_legible_and_accessible(run, browser, viewport, theme):
     page.evaluate("document.querySelectorAll('details').forEach(own => own.open = true)")
     assert not scrolls_sideways(page) and page.evaluate(OUT_OF_SIGHT) == []
     assert page.evaluate(SMALLEST_TEXT) >= 12
+    # Just too wide for tables to become lists.
+    page.set_viewport_size({"width": 870, "height": 800})
+    assert not scrolls_sideways(page)
