@@ -64,6 +64,11 @@ def fast_run(folder: Path, log: Any, seed: int) -> addictsim.Run:
     )
 
 
+def without_profiles(**world: Any) -> pl.DataFrame:
+    """Generated profiles say nothing, and in a large world reading them would take most of the time."""
+    return addictsim.generate(**world).log.drop(*PROFILE)
+
+
 class Errors:
     """Each simulator's errors on the same test rows, over seeds."""
 
@@ -127,7 +132,7 @@ def adapt(options: argparse.Namespace) -> None:
     errors = Errors()
     for seed in options.seeds:
         world = {"users": 1500, "carryover_spread": options.spread, "seed": seed}
-        run = fast_run(options.folder / f"adapt-{options.spread}-{seed}", addictsim.generate(**world).log, seed)
+        run = fast_run(options.folder / f"adapt-{options.spread}-{seed}", without_profiles(**world), seed)
         basis, m2a = run.basis(), trained(run)
         true = population_of(World(**world)).carryover[basis.catalog.users["user_id"].cast(pl.Int64).to_numpy()]
         fitted = m2a.readout.response_ur.numpy()
@@ -135,9 +140,9 @@ def adapt(options: argparse.Namespace) -> None:
         truth = {"response_ur": torch.tensor(true - true.mean())[:, None].repeat(1, 2), "gain_r": torch.ones(2)}
         truth["trust_s2"] = torch.eye(len(SOURCES))[USER, :, None].repeat(1, 2)
         told = replace(m2a, readout=replace(m2a.readout, **truth))
-        simulators = {"fast": run.fast(), "GRPO": trained(run, "grpo"), "M2A": m2a, "told": told}
+        simulators = {"GRPO": trained(run, "grpo"), "M2A": m2a, "told": told}
         errors.add(HeldOut.choose(basis, run.sample, ALL_VIEWS, ALL_VIEWS, seed), simulators, 100_000 * seed)
-    for name, other in (("M2A", "GRPO"), ("told", "GRPO"), ("GRPO", "fast")):
+    for name, other in (("M2A", "GRPO"), ("told", "GRPO")):
         errors.compare(name, other)
 
 
@@ -158,8 +163,7 @@ def studies(options: argparse.Namespace) -> None:
         found = defaultdict(list)
         for seed in options.seeds:
             world = World(**settings, seed=seed)
-            # Profiles say nothing in this world, and reading them would take most of the time.
-            log = addictsim.generate(**settings, seed=seed).log.drop(*PROFILE)
+            log = without_profiles(**settings, seed=seed)
             run = fast_run(options.folder / f"{kind.replace(' ', '-')}-{seed}", log, seed)
             basis, simulators = run.basis(), {"fast": run.fast(), "words": trained(run)}
             appeal = pl.Series(population_of(world).appeal)

@@ -9,7 +9,7 @@ from addictsim.logs.sessions import Split, session_index
 from addictsim.simulators.fast import FastSimulator
 from addictsim.simulators.features import FEATURE_NAMES, Features
 from addictsim.simulators.interface import Logged
-from addictsim.simulators.llm.readout import RESPONDS_TO, directions
+from addictsim.simulators.llm.readout import directions, stimuli
 
 _CHUNK, _STEERING_VIEWS = 8192, 20_000
 _TYPICAL_VIEWS = 100
@@ -64,7 +64,7 @@ def fit_responses(logged: Logged, residuals: Residuals) -> tuple[Array, Array]:
     context, is_train = logged.context, logged.split == Split.TRAIN
     luck, grip = logged.luck.astype(float), context.features[:, FEATURE_NAMES.index("grip")]
     lucky_grip = luck * (luck @ grip) / max(luck @ luck, 1e-12)
-    inputs_nr = np.column_stack([context.features[:, RESPONDS_TO[0]], np.roll(lucky_grip, 1) * (context.position > 0)])
+    inputs_nr = np.column_stack([stimuli(context)[:, 0], np.roll(lucky_grip, 1) * (context.position > 0)])
     session, first = session_index(context.position), np.flatnonzero(context.position == 0)
     user, fitted = context.showing.user[first], is_train[first]
     score_sr = np.add.reduceat(inputs_nr * residuals.score_n2[:, :1], first)

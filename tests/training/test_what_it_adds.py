@@ -12,6 +12,7 @@ from addictsim.logs.sessions import Split, session_index
 from addictsim.logs.synthetic.world import World, population_of
 from addictsim.simulators.features import FEATURE_NAMES
 from addictsim.simulators.interface import Forecast
+from addictsim.simulators.llm.readout import stimuli
 from addictsim.simulators.rollout import Feeds, Sessions, in_session_order, steps, streams
 from addictsim.simulators.totals import total_errors
 from addictsim.training.residuals import Residuals, fit_responses
@@ -74,10 +75,10 @@ def test_what_a_title_adds_is_grip_and_not_the_users_mood(run, llm):
     played = in_session_order(steps(sessions, Feeds(showing, 3 * np.arange(400), np.full(400, 3)), leaving=False))
     assert played.forecast.watch_nk == pytest.approx(llm.replay(played.context).watch_nk, abs=2e-5)
     seen = llm.given(played.context, np.ones((1200, 2))).own_nr[1::3]
-    plain = played.context.features[1::3][:, [FEATURE_NAMES.index(name) for name in ("last_surprise", "last_grip")]]
+    plain = stimuli(played.context)[1::3]
     title = llm.readout.moves(llm.read(showing), llm.given(played.context, np.ones((1200, 2))).novelty_np)[::3, 0, 0]
     assert title.std() > 0.1
-    assert seen - plain == pytest.approx(np.outer(title, [-1, 1]), abs=1e-5)
+    assert seen - plain == pytest.approx(np.outer(title, [-0.8, 1]), abs=1e-5)  # a fifth goes to the session's level
 
 
 @pytest.mark.parametrize("causal", [0, 1])
@@ -87,7 +88,7 @@ def test_a_response_to_grip_is_found_only_where_it_is_planted(logged, causal):
     slope, luck = rng.normal(0, 0.2, context.showing.user.max() + 1), rng.normal(0, 0.2, len(logged))
     features = context.features.copy()
     features[:, FEATURE_NAMES.index("grip")] = luck
-    before = features[:, FEATURE_NAMES.index("last_surprise")] + causal * np.roll(luck, 1) * (context.position > 0)
+    before = stimuli(context)[:, 0] + causal * np.roll(luck, 1) * (context.position > 0)
     missed = (0.1 + slope[context.showing.user]) * before + rng.normal(0, 1 / 3, len(logged))
     planted = replace(logged, context=replace(context, features=features), luck=luck)
     residuals = Residuals(9 * missed[:, None], np.full((len(logged), 1), 9.0), missed)

@@ -126,7 +126,8 @@ class Prompter:
     def __init__(self, tokenizer: Any, basis: Features, config: LlmConfig) -> None:
         self._tokenizer, self.basis, self._config = tokenizer, basis, config
         self._per_view = config.prompt == "per-view"
-        self._encode, self._cut = (lru_cache(maxsize=1 << 16)(method) for method in (self._tokens, self._shortened))
+        self._encode = lru_cache(maxsize=1 << 16)(self._tokens)
+        self._cut = lru_cache(maxsize=1 << 16)(self._shortened)
         self._profiles = basis.profiles.select("user_id", *(name for name in PROFILE if name in basis.profiles.columns))
         self._opening = [token for token in tokenizer.encode("")[:1] if token == tokenizer.bos_token_id]
         letters = " ".join([*ascii_uppercase[: len(basis.bins)], "next", "stop"])
@@ -161,7 +162,8 @@ class Prompter:
             indices[p] = np.array([distinct.setdefault(text, len(distinct)) for text in texts], int)[codes]
             rows = np.unique(indices[p], return_index=True)[1]
             first_rows += [(row, p, index, text) for (text, index), row in zip(distinct.items(), rows, strict=True)]
-        sequences, place_pn, first_unread = [], np.full((len(TEXTS), len(showing)), NONE), None
+        sequences: list[TokenSequence] = []
+        place_pn, first_unread = np.full((len(TEXTS), len(showing)), NONE), None
         for row, p, index, text in sorted(first_rows):
             limit = self._config.field_tokens if p else self._config.title_tokens
             if words := ", ".join(filter(None, (self._cut(field, limit) for field in text))):

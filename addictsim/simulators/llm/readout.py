@@ -23,8 +23,8 @@ SOURCES = (*TEXTS, "session", "user")
 """What can move the forecast: each text, the session so far in the same way for everyone, and the user's own response.
 With letters, the model's whole answer takes the place of the first."""
 SESSION, USER = map(SOURCES.index, ("session", "user"))
-RESPONDS_TO = [FEATURE_NAMES.index(name) for name in ("last_surprise", "last_grip")]
-"""A user has their own slope on each. Only the second is something that a policy can move."""
+RESPONDS_TO = ("surprise", "grip")
+"""A user has their own slope on each, of the last view. Only the second is something that a policy can move."""
 _HISTORY = [FEATURE_NAMES.index(name) for name in ("last_surprise", "session_surprise", "user_consumption")]
 _KEENNESS = [*_HISTORY, FEATURE_NAMES.index("expected_consumption")]
 _C_FOR_PRAISE = 0.05
@@ -56,12 +56,12 @@ class Given(Rows):
         cls, basis: Features, fast: FastSimulator, context: Context, config: LlmConfig, steer: Array, response_nr: Array
     ) -> Given:
         """`steer` weighs the two `directions`."""
-        features, forecast = context.features, fast.replay(context)
+        forecast = fast.replay(context)
         leave = forecast.leave_nk.clip(1e-6, 1 - 1e-6)
         watch, leave = np.log(forecast.watch_nk.clip(1e-12)), np.log(leave / (1 - leave))
         prior = np.stack([watch * config.prior, leave * (config.prior or not config.leaving)], axis=1)
         direction = directions(basis, fast, context, forecast.watch_nk) @ steer if steer.any() else np.zeros_like(watch)
-        centres, own = basis.bins.centres(context.showing.duration_seconds), response_nr * features[:, RESPONDS_TO]
+        centres, own = basis.bins.centres(context.showing.duration_seconds), response_nr * stimuli(context)
         return cls(prior, direction, centres, novelty(basis, context), session_of(context), own)
 
     def pooled(self) -> Given:
@@ -76,6 +76,14 @@ def directions(basis: Features, fast: FastSimulator, context: Context, watch_nk:
     keener = np.log(fast.replay(replace(context, features=features)).watch_nk.clip(1e-12) / watch_nk.clip(1e-12))
     both_nk2 = np.stack([keener, basis.bins.centres(context.showing.duration_seconds)], axis=-1)
     return both_nk2 - np.einsum("nk,nkd->nd", watch_nk, both_nk2)[:, None]
+
+
+def stimuli(context: Context) -> Array:
+    """Those of `RESPONDS_TO`. The surprise is beyond the session's level, or a response would amplify the mood too."""
+    last, level, grip = (
+        context.features[:, FEATURE_NAMES.index(name)] for name in ("last_surprise", "session_surprise", "last_grip")
+    )
+    return np.column_stack([last - level, grip])
 
 
 def session_of(context: Context) -> Array:
