@@ -135,7 +135,7 @@ def _row(name: str, text: str) -> Iterator[str]:
 
 def _wrapped(text: str, indent: int) -> list[str]:
     width, margin = min(shutil.get_terminal_size().columns, _WIDEST), " " * indent
-    return textwrap.wrap(
+    lines = textwrap.wrap(
         text.strip(),
         width,
         initial_indent=margin,
@@ -143,3 +143,5 @@ def _wrapped(text: str, indent: int) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+    # A word that is too long for the column, such as a model's name, moves left and stays whole.
+    return [line if len(line) <= width else line.lstrip().rjust(width) for line in lines]
