@@ -47,7 +47,7 @@ def test_a_study_covers_the_truth_and_says_what_it_leaves_open(run):
         "For minutes at night, the most relief for each minute lost comes from Curfew from 22:00 to 06:00," in summary
     )
     assert "cannot show whether use forms a habit" in summary
-    assert "“Curfew from 22:00 to 06:00” would help most. If nobody gets round it, it would remove all night" in str(
+    assert "“Curfew from 22:00 to 06:00” would help most. If it applies to everyone and nobody gets round it" in str(
         run
     )
     page = run.report.read_text()

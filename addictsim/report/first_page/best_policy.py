@@ -75,10 +75,11 @@ def _day_of_use(policy: DayPolicy, study: DayStudy, group: str) -> float | None:
 
 
 def _if_kept(policy: DayPolicy, study: DayStudy) -> str:
-    if any("as in the experiment" in text for text in policy.assumptions):
-        return "If users keep to it as they did in the trial"
     share = study.config.compliance
-    return "If nobody gets round it" if share == 1 else f"If {percent(share)} of users keep to it"
+    kept = "nobody gets round it" if share == 1 else f"{percent(share)} of users keep to it"
+    if any("as in the experiment" in text for text in policy.assumptions):
+        kept = "users keep to it as they did in the trial"
+    return f"If {kept}" if study.group else f"If it applies to everyone and {kept}"
 
 
 def _over_days(study: DayStudy, logged: Interval | None) -> Iterator[str]:

@@ -115,7 +115,8 @@ def _everyone(audit: Audit) -> Iterator[str]:
         elif usage.over_60_share and usage.over_60_share.mean >= 0.01:
             yield f"{percent(usage.over_60_share.mean)} of those days go over an hour."
     elif usage.night_share:
-        yield f"Of the watching that it does hold, {percent(usage.night_share.mean)} is at night (22:00 to 06:00)."
+        night = f"{percent(usage.night_share.mean)} is at night (22:00 to 06:00)"
+        yield f"Of the watching that it does hold, {night}, which may not be true of the rest."
     known = {"users under 18": audit.minors.assessed, "night-time use": usage.night_share}
     if unknown := [topic for topic, is_known in known.items() if not is_known]:
         yield f"The log cannot single out {' or '.join(unknown)}."

@@ -58,4 +58,4 @@ def _trial(shared: Shared, ranking: Ranking) -> str:
     if plan and plan.policy and parts_of(plan.policy) == parts_of(best.typed or "") and (last := plan.sizes[-1]).users:
         size = f"for {last.days} days, with {last.users:,} users in the trial"
     trial = f"ask the platform to try “{best.name}” on randomly chosen {ranking.group or 'users'} {size}"
-    return f"Before making it a rule, {trial}. That would measure what it really does."
+    return f"Make no rule on a forecast alone: {trial}. That would measure what it really does."

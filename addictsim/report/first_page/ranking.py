@@ -160,7 +160,8 @@ def _rank_days(study: DayStudy) -> Ranking:
     by_time = main.relief.outcome == "minutes_per_day"
     notes = [f"These are simulations of the {f'{study.days} days' if study.days > 1 else 'day'} after the log."]
     notes += [f"The changes apply only to {selected_users(study.group)}."] if study.group else []
-    notes.append(f"No log measures harm, so {_HARMS.get(main.relief.outcome, 'time spent')} must stand in for it.")
+    harm = _HARMS.get(main.relief.outcome, "time spent")
+    notes.append(f"No log measures harm, so {harm} must stand in for it, which favours rules aimed at that.")
     if "night_minutes_per_day" in study.withheld:
         notes.append("A curfew cannot be simulated without users' local time.")
     is_open = study.causes.rebound.source == "unknown"
