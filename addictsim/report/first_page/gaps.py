@@ -26,8 +26,9 @@ FULL_LOG = (
     "watched and the video's length. Leave out users if you must, but none of a chosen user's views."
 )
 _TRIAL = (
-    "A new trial, which would restrict some real users. Choose some {}, and give a random half of them {} for two weeks. Send who was in "
-    "which half, including those who stopped coming, and their log from two weeks before the trial until a week after."
+    "A new trial, which would restrict some real users. Choose some {}, and give a random half of them {} for two "
+    "weeks. Send who was in which half, including those who stopped coming, and their log from two weeks before the "
+    "trial until a week after."
 )
 _ORDER = "The exact start time of every view, to the second or better, so that the order of the videos is known."
 _RANDOM = (

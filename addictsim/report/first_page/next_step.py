@@ -45,10 +45,7 @@ def _for_real_users(shared: Shared, ranking: Ranking | None) -> tuple[str, list[
         return f"Have the analyst simulate possible changes, such as a daily limit, on this log.{lacking}", asked
     if FULL_LOG in asked:
         log = "a complete log: every video shown to a random sample of users over four weeks"
-        return (
-            f"Ask the platform for {log}. Until then, treat the question as open.",
-            asked,
-        )
+        return f"Ask the platform for {log}. Until then, treat the question as open.", asked
     return f"Have the analyst simulate stricter or other changes.{lacking}", asked
 
 
@@ -57,5 +54,5 @@ def _trial(shared: Shared, ranking: Ranking) -> str:
     size = "for two weeks"
     if plan and plan.policy and parts_of(plan.policy) == parts_of(best.typed or "") and (last := plan.sizes[-1]).users:
         size = f"for {last.days} days, with {last.users:,} users in the trial"
-    trial = f"ask the platform to try “{best.name}” on randomly chosen {ranking.group or 'users'} {size}"
-    return f"Make no rule on a forecast alone: {trial}. That would measure what it really does."
+    trial = f"Ask the platform to try “{best.name}” on randomly chosen {ranking.group or 'users'} {size}"
+    return f"{trial}. A forecast alone is too little to base a rule on."
