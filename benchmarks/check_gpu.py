@@ -90,8 +90,6 @@ def compare_with_cpu(device: torch.device) -> bool:
         network = build(SMALL, device, dtype, 2048)
         network.load_state_dict(original.state_dict())
         network.head.rows.copy_(original.head.rows)
-        if device.type == "cuda":
-            network.fuse()
         found = measured(network)
         loss_gap, gradient_gap = (float((a - b).norm() / b.norm()) for a, b in zip(found, expected, strict=True))
         print(f"{dtype}: loss {found[0]:.6f}, the CPU's {expected[0]:.6f}; gradients differ by {gradient_gap:.1e}")
@@ -139,7 +137,7 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=4, help="in one optimiser step")
     parser.add_argument("--steps", type=int, default=40, help="in each stage")
     parser.add_argument("--checkpoint-activations", action="store_true")
-    parser.add_argument("--eager", action="store_true", help="compile nothing")
+    parser.add_argument("--compile", action="store_true", help="try compiled feed-forward maps and norms")
     parser.add_argument("--peak-tflops", type=float, help="of the GPU, in dense bfloat16")
     parser.add_argument("--cpu", action="store_true", help="try this script on a small model, without a GPU")
     given = parser.parse_args()
@@ -153,8 +151,9 @@ def main() -> None:
 
     sizes = SMALL if given.cpu else QWEN_7B
     network = build(sizes, device, best_dtype(device), 2048 if given.cpu else VOCABULARY)
-    if not (given.cpu or given.eager):
-        network.fuse()
+    for key, module in network.named_modules() if given.compile else ():
+        if key.endswith(".mlp") or type(module).__name__.endswith("RMSNorm"):
+            module.compile(dynamic=True)
     if given.checkpoint_activations:
         network.checkpoint_activations()
     learns, seconds = train(network, given.steps, given.tokens, given.passes, 3e-3 if given.cpu else 2e-4)

@@ -17,7 +17,15 @@ from addictsim.pipeline.results import Run
 from addictsim.pipeline.stages import Display
 
 _PACKAGE = Path(__file__).parents[1]
-_SHIPPED = ("**/*.py", "*.pyi", "py.typed", "recipes/*.yaml", "report/templates/*.*", "service/page/*.*")
+_SHIPPED = (
+    "**/*.py",
+    "report/*.toml",
+    "*.pyi",
+    "py.typed",
+    "recipes/*.yaml",
+    "report/templates/*.*",
+    "service/page/*.*",
+)
 """Named one by one, so that no log, run or credential can go along."""
 
 

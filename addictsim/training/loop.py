@@ -143,8 +143,6 @@ class Trainer:
             self.network.checkpoint_activations()
         if resources.shard:
             shard(self.network, device)
-        elif resources.gpu:
-            self.network.fuse()
         self.frozen, self._engine = FrozenBlocks(self.network, not resources.shard), TransformersBackend(self.network)
         self._prompter, self._own_reward = prompter, reward is not None
         # A reward that never looks at the log must not start from a fit to it.

@@ -117,15 +117,6 @@ class Network(nn.Module):
         config.save_pretrained(str(folder))
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
 
-    def fuse(self) -> None:
-        """Compile the feed-forward maps and the norms, whose many small kernels leave a GPU waiting for its memory.
-
-        They hold no cache and no mask, so one compilation serves every block, batch and length.
-        """
-        for name, module in self.model.named_modules():
-            if name.endswith(".mlp") or type(module).__name__.endswith("RMSNorm"):
-                module.compile(dynamic=True)
-
     def checkpoint_activations(self) -> None:
         """Recompute activations in the backward pass, to save memory."""
         self.model.activation_checkpointing_enable()
