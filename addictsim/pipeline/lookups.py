@@ -36,7 +36,13 @@ def sample_of(run: Run, views: pl.DataFrame) -> Sample | None:
     audit = run.audit
     if len(views) == audit.views:
         return None
-    return Sample(users=views["user"].n_unique(), views=len(views), log_users=audit.users, log_views=audit.views)
+    return Sample(
+        users=views["user"].n_unique(),
+        views=len(views),
+        log_users=audit.users,
+        log_views=audit.views,
+        without_treated=run.sample_files != run.audit_files,
+    )
 
 
 def beyond_sample(run: Run) -> list[str]:

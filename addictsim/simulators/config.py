@@ -74,9 +74,13 @@ class Sample(Record):
     views: int
     log_users: int
     log_views: int
+    without_treated: bool = False
+    """An experiment's treated rows were set aside too."""
 
     def __str__(self) -> str:
         views = f"{self.views:,} of the log's {self.log_views:,} views"
+        if self.without_treated:
+            return f"The simulators rest on {views}, from {self.users:,} users. The treated rows were set aside."
         if self.users == self.log_users:
             return f"The simulators rest on {views}, as the heaviest users' were thinned."
         return f"The simulators rest on a random {self.users:,} of {self.log_users:,} users, with {views}."

@@ -147,7 +147,8 @@ def _arm(name: str, label: str, stretch: Interval, config: StudyConfig, causes: 
         elif measured and "compliance" not in config.model_fields_set:
             complying = measured
     if complying.low < complying.high:
-        assumptions.append(f"{complying.low:.0%} to {complying.high:.0%} of users keep to it, as in the experiment.")
+        shares = f"{complying.low:.0%} to {complying.high:.0%}"
+        assumptions.append(f"For the kind of policy that was tried, {shares} keep to it, as in the experiment.")
     else:
         assumptions.append(f"{complying.mean:.0%} of users are assumed to keep to a policy.")
     ends = (take_up.mean, stretch.mean), (take_up.high, stretch.low), (take_up.low, stretch.high)
